@@ -1,0 +1,74 @@
+cmake_minimum_required(VERSION 3.22)
+project(rondel VERSION 0.1.0 DESCRIPTION "Fast, reproducible recurrent networks" LANGUAGES CXX)
+
+option(RONDEL_BUILD_TESTS "Build the C++ tests" OFF)
+option(RONDEL_BUILD_EXAMPLES "Build the C++ examples" OFF)
+option(RONDEL_BUILD_PYTHON "Build the Python extension" OFF)
+option(RONDEL_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+find_package(Threads REQUIRED)
+rondel_find_headers(highway
+  HEADER hwy/highway.h APT libhwy-dev GIT https://github.com/google/highway.git TAG 1.4.0)
+
+add_library(rondel
+  src/base/barrier.cc
+  src/base/dtype.cc
+  src/base/system.cc
+  src/base/team.cc
+  src/base/version.cc
+  src/tensor/storage.cc
+  src/tensor/tensor.cc
+  src/backend/cpu/dispatch.cc
+  src/backend/reference/reference.cc
+  src/rnn/batch.cc
+  src/rnn/call.cc
+  src/rnn/config.cc
+  src/rnn/rnn.cc
+  src/rnn/stack.cc
+  src/rnn/stream.cc)
+add_library(rondel::rondel ALIAS rondel)
+rondel_set_options(rondel)
+target_compile_features(rondel PUBLIC cxx_std_20)
+target_include_directories(rondel
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
+  PRIVATE src)
+target_link_libraries(rondel PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+set_target_properties(rondel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
+set_property(SOURCE src/base/version.cc PROPERTY COMPILE_DEFINITIONS RONDEL_VERSION="${PROJECT_VERSION}")
+
+# src/backend/cpu/dispatch.cc checks the CPU for the same features.
+rondel_add_kernels(rondel portable -DRONDEL_PORTABLE_LANES=4)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  set(avx2_options -mavx2 -mfma -mbmi -mbmi2 -mf16c -DHWY_DISABLE_PCLMUL_AES)
+  rondel_add_kernels(rondel avx2 ${avx2_options} -mno-avx512f)
+  rondel_add_kernels(rondel avx512 ${avx2_options} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  # Highway 1.0 wants the crypto extension declared. The kernels use none of it.
+  rondel_add_kernels(rondel neon -march=armv8-a+crypto)
+endif()
+
+if(RONDEL_BUILD_PYTHON)
+  add_subdirectory(python)
+else()
+  include(cmake/install.cmake)
+endif()
+if(RONDEL_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(RONDEL_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,27 @@
+# Compiler options, and the kernels' one build per instruction set.
+
+function(rondel_set_options target)
+  # The same bits need every multiply and add rounded as written, whatever flags a parent project sets.
+  target_compile_options(${target} PRIVATE -fno-fast-math -ffp-contract=off -Wall -Wextra -Wshadow)
+  if(RONDEL_WARNINGS_AS_ERRORS)
+    target_compile_options(${target} PRIVATE -Werror)
+  endif()
+endfunction()
+
+# Compiles the CPU kernels into namespace rondel::cpu::<isa> with the remaining arguments as options, and
+# adds them to `target`.
+function(rondel_add_kernels target isa)
+  set(sources backward.cc dropout.cc forward.cc kernels.cc panels.cc product.cc weight_gradients.cc)
+  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/backend/cpu/)
+  set(kernels rondel_${isa})
+  add_library(${kernels} OBJECT ${sources})
+  rondel_set_options(${kernels})
+  # Always optimised: an inline function left out of line would be compiled for this instruction set,
+  # and the linker may pick that copy for all.
+  target_compile_options(${kernels} PRIVATE -O3 -fno-trapping-math -fno-exceptions ${ARGN})
+  target_compile_definitions(${kernels} PRIVATE RONDEL_ISA=${isa} HWY_COMPILE_ONLY_STATIC)
+  target_include_directories(${kernels} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${kernels} PRIVATE rondel_highway)
+  set_target_properties(${kernels} PROPERTIES CXX_VISIBILITY_PRESET hidden)
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${kernels}>)
+endfunction()

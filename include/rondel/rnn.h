@@ -1,0 +1,104 @@
+// Stacked RNN, LSTM and GRU layers, forward and backward.
+//
+//   rondel::Rnn lstm({.mode = rondel::Mode::LSTM, .input_size = 8, .hidden_size = 32});
+//   const rondel::RnnInput input{.x = x, .training = true};
+//   const rondel::RnnOutput output = lstm.forward(input);
+//   const rondel::RnnGradients gradients = lstm.backward(input, output.tape, {.y = dy});
+//
+// An Rnn holds weights and nothing else, so any number of threads may call one at once. float32 runs on
+// the tuned kernels, and float64 on a plain, slow reference. Bad input throws rondel::Error.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "rondel/error.h"
+#include "rondel/execution.h"
+#include "rondel/random.h"
+#include "rondel/rnn_config.h"
+#include "rondel/tensor.h"
+
+namespace rondel {
+
+// Sequences without padding, as in PyTorch's PackedSequence: step by step, longest sequence first.
+struct Packing {
+  std::vector<int64_t> batch_sizes = {};  // [steps] how many sequences have each step
+  // [batch] the row of h and c that belongs to each sequence; empty if they are in the same order.
+  std::vector<int64_t> sorted_indices = {};
+};
+
+struct RnnInput {
+  // [steps, batch, input_size]; [batch, steps, input_size] if batch_first; [rows, input_size] if packed.
+  Tensor x = {};
+  Tensor h = {};  // [num_layers * directions, batch, state_size]; zeros if left out
+  Tensor c = {};  // [num_layers * directions, batch, hidden_size], LSTM only; zeros if left out
+  // [batch] the steps of each row, from 0 to all. Past them x is not read and y is zero.
+  std::optional<std::vector<int64_t>> lengths = {};
+  std::optional<Packing> packing = {};
+  bool training = false;    // applies dropout, and has `forward` keep a tape
+  RandomState random = {};  // where dropout starts to draw
+};
+
+struct RnnOutput {
+  Tensor y = {};  // shaped as x, with output_size features
+  Tensor h = {};  // the state after each row's own last step
+  Tensor c = {};
+  Tensor tape = {};  // [rows of x, tape_width(config)]; opaque, and valid for this release only
+  // Where dropout stopped. Pass it in with the next batch, or that batch gets the same masks.
+  RandomState random = {};
+};
+
+// The gradient of the loss for each output. One that is left out counts as zero.
+struct RnnOutputGradients {
+  Tensor y = {};
+  Tensor h = {};
+  Tensor c = {};
+};
+
+// The gradient of the loss for each input, shaped as that input.
+struct RnnGradients {
+  Tensor x = {};
+  Tensor h = {};
+  Tensor c = {};
+  std::vector<Tensor> weights = {};  // in the order of Rnn::weights()
+};
+
+class Rnn {
+ public:
+  // float32 weights, uniform in +-1/sqrt(hidden_size).
+  explicit Rnn(const RnnConfig& config, uint64_t seed = 0);
+
+  // Shares `weights`, which follow weight_infos(config).
+  Rnn(const RnnConfig& config, std::vector<Tensor> weights);
+
+  const RnnConfig& config() const { return config_; }
+  DType dtype() const { return weights_.front().dtype(); }
+
+  // Change their values between calls to train; each call reads them afresh.
+  const std::vector<Tensor>& weights() const { return weights_; }
+  const Tensor& weight(std::string_view name) const;
+
+  RnnOutput forward(const RnnInput& input, const RunOptions& options = {}) const;
+
+  // `input` and the weights must be as they were for `forward`. The tape is not changed.
+  RnnGradients backward(const RnnInput& input, const Tensor& tape, const RnnOutputGradients& upstream,
+                        const RunOptions& options = {}) const;
+
+  // The same into the caller's tensors, which must not overlap each other or the inputs. Any may be left
+  // out, and work that only it needs is then skipped; `gradients.weights` may also be empty.
+  void forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options = {}) const;
+  void backward_into(const RnnInput& input, const Tensor& tape, const RnnOutputGradients& upstream,
+                     const RnnGradients& gradients, const RunOptions& options = {}) const;
+
+  // What `forward` multiplies the output of each layer but the last by: 0 or 1 / (1 - dropout), shaped
+  // as y. Empty where no dropout applies.
+  std::vector<Tensor> dropout_masks(const RnnInput& input) const;
+
+ private:
+  RnnConfig config_;
+  std::vector<Tensor> weights_;
+};
+
+}  // namespace rondel

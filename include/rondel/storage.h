@@ -1,0 +1,28 @@
+// A block of bytes. Copies of a Storage share the block, and the last of them frees it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+namespace rondel {
+
+class Storage {
+ public:
+  Storage() = default;
+
+  // Uninitialised heap memory, aligned to 64 bytes.
+  explicit Storage(int64_t nbytes);
+
+  // Memory that the caller keeps alive for as long as the storage is in use.
+  static Storage borrow(void* data, int64_t nbytes);
+
+  std::byte* data() const { return bytes_.get(); }
+  int64_t nbytes() const { return nbytes_; }
+
+ private:
+  std::shared_ptr<std::byte> bytes_;
+  int64_t nbytes_ = 0;
+};
+
+}  // namespace rondel

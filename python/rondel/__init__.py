@@ -1,0 +1,8 @@
+"""Rondel: fast, reproducible recurrent networks. PyTorch users want `rondel.torch`."""
+
+from rondel._core import Error, available_isas, isa
+from rondel._core import version as _version
+
+__all__ = ["Error", "__version__", "available_isas", "isa"]
+
+__version__: str = _version()

@@ -1,0 +1,70 @@
+"""A Call as a node of PyTorch's autograd graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rondel.torch import _kernels, _loop
+from rondel.torch._call import Call, Gradients, Outputs, Spec
+
+BackwardKernel = Callable[[Call, Tensor, Gradients, Sequence[bool]], Gradients]
+
+
+def save(ctx: Any, call: Call, tape: Tensor | None) -> None:
+    # The tape is saved like any tensor, so activation checkpointing and offloading can drop or move it.
+    ctx.spec = call.spec
+    ctx.save_for_backward(tape, *call[2:], *call.weights)
+    ctx.set_materialize_grads(False)
+
+
+def gradients(ctx: Any, upstream: Gradients, wanted: Sequence[bool], kernel: BackwardKernel) -> Gradients:
+    """For Call.differentiable() of the call that was saved."""
+    tape, *tensors = ctx.saved_tensors
+    fields = len(Call._fields) - 2
+    call = Call(ctx.spec, tensors[fields:], *tensors[:fields])
+    upstream = [None if gradient is None or gradient._is_zerotensor() else gradient for gradient in upstream]
+    if torch.is_grad_enabled() or not all(g is None or torch._C._has_storage(g) for g in upstream):
+        return _gradients_by_loop(call, upstream, wanted)
+    return kernel(call, tape, upstream, wanted)
+
+
+def _gradients_by_loop(call: Call, upstream: Gradients, wanted: Sequence[bool]) -> Gradients:
+    """For create_graph, and for batched gradients, which have no memory to hand to a kernel."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # Through aliases, or a state that came from these same weights would add its own history.
+        aliases: list[Any] = [None if t is None else t.view_as(t) for t in call.differentiable()]
+        aliased = call._replace(x=aliases[0], h=aliases[1], c=aliases[2], weights=aliases[3:])
+        outputs = _loop.run(aliased, _kernels.dropout_masks(call))
+    used = [(y, dy) for y, dy in zip(outputs, upstream, strict=True) if y is not None and dy is not None]
+    used = [(y, dy) for y, dy in used if y.requires_grad]
+    if not used:
+        return [None] * len(wanted)
+    inputs = [alias for alias, want in zip(aliases, wanted, strict=True) if want]
+    ys, dys = zip(*used, strict=True)
+    found = iter(torch.autograd.grad(ys, inputs, dys, create_graph=create_graph, allow_unused=True))
+    return [next(found) if want else None for want in wanted]
+
+
+class RondelRnn(torch.autograd.Function):
+    """The eager route. It costs a fraction of what the registered op does per call."""
+
+    @staticmethod
+    def forward(ctx: Any, spec: Spec, indices: Sequence[Tensor | None], *tensors: Any) -> Outputs:
+        call = Call(spec, tensors[3:], *tensors[:3], *indices)
+        outputs, tape = _kernels.forward(call, record=True)
+        save(ctx, call, tape)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+        return None, None, *gradients(ctx, upstream, ctx.needs_input_grad[2:], _kernels.backward)
+
+
+def run(call: Call) -> Outputs:
+    if not call.needs_gradients():
+        return _kernels.forward(call, record=False)[0]
+    outputs: Outputs = RondelRnn.apply(call.spec, call[5:], *call.differentiable())
+    return outputs

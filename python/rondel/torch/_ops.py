@@ -1,0 +1,110 @@
+"""A Call as the op `rondel::rnn`, which torch.compile and torch.export capture with symbolic sizes.
+
+Saved programs name `rondel::rnn` and, once decomposed, `rondel::rnn_forward`: their schemas may only grow
+by arguments with defaults. An op cannot return None, so an absent c or tape is an empty tensor.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rondel.torch import _autograd, _kernels
+from rondel.torch._call import Call, Gradients, Outputs, Spec
+
+_CALL = (
+    "str mode, int input_size, int hidden_size, int num_layers, bool bias, float dropout, bool bidirectional, "
+    "int proj_size, Tensor[] weights, Tensor x, Tensor? h, Tensor? c, Tensor? lengths, Tensor? batch_sizes, "
+    "Tensor? sorted_indices, Tensor? seed"
+)
+_WEIGHTS = len(Spec._fields)  # where the tensors start
+
+_library = torch.library.Library("rondel", "DEF")
+_library.define(f"rnn({_CALL}) -> (Tensor, Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
+
+
+def _to_call(arguments: Sequence[Any]) -> Call:
+    return Call(Spec(*arguments[:_WEIGHTS]), *arguments[_WEIGHTS:])
+
+
+def _to_arguments(call: Call) -> tuple[Any, ...]:
+    return *call.spec, list(call.weights), *call[2:]
+
+
+def _present(call: Call, outputs: Outputs, tape: Tensor | None) -> tuple[Tensor, ...]:
+    return tuple(call.x.new_empty(0) if tensor is None else tensor for tensor in (*outputs, tape))
+
+
+@torch.library.custom_op(
+    "rondel::rnn_forward",
+    mutates_args=(),
+    schema=f"(bool record, {_CALL}) -> (Tensor, Tensor, Tensor, Tensor)",
+)
+def _forward(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
+    call = _to_call(arguments)
+    return _present(call, *_kernels.forward(call, record))
+
+
+@_forward.register_fake
+def _forward_sizes(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
+    call = _to_call(arguments)
+    batch: Any
+    if call.batch_sizes is None:
+        batch = call.x.shape[-2]
+    elif call.sorted_indices is not None:
+        batch = call.sorted_indices.shape[0]
+    else:
+        batch = torch.library.get_ctx().new_dynamic_size() if call.h is None else call.h.shape[1]
+    return _present(call, *_kernels.allocate(call, batch, record))
+
+
+@torch.library.custom_op(
+    "rondel::rnn_backward",
+    mutates_args=(),
+    schema=f"(Tensor tape, Tensor?[] upstream, bool[] wanted, {_CALL}) -> Tensor[]",
+)
+def _backward(tape: Tensor, upstream: Gradients, wanted: Sequence[bool], *arguments: Any) -> list[Tensor]:
+    return [g for g in _kernels.backward(_to_call(arguments), tape, upstream, wanted) if g is not None]
+
+
+@_backward.register_fake
+def _backward_sizes(
+    tape: Tensor, upstream: Gradients, wanted: Sequence[bool], *arguments: Any
+) -> list[Tensor]:
+    return [g for g in _kernels.allocate_gradients(_to_call(arguments), wanted) if g is not None]
+
+
+def _backward_through_op(call: Call, tape: Tensor, upstream: Gradients, wanted: Sequence[bool]) -> Gradients:
+    found = iter(_backward(tape, list(upstream), list(wanted), *_to_arguments(call)))
+    return [next(found) if want else None for want in wanted]
+
+
+def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    ctx.mark_non_differentiable(output[3])
+    _autograd.save(ctx, _to_call(inputs[1:]), output[3])
+
+
+def _differentiate(
+    ctx: Any, dy: Tensor | None, dh: Tensor | None, dc: Tensor | None, _: Any
+) -> tuple[Any, ...]:
+    wants_weights, *wants_rest = ctx.needs_input_grad[1 + _WEIGHTS :]
+    upstream = dy, dh, dc if ctx.spec.mode == "LSTM" else None
+    found = _autograd.gradients(ctx, upstream, [*wants_rest[:3], *wants_weights], _backward_through_op)
+    return *[None] * (1 + _WEIGHTS), list(found[3:]), *found[:3], *[None] * len(wants_rest[3:])
+
+
+_forward.register_autograd(_differentiate, setup_context=_save)
+
+
+def _rnn(*arguments: Any) -> tuple[Tensor, ...]:
+    """Decides on a tape when it runs, so one exported program serves both training and inference."""
+    return tuple(_forward(_to_call(arguments).needs_gradients(), *arguments)[:3])
+
+
+_library.impl("rnn", _rnn, "CompositeImplicitAutograd")
+
+
+def run(call: Call) -> Outputs:
+    y, h, c = torch.ops.rondel.rnn(*_to_arguments(call))
+    return y, h, c if call.spec.mode == "LSTM" else None

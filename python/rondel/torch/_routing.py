@@ -1,0 +1,38 @@
+"""Which calls the kernels take, and which are left to PyTorch."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd import forward_ad
+
+_PLAIN_TYPES = (Tensor, nn.Parameter)
+
+
+def is_captured() -> bool:
+    """Whether something is recording ops, and must see the layer as one."""
+    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+
+
+def reason_to_decline(tensors: Iterable[Any]) -> str | None:
+    """Why PyTorch's own code must run a call on these tensors now, if it must."""
+    if torch.is_autocast_enabled("cpu"):
+        return "autocast is on"
+    if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
+        return "torch.jit.trace or torch.onnx.export is recording"
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return "a torch.func transform or forward-mode differentiation is on"
+    captured = is_captured()
+    for tensor in tensors:
+        if tensor is None:
+            continue
+        if not (isinstance(tensor, Tensor) if captured else type(tensor) in _PLAIN_TYPES):
+            return f"a tensor is a {type(tensor).__name__}, not a plain Tensor"
+        if tensor.dtype is not torch.float32:
+            return f"the dtype is {tensor.dtype}, not torch.float32"
+        if not tensor.is_cpu:
+            return f"the device is {tensor.device}, not cpu"
+        if tensor.layout is not torch.strided or tensor.is_nested:
+            return "a tensor is not dense"
+    return None

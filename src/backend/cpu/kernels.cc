@@ -1,0 +1,17 @@
+#include "backend/cpu/kernels.h"
+
+#define RONDEL_QUOTE(name) #name
+#define RONDEL_NAME_OF(macro) RONDEL_QUOTE(macro)
+
+namespace rondel::cpu::RONDEL_ISA {
+
+constinit const Backend<float> kBackend{.name = RONDEL_NAME_OF(RONDEL_ISA),
+                                        .packed_size = packed_size,
+                                        .pack = pack_layer,
+                                        .forward_scratch = forward_scratch,
+                                        .forward = forward,
+                                        .backward_scratch = backward_scratch,
+                                        .backward = backward,
+                                        .dropout = dropout};
+
+}  // namespace rondel::cpu::RONDEL_ISA

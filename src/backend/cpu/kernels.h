@@ -1,0 +1,23 @@
+// The entries of this instruction set's Backend table; backend.h says what each does.
+#pragma once
+
+#include <cstdint>
+
+#include "backend/backend.h"
+
+namespace rondel::cpu::RONDEL_ISA {
+
+int64_t packed_size(const LayerShape& shape);
+void pack_layer(const LayerShape& shape, const LayerWeights<const float>& weights, float* packed);
+
+int64_t forward_scratch(const LayerShape& shape, const Schedule& schedule, bool packed);
+void forward(const LayerForward<float>& args, float* scratch, const Crew& crew);
+
+int64_t backward_scratch(const LayerShape& shape, const Schedule& schedule, int threads);
+void backward(const LayerBackward<float>& args, float* scratch, const Crew& crew);
+
+void dropout(const DropoutArgs<float>& args);
+
+extern const Backend<float> kBackend;
+
+}  // namespace rondel::cpu::RONDEL_ISA

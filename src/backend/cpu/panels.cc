@@ -1,0 +1,73 @@
+#include "backend/cpu/panels.h"
+
+#include <algorithm>
+
+namespace rondel::cpu::RONDEL_ISA {
+namespace {
+
+// Copies `count` rows of up to a panel's width.
+void copy_rows(Matrix<const float> from, int64_t count, int64_t width, float* panel) {
+  for (int64_t k = 0; k < count; ++k) {
+    const float* row = from.row(k);
+    float* to = panel + k * kPanelWidth;
+    if (width == kPanelWidth) {
+      unrolled<kPanelVectors>([&](auto v)
+                                  RONDEL_LAMBDA { Vec::load(row + v * kLanes).store(to + v * kLanes); });
+    } else {
+      for_each_vector(width, [&](int64_t i, auto lanes) RONDEL_LAMBDA { lanes.load(row + i).store(to + i); });
+    }
+  }
+}
+
+}  // namespace
+
+void transpose(Matrix<const float> from, int64_t rows, int64_t columns, Matrix<float> to) {
+  const int64_t whole_columns = columns / 4 * 4;
+  for (int64_t i = 0; i < rows; i += kLanes) {
+    const int64_t height = std::min(kLanes, rows - i);
+    int64_t j = 0;
+    if (height == kLanes) {
+      for (; j < whole_columns; j += 4) {
+        Vec block[4];
+        load_columns(from.row(i) + j, from.stride, block);
+        unrolled<4>([&](auto c) RONDEL_LAMBDA { block[c].store(to.row(j + c) + i); });
+      }
+    }
+    for (; j < columns; ++j) {
+      Vec(0.0F).store(to.row(j) + i);
+      for (int64_t lane = 0; lane < height; ++lane) to.row(j)[i + lane] = from.row(i + lane)[j];
+    }
+  }
+}
+
+void pack_panel(const Operand& operand, Range depth, int64_t column, float* panel) {
+  const int64_t width = std::min(kPanelWidth, operand.columns - column);
+  if (operand.transposed) {
+    transpose(operand.source.from(column, depth.begin), width, depth.size(), {panel, kPanelWidth});
+  } else {
+    copy_rows(operand.source.from(depth.begin, column), depth.size(), width, panel);
+  }
+}
+
+void pack(const Operand& operand, Range columns, float* packed) {
+  const auto pack_piece = [&](Range depth, int64_t column) {
+    pack_panel(operand, depth.below(operand.depth), column,
+               packed + column * operand.depth + depth.begin * kPanelWidth);
+  };
+  // Either way the source is read along its rows, a few at a time, which the prefetchers can follow.
+  if (operand.transposed) {
+    constexpr int64_t run = 16 * kLineFloats;
+    for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
+      for (int64_t k = 0; k < operand.depth; k += run) pack_piece({k, k + run}, column);
+    }
+  } else {
+    constexpr int64_t run = 8;
+    for (int64_t k = 0; k < operand.depth; k += run) {
+      for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
+        pack_piece({k, k + run}, column);
+      }
+    }
+  }
+}
+
+}  // namespace rondel::cpu::RONDEL_ISA

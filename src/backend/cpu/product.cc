@@ -1,0 +1,236 @@
+#include "backend/cpu/product.h"
+
+#include <algorithm>
+#include <array>
+
+namespace rondel::cpu::RONDEL_ISA {
+namespace {
+
+constexpr int kAccumulators = kRegisters * 3 / 4;  // the other registers hold operands
+constexpr int kMaxRows = 8;                        // each row takes a general register for its address
+constexpr int kMaxVectors = 12;
+constexpr int kTermsPerPrefetch = 4;
+
+// The rows of `left` that meet a panel while it is in L1, and the floats of `left` kept in L2 meanwhile.
+constexpr int64_t kRowBlock = 192;
+constexpr int64_t kLeftFloats = 49152;
+
+// One block of the sum, for a run of rows and a few vectors of columns.
+struct Strip {
+  int64_t depth;
+  Matrix<const float> left;
+  const float* right;
+  int64_t panel_stride;
+  Matrix<float> out;
+  Matrix<const float> addend;
+  int64_t last_lanes;  // columns in the last vector
+  // What the next strip will read. Each prefetch moves `ahead_step` bytes further into it.
+  const char* ahead;
+  int64_t ahead_step;
+};
+
+template <int Rows, int Vectors, class LastLanes>
+RONDEL_INLINE void store_tile(const Vec (&sums)[Rows][Vectors], Matrix<const float> addend, Matrix<float> out,
+                              LastLanes last) {
+  const auto for_each_sum = [&](const auto& body) RONDEL_LAMBDA {
+    unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
+      unrolled<Vectors - 1>([&](auto v) RONDEL_LAMBDA { body(sums[r][v], r, v * kLanes, AllLanes{}); });
+      body(sums[r][Vectors - 1], r, (Vectors - 1) * kLanes, last);
+    });
+  };
+  if (addend) {
+    for_each_sum([&](Vec sum, int r, int64_t column, auto lanes) RONDEL_LAMBDA {
+      lanes.store(lanes.load(addend.row(r) + column) + sum, out.row(r) + column);
+    });
+  } else {
+    for_each_sum([&](Vec sum, int r, int64_t column, auto lanes)
+                     RONDEL_LAMBDA { lanes.store(sum, out.row(r) + column); });
+  }
+}
+
+// Adds term k to every sum of a tile. The shorter side stays in registers while the longer passes through.
+template <int Rows, int Vectors>
+RONDEL_INLINE void add_term(const float* const (&left)[Rows], const float* right, int64_t panel_stride, int k,
+                            Vec (&sums)[Rows][Vectors]) {
+  const auto left_at = [&](int r) RONDEL_LAMBDA { return Vec(left[r][k]); };
+  const auto right_at = [&](int v) RONDEL_LAMBDA {
+    return Vec::load(right + v / kPanelVectors * panel_stride + k * kPanelWidth + v % kPanelVectors * kLanes);
+  };
+  Vec held[Rows < Vectors ? Rows : Vectors];
+  if constexpr (Rows == 1) {
+    held[0] = left_at(0);
+    unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[0][v] = mul_add(held[0], right_at(v), sums[0][v]); });
+  } else if constexpr (Rows < Vectors) {
+    unrolled<Rows>([&](auto r) RONDEL_LAMBDA { held[r] = left_at(r); });
+    unrolled<Vectors>([&](auto v) RONDEL_LAMBDA {
+      const Vec passing = right_at(v);
+      unrolled<Rows>([&](auto r) RONDEL_LAMBDA { accumulate(sums[r][v], held[r], passing); });
+    });
+  } else {
+    unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { held[v] = right_at(v); });
+    unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
+      const Vec passing = left_at(r);
+      unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { accumulate(sums[r][v], passing, held[v]); });
+    });
+  }
+}
+
+// Computes the first `count` tiles of Rows rows, and moves the strip past them.
+template <int Rows, int Vectors>
+void multiply_tiles(Strip& strip, int64_t count) {
+  // A short tile is bound by its loads, and has none to spare for prefetching.
+  constexpr bool prefetches = Rows > 2;
+  constexpr int unroll = !kNativeVectors ? 1 : prefetches ? 2 * kTermsPerPrefetch : 2;
+  const int64_t panel_stride = strip.panel_stride;
+  const int64_t ahead_step = strip.ahead_step;
+  const char* ahead = strip.ahead;
+  for (; count > 0; --count) {
+    Vec sums[Rows][Vectors];
+    const float* left[Rows];
+    const float* right = strip.right;
+    unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
+      left[r] = strip.left.row(r);
+      unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[r][v] = Vec(0.0F); });
+      if constexpr (prefetches) __builtin_prefetch(strip.out.row(r) + Vectors * kLanes - 1, 1);
+    });
+    const auto advance = [&](int64_t terms) RONDEL_LAMBDA {
+      unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
+        left[r] += terms;
+        asm("" : "+r"(left[r]));  // or g++ makes a pointer per row and term, and spills them
+      });
+      right += terms * kPanelWidth;
+    };
+    int64_t terms = strip.depth;
+#pragma GCC unroll 1
+    for (; terms >= unroll; terms -= unroll, advance(unroll)) {
+      unrolled<unroll>([&](auto k) RONDEL_LAMBDA {
+        if constexpr (prefetches && k % kTermsPerPrefetch == 0) {
+          __builtin_prefetch(ahead, 0, 2);
+          ahead += ahead_step;
+        }
+        add_term(left, right, panel_stride, k, sums);
+      });
+    }
+#pragma GCC unroll 1
+    for (; terms > 0; --terms, advance(1)) add_term(left, right, panel_stride, 0, sums);
+    if (strip.last_lanes == kLanes) {
+      store_tile(sums, strip.addend, strip.out, AllLanes{});
+    } else {
+      store_tile(sums, strip.addend, strip.out, FirstLanes{strip.last_lanes});
+    }
+    strip.left = strip.left.from(Rows);
+    strip.out = strip.out.from(Rows);
+    strip.addend = strip.addend.from(Rows);
+  }
+  strip.ahead = ahead;
+}
+
+using TileKernel = void (*)(Strip&, int64_t);
+
+constexpr int tallest_tile(int vectors) { return std::min(kMaxRows, kAccumulators / vectors); }
+
+struct TileTable {
+  TileKernel kernel[kMaxVectors + 1][kMaxRows + 1] = {};
+  int tallest[kMaxVectors + 1] = {};
+};
+
+template <int Vectors = 1, int Rows = 1>
+constexpr TileTable make_tile_table(TileTable table = {}) {
+  if constexpr (Vectors > kMaxVectors) {
+    return table;
+  } else if constexpr (Rows > tallest_tile(Vectors)) {
+    return make_tile_table<Vectors + 1>(table);
+  } else {
+    table.kernel[Vectors][Rows] = multiply_tiles<Rows, Vectors>;
+    table.tallest[Vectors] = Rows;
+    return make_tile_table<Vectors, Rows + 1>(table);
+  }
+}
+
+constexpr TileTable kTiles = make_tile_table();
+
+void multiply_strip(Strip& strip, int64_t rows, int64_t columns) {
+  const int64_t vectors = ceil_div(columns, kLanes);
+  strip.last_lanes = columns - (vectors - 1) * kLanes;
+  const TileKernel* const kernels = kTiles.kernel[vectors];
+  const int64_t tallest = kTiles.tallest[vectors];
+  if (rows <= tallest) return kernels[rows](strip, 1);
+  // Tiles of nearly equal height: a short one has too few independent sums to hide their latency.
+  const int64_t tiles = ceil_div(rows, tallest);
+  const int64_t height = rows / tiles;
+  const int64_t taller = rows % tiles;
+  strip.ahead_step =
+      std::min<int64_t>(64, ceil_div(kTermsPerPrefetch * kPanelWidth * int64_t{sizeof(float)}, tiles));
+  if (taller > 0) kernels[height + 1](strip, taller);
+  kernels[height](strip, tiles - taller);
+}
+
+// The strip of `product` at this corner, but for where its right side lies.
+RONDEL_INLINE Strip strip_at(const Product& product, int64_t row, int64_t k, int64_t column) {
+  const Matrix<float> out = product.out.from(row, column);
+  return {.depth = std::min(kSumBlock, product.right.depth - k),
+          .left = product.left.from(row, k),
+          .right = nullptr,
+          .panel_stride = product.right.depth * kPanelWidth,
+          .out = out,
+          .addend = k == 0 ? product.addend.from(row, column) : Matrix<const float>(out),
+          .last_lanes = 0,
+          .ahead = nullptr,
+          .ahead_step = 0};
+}
+
+void multiply_packed(const Product& product, Range rows, Range depth, Range columns) {
+  const Operand& right = product.right;
+  // With few rows, the independent sums come from several panels.
+  const int64_t widest = std::clamp<int64_t>(kAccumulators / rows.size(), kPanelVectors, kMaxVectors);
+  const int64_t panels = ceil_div(columns.size(), kPanelWidth);
+  const int64_t groups = ceil_div(panels, widest / kPanelVectors);
+  const int64_t width = ceil_div(panels, groups) * kPanelWidth;
+  const int64_t step = product.backwards ? -width : width;
+  int64_t column = columns.begin + (product.backwards ? (groups - 1) * width : 0);
+  for (int64_t group = 0; group < groups; ++group, column += step) {
+    const float* const panel = right.packed + column * right.depth;
+    const float* const next_panel = group + 1 < groups ? panel + step * right.depth : panel;
+    for (int64_t k = depth.begin; k < depth.end; k += kSumBlock) {
+      Strip strip = strip_at(product, rows.begin, k, column);
+      strip.right = panel + k * kPanelWidth;
+      strip.ahead =
+          reinterpret_cast<const char*>(k + kSumBlock < depth.end ? strip.right + kSumBlock * kPanelWidth
+                                                                  : next_panel + depth.begin * kPanelWidth);
+      multiply_strip(strip, rows.size(), std::min(width, columns.end - column));
+    }
+  }
+}
+
+// Not inlined, so that streams, whose weights are packed, do not need stack for the panel.
+__attribute__((noinline)) void multiply_unpacked(const Product& product, Range rows, Range depth,
+                                                 Range columns) {
+  alignas(64) float panel[kSumBlock * kPanelWidth];
+  for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
+    for (int64_t k = depth.begin; k < depth.end; k += kSumBlock) {
+      Strip strip = strip_at(product, rows.begin, k, column);
+      pack_panel(product.right, {k, k + strip.depth}, column, panel);
+      strip.right = panel;
+      strip.ahead = reinterpret_cast<const char*>(panel);
+      multiply_strip(strip, rows.size(), std::min(kPanelWidth, columns.end - column));
+    }
+  }
+}
+
+}  // namespace
+
+void multiply(const Product& product, Range columns) {
+  if (product.rows <= 0 || columns.empty()) return;
+  const auto multiply_block = product.right.packed != nullptr ? multiply_packed : multiply_unpacked;
+  const int64_t depth = product.right.depth;
+  const int64_t blocks = ceil_div(product.rows, kRowBlock);
+  for (int64_t block = 0; block < blocks; ++block) {
+    const Range rows = Range{0, product.rows}.piece(block, blocks, tallest_tile(kPanelVectors));
+    const int64_t run =
+        rows.size() * depth <= kLeftFloats ? depth : round_up(kLeftFloats / rows.size(), kSumBlock);
+    for (int64_t k = 0; k < depth; k += run)
+      multiply_block(product, rows, Range{k, k + run}.below(depth), columns);
+  }
+}
+
+}  // namespace rondel::cpu::RONDEL_ISA

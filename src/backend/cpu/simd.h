@@ -1,0 +1,56 @@
+// `Vec`, the vector of floats that the CPU kernels are written in, and loops over it.
+//
+// The kernel sources are compiled once per instruction set, with RONDEL_ISA naming the namespace.
+// Nothing that they define may lie outside it, or the linker could hand a wide copy to a narrow CPU.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#ifdef RONDEL_PORTABLE_LANES
+#include "backend/cpu/simd_portable.h"
+#else
+#include "backend/cpu/simd_highway.h"
+#endif
+
+namespace rondel::cpu::RONDEL_ISA {
+
+// Marks a lambda in a kernel, which the compiler would otherwise be free to call.
+#define RONDEL_LAMBDA __attribute__((always_inline))
+
+// Calls body(0), ..., body(Count - 1) with constants, so that arrays indexed by them stay in registers.
+template <int Count, class Body>
+RONDEL_INLINE void unrolled(const Body& body) {
+  [&]<int... Index>(std::integer_sequence<int, Index...>) RONDEL_LAMBDA {
+    (body(std::integral_constant<int, Index>{}), ...);
+  }
+  (std::make_integer_sequence<int, Count>{});
+}
+
+struct AllLanes {
+  RONDEL_INLINE Vec load(const float* from) const { return Vec::load(from); }
+  RONDEL_INLINE void store(Vec value, float* to) const { value.store(to); }
+};
+
+// Touches no memory past the first `count` floats; the other lanes read as zero.
+struct FirstLanes {
+  int64_t count;  // below kLanes
+
+  RONDEL_INLINE Vec load(const float* from) const { return Vec::load_first(from, count); }
+  RONDEL_INLINE void store(Vec value, float* to) const { value.store_first(to, count); }
+};
+
+// Calls body(index, lanes) for each vector of a run of `size` floats.
+template <class Body>
+RONDEL_INLINE void for_each_vector(int64_t size, const Body& body) {
+  int64_t index = 0;
+  for (; index + kLanes <= size; index += kLanes) body(index, AllLanes{});
+  if (index < size) body(index, FirstLanes{size - index});
+}
+
+RONDEL_INLINE void copy(const float* from, int64_t size, float* to) {
+  for_each_vector(size,
+                  [&](int64_t i, auto lanes) RONDEL_LAMBDA { lanes.store(lanes.load(from + i), to + i); });
+}
+
+}  // namespace rondel::cpu::RONDEL_ISA

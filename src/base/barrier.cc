@@ -1,0 +1,63 @@
+#include "base/barrier.h"
+
+#include <chrono>
+#include <thread>
+
+#include "base/crew.h"
+
+namespace rondel {
+namespace {
+
+// About 10 microseconds of spinning. Yielding after that lets a partner that shares this core run, and
+// costs little if none does; waking from sleep takes far longer than either.
+constexpr int kSpins = 512;
+constexpr std::chrono::microseconds kYieldingTime{500};
+
+void spin_once() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("isb");
+#endif
+}
+
+}  // namespace
+
+// Both sides use sequentially consistent operations: either `advance` sees the sleeper, or the sleeper
+// sees the new count.
+void Signal::advance() {
+  count_.fetch_add(1);
+  if (sleepers_.load() != 0) count_.notify_all();
+}
+
+void Signal::wait_past(uint32_t seen) {
+  for (int spin = 0; spin < kSpins; ++spin) {
+    if (count() != seen) return;
+    spin_once();
+  }
+  const auto deadline = std::chrono::steady_clock::now() + kYieldingTime;
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (count() != seen) return;
+    std::this_thread::yield();
+  }
+  sleepers_.fetch_add(1);
+  count_.wait(seen);
+  sleepers_.fetch_sub(1);
+}
+
+void Barrier::wait(int members) {
+  const uint32_t round = released_.count();
+  if (arrived_.fetch_add(1, std::memory_order_acq_rel) + 1 < members) return released_.wait_past(round);
+  arrived_.store(0, std::memory_order_relaxed);
+  released_.advance();
+}
+
+void Crew::wait_for_all() const { barriers->wait(size); }
+
+Crew Crew::half() const {
+  const int first = (size + 1) / 2;
+  if (side() == 0) return {rank, first, barriers + 1};
+  return {rank - first, size - first, barriers + 2};
+}
+
+}  // namespace rondel

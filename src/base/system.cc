@@ -1,0 +1,74 @@
+#include "base/system.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <fstream>
+#include <string>
+#include <thread>
+
+#include "base/range.h"
+
+namespace rondel::system {
+namespace {
+
+// Version 2 keeps "quota period" in one file, version 1 has a file for each. "max" and -1 mean no limit.
+std::optional<int> quota_of(const std::filesystem::path& group, bool version2) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (version2) {
+    std::ifstream(group / "cpu.max") >> quota >> period;
+  } else {
+    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+    std::ifstream(group / "cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return static_cast<int>(ceil_div(quota, period));
+}
+
+}  // namespace
+
+int allowed_cpus() {
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof(mask), &mask) == 0) return CPU_COUNT(&mask);
+  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+}
+
+std::optional<int> cpu_quota(const std::filesystem::path& root) {
+  std::optional<int> least;
+  std::ifstream groups(root / "proc/self/cgroup");
+  std::string id;
+  std::string controllers;
+  std::string name;
+  while (std::getline(groups, id, ':') && std::getline(groups, controllers, ':') &&
+         std::getline(groups, name)) {
+    const bool version2 = controllers.empty();
+    if (!version2 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    const std::filesystem::path mount = root / (version2 ? "sys/fs/cgroup" : "sys/fs/cgroup/cpu");
+    // Any ancestor may set the limit, and a container sees its own group at the mount point.
+    for (auto group = std::filesystem::path(name).relative_path();; group = group.parent_path()) {
+      if (const auto quota = quota_of(mount / group, version2))
+        least = std::min(*quota, least.value_or(*quota));
+      if (group.empty()) break;
+    }
+  }
+  return least;
+}
+
+void prefer_huge_pages(void* data, int64_t nbytes) {
+  constexpr int64_t huge_page = int64_t{2} << 20;
+  if (nbytes < 2 * huge_page) return;
+  const auto address = reinterpret_cast<int64_t>(data);
+  const int64_t skipped = round_up(address, huge_page) - address;
+  // Only a hint: the memory works the same if it is refused.
+  madvise(static_cast<char*>(data) + skipped, (nbytes - skipped) / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
+void* find_loaded_function(const char* name) { return dlsym(RTLD_DEFAULT, name); }
+
+void after_fork_in_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
+
+}  // namespace rondel::system

@@ -1,0 +1,28 @@
+// Everything that Rondel asks of the operating system. A port replaces system.cc and nothing else.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+
+namespace rondel::system {
+
+// The CPUs in this process's affinity mask.
+int allowed_cpus();
+
+// The CPUs' worth of time that the cgroups above this process allow it, rounded up, if they set a limit.
+// `root` is the root of the file system.
+std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
+
+// Asks for huge pages under a large block that is about to be filled. Faulting it in 4 KiB at a time
+// can cost as much as the arithmetic that fills it.
+void prefer_huge_pages(void* data, int64_t nbytes);
+
+// A function that some library of this process exports, or null.
+void* find_loaded_function(const char* name);
+
+// Has `handler` run in the child after every fork.
+void after_fork_in_child(void (*handler)());
+
+}  // namespace rondel::system

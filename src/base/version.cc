@@ -1,0 +1,7 @@
+#include "rondel/execution.h"
+
+namespace rondel {
+
+std::string_view version() { return RONDEL_VERSION; }
+
+}  // namespace rondel

@@ -1,0 +1,28 @@
+// What a cell is: a stateless struct that works on one hidden unit, templated on the value type V
+// (double in the reference, a vector of floats on a CPU).
+//
+//   kGates   blocks of hidden_size rows in its weights
+//   kSaved   values per unit that `activate` leaves for `update` and `backward`
+//   kHasC    whether it carries c beside h
+//   kReadsH  whether it uses the previous h other than through the recurrent product
+//   kSplitsGradient  whether the input and recurrent pre-activations have different gradients
+//
+//   activate(input, recurrent, saved)   from W_ih x + b_ih and W_hh h + b_hh
+//   update(saved, previous) -> state    a second pass, which shortens the chains of latency
+//   backward(saved, previous, d_state, d_input, d_recurrent) -> d_previous
+//
+// d_previous.h leaves out what flows through the recurrent product, and is zero unless kReadsH.
+// d_recurrent is written only if kSplitsGradient.
+#pragma once
+
+#include "math/pointwise.h"
+
+namespace rondel::math {
+
+template <class V>
+struct CellState {
+  V h;
+  V c;
+};
+
+}  // namespace rondel::math

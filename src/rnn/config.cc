@@ -1,0 +1,109 @@
+#include "rnn/config.h"
+
+#include <array>
+#include <string>
+
+namespace rondel {
+namespace {
+
+// In the order of the enum.
+constexpr std::array<std::string_view, 4> kModeNames{"RNN_RELU", "RNN_TANH", "LSTM", "GRU"};
+constexpr std::string_view kExpectedModes = ", expected RNN_RELU, RNN_TANH, LSTM or GRU";
+
+void check_range(const RnnConfig& config, std::string_view name, int64_t value, int64_t least, int64_t most) {
+  if (value < least || value > most) fail_in(config, name, " is ", value, ", expected ", least, " to ", most);
+}
+
+// Calls visit(kind, unit, shape) for each weight. Names are left unbuilt: most callers, which
+// run on every call of a layer, need them only for an error.
+template <class Visitor>
+void for_each_weight(const RnnConfig& config, const Visitor& visit) {
+  for (int64_t unit = 0; unit < unit_count(config); ++unit) {
+    const LayerShape shape = layer_shape(config, unit / config.directions());
+    visit("weight_ih", unit, Shape{shape.gates(), shape.input});
+    visit("weight_hh", unit, Shape{shape.gates(), shape.h_size()});
+    if (shape.bias) {
+      visit("bias_ih", unit, Shape{shape.gates()});
+      visit("bias_hh", unit, Shape{shape.gates()});
+    }
+    if (shape.projection > 0) visit("weight_hr", unit, Shape{shape.projection, shape.hidden});
+  }
+}
+
+std::string weight_name(const RnnConfig& config, std::string_view kind, int64_t unit) {
+  return std::string(kind) + "_l" + std::to_string(unit / config.directions()) +
+         (unit % config.directions() == 1 ? "_reverse" : "");
+}
+
+bool fits(const Tensor& tensor, const Shape& shape, DType dtype) {
+  return !tensor.defined() || (tensor.dtype() == dtype && tensor.shape() == shape);
+}
+
+}  // namespace
+
+std::string_view to_string(Mode mode) {
+  const auto index = static_cast<size_t>(mode);
+  if (index >= kModeNames.size()) fail("mode is ", index, kExpectedModes);
+  return kModeNames[index];
+}
+
+Mode parse_mode(std::string_view name) {
+  for (size_t index = 0; index < kModeNames.size(); ++index) {
+    if (name == kModeNames[index]) return static_cast<Mode>(index);
+  }
+  fail("mode is \"", name, "\"", kExpectedModes);
+}
+
+void validate(const RnnConfig& config) {
+  to_string(config.mode);
+  check_range(config, "input_size", config.input_size, 1, kMaxRnnWidth);
+  check_range(config, "hidden_size", config.hidden_size, 1, kMaxRnnWidth);
+  check_range(config, "num_layers", config.num_layers, 1, kMaxRnnLayers);
+  if (config.mode != Mode::LSTM && config.proj_size != 0) {
+    fail_in(config, "proj_size is ", config.proj_size, ", expected 0: only an LSTM has a projection");
+  }
+  check_range(config, "proj_size", config.proj_size, 0, config.hidden_size - 1);
+  if (!(config.dropout >= 0.0 && config.dropout <= 1.0)) {
+    fail_in(config, "dropout is ", config.dropout, ", expected 0 to 1");
+  }
+}
+
+void check_tensor(const RnnConfig& config, std::string_view name, const Tensor& tensor, const Shape& shape,
+                  DType dtype) {
+  if (fits(tensor, shape, dtype)) return;
+  if (tensor.dtype() != dtype) {
+    fail_in(config, name, " has dtype ", to_string(tensor.dtype()), ", expected ", to_string(dtype));
+  }
+  fail_in(config, name, " has shape ", bracketed(tensor.shape()), ", expected ", bracketed(shape));
+}
+
+void check_weights(const RnnConfig& config, std::span<const Tensor> tensors, DType dtype,
+                   std::string_view suffix) {
+  const int64_t count = unit_count(config) * (2 + (config.bias ? 2 : 0) + (config.proj_size > 0 ? 1 : 0));
+  if (std::ssize(tensors) != count)
+    fail_in(config, "weights", suffix, " has ", tensors.size(), " tensors, expected ", count);
+  auto tensor = tensors.begin();
+  for_each_weight(config, [&](std::string_view kind, int64_t unit, const Shape& shape) {
+    if (!fits(*tensor, shape, dtype)) {
+      check_tensor(config, weight_name(config, kind, unit).append(suffix), *tensor, shape, dtype);
+    }
+    ++tensor;
+  });
+}
+
+std::vector<WeightInfo> weight_infos(const RnnConfig& config) {
+  validate(config);
+  std::vector<WeightInfo> infos;
+  for_each_weight(config, [&](std::string_view kind, int64_t unit, const Shape& shape) {
+    infos.push_back({weight_name(config, kind, unit), shape});
+  });
+  return infos;
+}
+
+int64_t tape_width(const RnnConfig& config) {
+  validate(config);
+  return unit_count(config) * layer_shape(config, 0).tape_width() +
+         (config.num_layers - 1) * config.output_size();
+}
+
+}  // namespace rondel

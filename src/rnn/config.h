@@ -1,0 +1,52 @@
+// What follows from an RnnConfig. A "unit" of a stack is one direction of one layer, numbered
+// layer * directions + direction, as PyTorch numbers the rows of a state.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "backend/layer.h"
+#include "base/fail.h"
+#include "rondel/rnn_config.h"
+
+namespace rondel {
+
+template <class... Parts>
+[[noreturn]] void fail_in(const RnnConfig& config, const Parts&... parts) {
+  fail(to_string(config.mode), ": ", parts...);
+}
+
+void validate(const RnnConfig& config);
+
+// Throws unless `tensor`, if it is there, has this shape and dtype.
+void check_tensor(const RnnConfig& config, std::string_view name, const Tensor& tensor, const Shape& shape,
+                  DType dtype);
+
+// The same for each of a list that follows weight_infos. `suffix` is added to their names.
+void check_weights(const RnnConfig& config, std::span<const Tensor> tensors, DType dtype,
+                   std::string_view suffix);
+
+inline int64_t unit_count(const RnnConfig& config) { return config.num_layers * config.directions(); }
+
+inline LayerShape layer_shape(const RnnConfig& config, int64_t layer) {
+  return {config.mode, layer == 0 ? config.input_size : config.output_size(), config.hidden_size,
+          config.proj_size, config.bias};
+}
+
+// Sorts a list that follows weight_infos, or is empty, by unit.
+template <class T>
+std::vector<LayerWeights<T>> weights_by_unit(const RnnConfig& config, std::span<const Tensor> tensors) {
+  std::vector<LayerWeights<T>> units(unit_count(config));
+  auto tensor = tensors.begin();
+  const auto next_if = [&](bool present) {
+    return present && !tensors.empty() ? (tensor++)->data<T>() : nullptr;
+  };
+  for (LayerWeights<T>& unit : units) {
+    unit = {next_if(true), next_if(true), next_if(config.bias), next_if(config.bias),
+            next_if(config.proj_size > 0)};
+  }
+  return units;
+}
+
+}  // namespace rondel

@@ -1,0 +1,124 @@
+#include <algorithm>
+#include <vector>
+
+#include "base/team.h"
+#include "rnn/call.h"
+#include "rnn/config.h"
+#include "rondel/rnn_stream.h"
+
+namespace rondel {
+
+struct FrozenRnn::Packed {
+  RnnConfig config;
+  const Backend<float>& backend;  // the order of the weights is this one's
+  std::vector<Tensor> blocks = {};
+  std::vector<const float*> units = {};
+
+  Stack<float> stack(const Schedule& schedule) const { return {config, backend, {}, units, schedule}; }
+};
+
+FrozenRnn::FrozenRnn(const Rnn& rnn) {
+  const RnnConfig& config = rnn.config();
+  if (rnn.dtype() != DType::float32) {
+    fail_in(config, "the weights have dtype ", to_string(rnn.dtype()), ", freezing expects float32");
+  }
+  auto packed = std::make_shared<Packed>(Packed{config, cpu_backend()});
+  const auto weights = weights_by_unit<const float>(config, rnn.weights());
+  for (int64_t unit = 0; unit < unit_count(config); ++unit) {
+    const LayerShape shape = layer_shape(config, unit / config.directions());
+    float* const block =
+        packed->blocks.emplace_back(Tensor::empty({packed->backend.packed_size(shape)})).data();
+    packed->backend.pack(shape, weights[unit], block);
+    packed->units.push_back(block);
+  }
+  packed_ = std::move(packed);
+}
+
+const RnnConfig& FrozenRnn::config() const { return packed_->config; }
+
+RnnOutput FrozenRnn::forward(const RnnInput& input, const RunOptions& options) const {
+  RnnOutput output = allocate_output(config(), Batch(config(), input, DType::float32), DType::float32, false);
+  forward_into(input, output, options);
+  return output;
+}
+
+void FrozenRnn::forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options) const {
+  if (input.training || output.tape.defined())
+    fail_in(config(), "a frozen layer cannot train; use the Rnn it came from");
+  const Batch batch(config(), input, DType::float32);
+  Stack<float> stack = packed_->stack(batch.schedule());
+  stack.random = input.random;
+  call_forward(stack, batch, input, output, options);
+}
+
+struct RnnStream::State {
+  // A long input is taken in pieces of about this many rows, which bounds the working memory.
+  static constexpr int64_t kPieceRows = 64;
+
+  State(std::shared_ptr<const FrozenRnn::Packed> frozen, int64_t batch, const RunOptions& options)
+      : weights(std::move(frozen)),
+        h(Tensor::zeros({weights->config.num_layers, batch, weights->config.state_size()})),
+        c(weights->config.mode == Mode::LSTM
+              ? Tensor::zeros({weights->config.num_layers, batch, weights->config.hidden_size})
+              : Tensor()),
+        longest{ceil_div(kPieceRows, batch), batch},
+        threads(requested_threads(options)),
+        borrow_openmp(options.borrow_openmp),
+        layers(weights->stack(longest), false, threads) {}
+
+  std::shared_ptr<const FrozenRnn::Packed> weights;
+  Tensor h;
+  Tensor c;
+  Schedule longest;
+  int threads;
+  bool borrow_openmp;
+  Workspace<float, StackForward<float>> layers;
+};
+
+RnnStream::RnnStream(const FrozenRnn& rnn, int64_t batch, const RunOptions& options) {
+  if (rnn.config().bidirectional)
+    fail_in(rnn.config(), "a bidirectional layer needs its sequence whole, and cannot stream");
+  if (batch < 1) fail_in(rnn.config(), "batch is ", batch, ", a stream expects 1 or more");
+  state_ = std::make_unique<State>(rnn.packed_, batch, options);
+}
+
+RnnStream::RnnStream(RnnStream&& other) noexcept = default;
+RnnStream& RnnStream::operator=(RnnStream&& other) noexcept = default;
+RnnStream::~RnnStream() = default;
+
+void RnnStream::step(std::span<const float> x, std::span<float> y) {
+  const State& state = *state_;
+  const RnnConfig& config = state.weights->config;
+  const int64_t batch = state.longest.batch;
+  const int64_t x_step = batch * config.input_size;
+  const int64_t y_step = batch * config.output_size();
+  const int64_t steps = std::ssize(x) / x_step;
+  if (std::ssize(x) != steps * x_step) {
+    fail_in(config, "x has ", x.size(), " values, expected a multiple of batch * input_size = ", x_step);
+  }
+  if (std::ssize(y) != steps * y_step) {
+    fail_in(config, "y has ", y.size(), " values, expected ", steps * y_step, " for the ", steps,
+            " steps of x");
+  }
+  float* const h = state.h.data();
+  float* const c = state.c.data();
+  run_on_threads(useful_threads(config, {steps, batch}, state.threads), state.borrow_openmp,
+                 [&](const Crew& crew) {
+                   for (int64_t done = 0; done < steps; done += state.longest.steps) {
+                     const Schedule piece{std::min(state.longest.steps, steps - done), batch};
+                     state.layers->run(state.weights->stack(piece),
+                                       {&x[done * x_step], &y[done * y_step], h, c, nullptr}, crew);
+                   }
+                 });
+}
+
+void RnnStream::reset() noexcept {
+  for (const Tensor* state : {&state_->h, &state_->c}) {
+    std::fill_n(state->storage().data(), state->storage().nbytes(), std::byte{0});
+  }
+}
+
+const Tensor& RnnStream::h() const { return state_->h; }
+const Tensor& RnnStream::c() const { return state_->c; }
+
+}  // namespace rondel
