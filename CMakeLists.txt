@@ -29,6 +29,7 @@ add_library(rondel
   src/base/system.cc
   src/base/team.cc
   src/base/version.cc
+  src/tensor/recycling.cc
   src/tensor/storage.cc
   src/tensor/tensor.cc
   src/backend/cpu/dispatch.cc

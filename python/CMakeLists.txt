@@ -3,7 +3,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core NB_DOMAIN rondel NB_SUPPRESS_WARNINGS src/module.cc src/rnn.cc)
+nanobind_add_module(_core NB_DOMAIN rondel NOSTRIP NB_SUPPRESS_WARNINGS src/module.cc src/rnn.cc)
 rondel_set_options(_core)
 target_link_libraries(_core PRIVATE rondel::rondel)
 # The library's symbols stay inside, so another copy of Rondel in the process cannot be mixed with it.

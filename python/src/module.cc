@@ -4,6 +4,7 @@
 #include "bindings.h"
 #include "rondel/error.h"
 #include "rondel/execution.h"
+#include "rondel/storage.h"
 
 namespace nb = nanobind;
 
@@ -15,5 +16,7 @@ NB_MODULE(_core, module) {
   module.def("version", rondel::version);
   module.def("isa", rondel::isa, "The instruction set in use: portable, avx2, avx512 or neon.");
   module.def("available_isas", rondel::available_isas, "The values of RONDEL_ISA that this CPU can run.");
+  module.def("release_memory", rondel::release_memory,
+             "Frees the working memory that is kept between calls, and returns its size in bytes.");
   rondel::python::bind_rnn(module);
 }

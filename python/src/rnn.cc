@@ -80,16 +80,26 @@ void backward(const Rnn& rnn, Inputs inputs, View tape, Sequences upstream, Sequ
                     gradients, inside_torch(threads));
 }
 
+nb::ndarray<nb::numpy> to_numpy(const Tensor& tensor) {
+  const nb::capsule owner(new Tensor(tensor), [](void* held) noexcept { delete static_cast<Tensor*>(held); });
+  const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
+  return {tensor.storage().data(),
+          shape.size(),
+          shape.data(),
+          owner,
+          nullptr,
+          tensor.dtype() == DType::float64 ? nb::dtype<double>() : nb::dtype<float>()};
+}
+
 std::vector<nb::ndarray<nb::numpy>> dropout_masks(const Rnn& rnn, Inputs inputs) {
   std::vector<nb::ndarray<nb::numpy>> arrays;
-  for (const Tensor& mask : rnn.dropout_masks(borrow_input(inputs, true))) {
-    const nb::capsule owner(new Tensor(mask),
-                            [](void* tensor) noexcept { delete static_cast<Tensor*>(tensor); });
-    const std::vector<size_t> shape(mask.shape().begin(), mask.shape().end());
-    arrays.emplace_back(mask.storage().data(), shape.size(), shape.data(), owner, nullptr,
-                        mask.dtype() == DType::float64 ? nb::dtype<double>() : nb::dtype<float>());
-  }
+  for (const Tensor& mask : rnn.dropout_masks(borrow_input(inputs, true))) arrays.push_back(to_numpy(mask));
   return arrays;
+}
+
+nb::ndarray<nb::numpy> recycled_matrix(int64_t rows, int64_t columns, bool is_double) {
+  const DType dtype = is_double ? DType::float64 : DType::float32;
+  return to_numpy({Storage::recycled(rows * columns * item_size(dtype)), {rows, columns}, dtype});
 }
 
 }  // namespace
@@ -103,6 +113,8 @@ void bind_rnn(nb::module_& module) {
                                   dropout,          bidirectional, proj_size};
            })
       .def("tape_width", tape_width);
+
+  module.def("recycled_matrix", recycled_matrix);
 
   const auto tape = nb::arg("tape").none();
   nb::class_<Rnn>(module, "Rnn")

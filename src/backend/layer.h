@@ -22,6 +22,7 @@ struct LayerShape {
 
   math::CellTraits cell() const { return math::traits_of(mode); }
   int64_t gates() const { return cell().gates * hidden; }
+  int64_t summed_gates() const { return cell().summed_gates * hidden; }
   int64_t saved() const { return cell().saved * hidden; }
   int64_t h_size() const { return projection > 0 ? projection : hidden; }
   int64_t c_size() const { return cell().has_c ? hidden : 0; }
@@ -81,7 +82,7 @@ struct LayerForward {
   const T* packed;                // from Backend::pack, or null
   Matrix<const T> x;              // [rows, input]
   Matrix<T> y;                    // [rows, h_size]
-  Matrix<T> h;                    // [batch, h_size] the initial state, which becomes the final one
+  Matrix<T> h;                    // [batch, h_size], dense: the initial state, which becomes the final one
   Matrix<T> c;                    // [batch, c_size] likewise
   LayerTape<T> tape;              // may be absent
 };

@@ -6,46 +6,51 @@
 
 namespace rondel::math {
 
-// e^x = power * (1 + fraction), with `power` a power of two.
+// e^(rate * x) = power * e^(rate * rest), with `power` a power of two and |rate * rest| <= ln(2) / 2.
 template <class V>
-struct Exponential {
+struct Reduced {
   V power;
-  V fraction;
+  V rest;
 };
 
-// For |x| up to 80.
+// For |rate * x| up to 80.
 template <class V>
-RONDEL_INLINE Exponential<V> split_exponential(V x) {
-  // Adding this rounds to an integer n, and leaves n plus the exponent's bias in the low bits.
+RONDEL_INLINE Reduced<V> reduce_exponent(V x, float rate) {
+  // Adding this rounds to an integer, and leaves that plus the exponent's bias in the low bits.
   const V shift(0x1.8p23F + 127.0F);
-  const V shifted = mul_add(x, V(1.44269504F), shift);
-  const V r = mul_add(shifted - shift, V(-0.693147182F), x);  // x - n ln 2, within +-0.347
-  // The minimax fit of (e^r - 1) / r, with a relative error of 1.3e-8.
-  V series = mul_add(r, V(0.0013882521F), V(0.0083665205F));
-  series = mul_add(r, series, V(0.0416672F));
-  series = mul_add(r, series, V(0.16666543F));
-  series = mul_add(r, series, V(0.49999997F));
-  series = mul_add(r, series, V(1.0F));
-  return {low_bits_as_exponent(shifted), r * series};
+  const V shifted = mul_add(x, V(1.44269504F * rate), shift);
+  return {low_bits_as_exponent(shifted), mul_add(shifted - shift, V(-0.693147182F / rate), x)};
 }
 
-// Within 4 units in the last place. Zero below -40, where the true value is under 4.3e-18, so that the
+// The polynomial with these coefficients, lowest first.
+template <class V, class... Rest>
+RONDEL_INLINE V polynomial(V x, float constant, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return V(constant);
+  } else {
+    return mul_add(x, polynomial(x, rest...), V(constant));
+  }
+}
+
+// Within 5 units in the last place. Zero below -40, where the true value is under 4.3e-18, so that the
 // product of two gates is never subnormal.
 template <class V>
 RONDEL_INLINE V sigmoid(V x) {
-  const V limit(40.0F);
-  const V minus_x = -x;
-  const Exponential<V> e = split_exponential(select(limit < x, -limit, minus_x));
-  return zero_where(limit < minus_x, V(1.0F) / mul_add(e.power, e.fraction, e.power + V(1.0F)));
+  const Reduced<V> e = reduce_exponent(at_most(x, V(40.0F)), -1.0F);
+  // The minimax fit of e^-rest, with a relative error of 9.2e-8.
+  const V series =
+      polynomial(e.rest, 1.0F, -0.9999997F, 0.4999915F, -0.16667637F, 0.041897975F, -0.008290306F);
+  return zero_where(x < V(-40.0F), V(1.0F) / mul_add(e.power, series, V(1.0F)));
 }
 
-// Within 4 units in the last place, also near zero, and exactly 1 from 9.1 up.
+// Within 5 units in the last place, also near zero; exactly 1 or -1 from 9.1 outwards, and never beyond.
 template <class V>
 RONDEL_INLINE V tanh(V x) {
-  const V twice = magnitude(x + x);
-  const Exponential<V> e = split_exponential(select(V(20.0F) < twice, V(20.0F), twice));
-  const V minus_one = mul_add(e.power, e.fraction, e.power - V(1.0F));
-  return with_sign_of(minus_one / (minus_one + V(2.0F)), x);
+  const Reduced<V> e = reduce_exponent(at_least(at_most(x, V(10.0F)), V(-10.0F)), 2.0F);
+  // The minimax fit of (e^(2 rest) - 1) / rest, with a relative error of 1.3e-8.
+  const V series = polynomial(e.rest, 2.0F, 1.9999999F, 1.3333235F, 0.6666752F, 0.26772866F, 0.08884814F);
+  const V minus_one = mul_add(e.power * e.rest, series, e.power - V(1.0F));  // e^2x - 1
+  return minus_one / (minus_one + V(2.0F));
 }
 
 // Zeroes what is too small to matter. States and gradients that decay would otherwise linger as

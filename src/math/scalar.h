@@ -19,12 +19,10 @@ RONDEL_INLINE float mul_add(float a, float b, float c) { return __builtin_fmaf(a
 RONDEL_INLINE double mul_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
 RONDEL_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
-RONDEL_INLINE float with_sign_of(float value, float sign) { return __builtin_copysignf(value, sign); }
 
-template <std::floating_point T>
-RONDEL_INLINE T select(bool condition, T yes, T no) {
-  return condition ? yes : no;
-}
+// NaN stays NaN.
+RONDEL_INLINE float at_most(float x, float limit) { return limit < x ? limit : x; }
+RONDEL_INLINE float at_least(float x, float limit) { return x < limit ? limit : x; }
 
 template <std::floating_point T>
 RONDEL_INLINE T zero_where(bool condition, T value) {

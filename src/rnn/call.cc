@@ -103,6 +103,11 @@ struct BackwardLayout {
         layers(stack, gradients.x.defined(), threads, arena) {}
 };
 
+Tensor recycled_tensor(const Shape& matrix, DType dtype) {
+  return {Storage::recycled(checked_multiply(checked_multiply(matrix[0], matrix[1]), item_size(dtype))),
+          matrix, dtype};
+}
+
 // The caller's allocator may have left a large tensor that is about to be written on small pages.
 void prepare_to_fill(const Tensor& tensor) {
   system::prefer_huge_pages(tensor.storage().data(), tensor.nbytes());
@@ -114,7 +119,7 @@ RnnOutput allocate_output(const RnnConfig& config, const Batch& batch, DType dty
   return {.y = Tensor::empty(batch.sequence_shape(config.output_size()), dtype),
           .h = Tensor::empty(batch.h_shape(), dtype),
           .c = config.mode == Mode::LSTM ? Tensor::empty(batch.c_shape(), dtype) : Tensor(),
-          .tape = with_tape ? Tensor::empty(batch.tape_shape(), dtype) : Tensor()};
+          .tape = with_tape ? recycled_tensor(batch.tape_shape(), dtype) : Tensor()};
 }
 
 template <class T>
@@ -126,7 +131,6 @@ void call_forward(const Stack<T>& stack, const Batch& batch, const RnnInput& inp
   const int threads = useful_threads(config, stack.schedule, requested_threads(options));
   const Workspace<T, ForwardLayout<T>> work(stack, batch, input, output, threads);
   prepare_to_fill(output.y);
-  prepare_to_fill(output.tape);
 
   work->state.load(batch, input.h, input.c);
   T* const y = output.y.defined() ? work->y.data() : work->unwanted_y;

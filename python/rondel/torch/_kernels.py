@@ -1,4 +1,4 @@
-"""Runs a Call on the C++ engine. PyTorch allocates every result; the engine gets addresses and shapes."""
+"""Runs a Call on the C++ engine. The engine gets tensors as addresses and shapes."""
 
 import functools
 from collections.abc import Sequence
@@ -46,18 +46,19 @@ def _inputs(call: Call) -> "_Inputs":
     )
 
 
-def allocate(call: Call, batch: int, record: bool) -> tuple[Outputs, Tensor | None]:
-    """Empty outputs and, if `record`, a tape. The sizes may be symbolic."""
+def allocate(call: Call, batch: int) -> Outputs:
+    """Empty outputs. The sizes may be symbolic."""
     spec, x = call.spec, call.x
     h_shape, c_shape = spec.state_shapes(batch)
     first_axis = 1 if call.is_one_step() else 0
     y = x.new_empty((*x.shape[:-1], spec.output_size()))
     h = x.new_empty(h_shape[first_axis:])
-    c = x.new_empty(c_shape[first_axis:]) if spec.mode == "LSTM" else None
-    if not record:
-        return (y, h, c), None
-    rows = x.shape[0] if x.dim() == 2 else x.shape[0] * x.shape[1]
-    return (y, h, c), x.new_empty((rows, _config(spec).tape_width()))
+    return y, h, x.new_empty(c_shape[first_axis:]) if spec.mode == "LSTM" else None
+
+
+def tape_shape(call: Call) -> tuple[int, int]:
+    x = call.x
+    return x.shape[0] if x.dim() == 2 else x.shape[0] * x.shape[1], _config(call.spec).tape_width()
 
 
 def pack(spec: Spec, weights: Sequence[Tensor]) -> _core.FrozenRnn:
@@ -67,9 +68,9 @@ def pack(spec: Spec, weights: Sequence[Tensor]) -> _core.FrozenRnn:
 
 def forward(call: Call, record: bool, packed: _core.FrozenRnn | None = None) -> tuple[Outputs, Tensor | None]:
     """`packed`, if given, stands for the call's weights."""
-    outputs, tape = allocate(
-        call, call.x.shape[-2] if call.batch_sizes is None else int(call.batch_sizes[0]), record
-    )
+    outputs = allocate(call, call.x.shape[-2] if call.batch_sizes is None else int(call.batch_sizes[0]))
+    is_double = call.x.dtype is torch.float64
+    tape = torch.from_numpy(_core.recycled_matrix(*tape_shape(call), is_double)) if record else None
     # The engine borrows the weights, so the views, which may own copies, must outlive it.
     weights = [] if packed else [_view(weight) for weight in call.weights]
     layer = packed or _core.Rnn(_config(call.spec), weights)

@@ -56,7 +56,8 @@ def _forward_sizes(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
         batch = call.sorted_indices.shape[0]
     else:
         batch = torch.library.get_ctx().new_dynamic_size() if call.h is None else call.h.shape[1]
-    return _present(call, *_kernels.allocate(call, batch, record))
+    tape = call.x.new_empty(_kernels.tape_shape(call)) if record else None
+    return _present(call, _kernels.allocate(call, batch), tape)
 
 
 @torch.library.custom_op(

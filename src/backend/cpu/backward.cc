@@ -35,7 +35,7 @@ struct BackwardOperands {
 
 struct BackwardScratch {
   Matrix<float> d_input;        // [run rows, gates]
-  Matrix<float> d_recurrent;    // the same matrix, unless the cell splits its gradient
+  Matrix<float> d_recurrent;    // the same matrix, if all the cell's gates are summed
   Matrix<float> d_projected;    // [run rows, projection]
   Matrix<float> d_unprojected;  // [batch, unprojected_size]
   // The operands, packed.
@@ -51,7 +51,7 @@ struct BackwardScratch {
     const int64_t rows = run_capacity(schedule, run_limit(shape));
     const BackwardOperands sizes(shape, {}, rows);
     d_input = arena.take_padded(rows, shape.gates());
-    d_recurrent = shape.cell().splits_gradient ? arena.take_padded(rows, shape.gates()) : d_input;
+    d_recurrent = shape.summed_gates() < shape.gates() ? arena.take_padded(rows, shape.gates()) : d_input;
     d_projected = arena.take_dense(rows, shape.projection);
     d_unprojected = arena.take_dense(schedule.batch, shape.unprojected_size());
     x = arena.take(sizes.x.packed_size());
@@ -95,8 +95,10 @@ void differentiate_cell(const CellGradientRows& all_rows, Range range) {
           saved, {load_if(Cell::kReadsH, rows.previous_h), load_if(Cell::kHasC, rows.previous_c)},
           {dh, load_if(Cell::kHasC, rows.dc)}, d_input, d_recurrent);
       store_blocks(lanes, d_input, rows.d_input.row(row) + unit, hidden);
-      if constexpr (Cell::kSplitsGradient)
+      if constexpr (Cell::kSummedGates < Cell::kGates) {
+        unrolled<Cell::kSummedGates>([&](auto gate) RONDEL_LAMBDA { d_recurrent[gate] = d_input[gate]; });
         store_blocks(lanes, d_recurrent, rows.d_recurrent.row(row) + unit, hidden);
+      }
       if constexpr (Cell::kReadsH) lanes.store(d_previous.h, rows.dh.row(row) + unit);
       if constexpr (Cell::kHasC) lanes.store(d_previous.c, rows.dc.row(row) + unit);
     });
@@ -144,12 +146,29 @@ class BackwardLoop {
         form_gate_gradients(block, row, run_row, share.crew);
         if (step == last_step && !args_.wants_dh) return;
         const Matrix<float> dh = args_.dh.from(block.begin);
+        Prefetcher prefetcher =
+            prefetcher_for(args_.tape, args_.dy, args_.shape.h_size(), rows_after(step, block, share));
         multiply_columns({block.size(), scratch_.d_recurrent.from(run_row), operands_.hh, dh,
-                          cell_reads_h_ ? dh : Matrix<float>{}, step % 2 == 1},
+                          cell_reads_h_ ? dh : Matrix<float>{}, step % 2 == 1, &prefetcher},
                          share.crew);
         share.crew.sync();
       });
     }
+  }
+
+  // The rows that this thread's next cell pass will take, near enough: the next block, or the next step.
+  Range rows_after(int64_t step, Range block, const StepShare& share) const {
+    const Schedule& schedule = args_.schedule;
+    int64_t first = block.end;
+    if (first >= std::min(share.sequences.end, schedule.live(step))) {
+      step += args_.reverse ? 1 : -1;
+      if (step < 0 || step == schedule.steps) return {};
+      first = share.sequences.begin;
+    }
+    const int64_t row = schedule.start(step) + first;
+    return Range{row, row + block.size()}
+        .below(schedule.start(step + 1))
+        .piece(share.crew.rank, share.crew.size);
   }
 
   // For the sequences of `block`, the first of which is at `row` of the tape and `run_row` of the run.
@@ -198,19 +217,17 @@ class BackwardLoop {
     if (args_.dx)
       multiply_share({rows.size(), scratch_.d_input, operands_.ih, args_.dx.from(rows.begin)}, crew_);
 
-    const auto from = [&](Matrix<const float> d_output, int64_t outputs) {
-      return RunGradient{rows.size(), d_output, crew_.share(outputs, kLineFloats), first_run,
+    const auto from = [&](Matrix<const float> d_output, Range outputs) {
+      return RunGradient{rows.size(), d_output, outputs.piece(crew_.rank, crew_.size, kLineFloats), first_run,
                          scratch_.per_thread.row(crew_.rank)};
     };
     const LinearGradient input{operands_.x, wanted.ih, wanted.bias_ih};
     const LinearGradient recurrent{operands_.h, wanted.hh, wanted.bias_hh};
-    if (shape.cell().splits_gradient) {
-      add_weight_gradients(from(scratch_.d_input, shape.gates()), {input});
-      add_weight_gradients(from(scratch_.d_recurrent, shape.gates()), {recurrent});
-    } else {
-      add_weight_gradients(from(scratch_.d_input, shape.gates()), {input, recurrent});
-    }
-    add_weight_gradients(from(scratch_.d_projected, shape.projection),
+    const Range others{shape.summed_gates(), shape.gates()};
+    add_weight_gradients(from(scratch_.d_input, {0, others.begin}), {input, recurrent});
+    add_weight_gradients(from(scratch_.d_input, others), {input});
+    add_weight_gradients(from(scratch_.d_recurrent, others), {recurrent});
+    add_weight_gradients(from(scratch_.d_projected, {0, shape.projection}),
                          {{operands_.unprojected, wanted.hr, nullptr}});
   }
 

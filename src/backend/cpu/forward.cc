@@ -187,13 +187,13 @@ class ForwardLoop {
     const Matrix<float> c = args_.c.from(block.begin);
     const Matrix<float> y = args_.y.from(row);
     const Range mine = crew.share(block.size());
+    Prefetcher prefetcher = prefetcher_for(tape, args_.y, shape.h_size(), {row + mine.begin, row + mine.end});
+    multiply_columns({block.size(), h, weights_.hh, recurrent, {weights_.bias_hh, 0}, backwards, &prefetcher},
+                     crew);
     if (tape.saved) {
-      for (int64_t i = mine.begin; i < mine.end; ++i) {
-        copy(h.row(i), tape.h.stride, tape.h.row(row + i));
-        copy(c.row(i), tape.c.stride, tape.c.row(row + i));
-      }
+      copy(h.row(mine.begin), mine.size() * h.stride, tape.h.row(row + mine.begin));
+      copy(c.row(mine.begin), mine.size() * c.stride, tape.c.row(row + mine.begin));
     }
-    multiply_columns({block.size(), h, weights_.hh, recurrent, {weights_.bias_hh, 0}, backwards}, crew);
     crew.sync();
 
     const Matrix<float> saved = tape.saved ? tape.saved.from(row) : input;

@@ -10,7 +10,7 @@
 namespace rondel::cpu::RONDEL_ISA {
 
 // A panel's row is whole cache lines and at least two vectors.
-inline constexpr int64_t kLineFloats = 16;
+
 inline constexpr int kPanelVectors = kLanes < kLineFloats ? kLineFloats / kLanes : 2;
 inline constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
 

@@ -27,6 +27,7 @@ struct Strip {
   // What the next strip will read. Each prefetch moves `ahead_step` bytes further into it.
   const char* ahead;
   int64_t ahead_step;
+  Prefetcher* prefetcher;
 };
 
 template <int Rows, int Vectors, class LastLanes>
@@ -85,6 +86,7 @@ void multiply_tiles(Strip& strip, int64_t count) {
   const int64_t ahead_step = strip.ahead_step;
   const char* ahead = strip.ahead;
   for (; count > 0; --count) {
+    if (strip.prefetcher != nullptr) strip.prefetcher->fetch_some();
     Vec sums[Rows][Vectors];
     const float* left[Rows];
     const float* right = strip.right;
@@ -176,7 +178,8 @@ RONDEL_INLINE Strip strip_at(const Product& product, int64_t row, int64_t k, int
           .addend = k == 0 ? product.addend.from(row, column) : Matrix<const float>(out),
           .last_lanes = 0,
           .ahead = nullptr,
-          .ahead_step = 0};
+          .ahead_step = 0,
+          .prefetcher = product.prefetcher};
 }
 
 void multiply_packed(const Product& product, Range rows, Range depth, Range columns) {
@@ -223,6 +226,10 @@ void multiply(const Product& product, Range columns) {
   if (product.rows <= 0 || columns.empty()) return;
   const auto multiply_block = product.right.packed != nullptr ? multiply_packed : multiply_unpacked;
   const int64_t depth = product.right.depth;
+  if (product.prefetcher != nullptr) {
+    const int64_t vectors = product.rows * ceil_div(columns.size(), kLanes);
+    product.prefetcher->spread_over(ceil_div(vectors, kAccumulators) * ceil_div(depth, kSumBlock));
+  }
   const int64_t blocks = ceil_div(product.rows, kRowBlock);
   for (int64_t block = 0; block < blocks; ++block) {
     const Range rows = Range{0, product.rows}.piece(block, blocks, tallest_tile(kPanelVectors));

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "backend/cpu/panels.h"
+#include "backend/cpu/prefetcher.h"
 #include "base/matrix.h"
 #include "base/range.h"
 
@@ -25,6 +26,7 @@ struct Product {
   Matrix<const float> addend = {};
   // Walks the panels from the last. A caller that alternates starts with what is still in cache.
   bool backwards = false;
+  Prefetcher* prefetcher = nullptr;
 };
 
 // Computes the given columns of the product, which start at a panel's edge.

@@ -15,6 +15,8 @@
 
 namespace rondel::cpu::RONDEL_ISA {
 
+inline constexpr int64_t kLineFloats = 16;  // in a cache line
+
 // Marks a lambda in a kernel, which the compiler would otherwise be free to call.
 #define RONDEL_LAMBDA __attribute__((always_inline))
 

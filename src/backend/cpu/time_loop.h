@@ -74,6 +74,17 @@ RONDEL_INLINE void for_each_block(Range sequences, const Body& body) {
   for (int64_t block = 0; block < blocks; ++block) body(sequences.piece(block, blocks, tile_rows));
 }
 
+// The rows of the tape that the cell reads or writes, and of y or its gradient.
+template <class T>
+RONDEL_INLINE Prefetcher prefetcher_for(const LayerTape<T>& tape, Matrix<T> y, int64_t y_width, Range rows) {
+  Prefetcher prefetcher;
+  prefetcher.add(y, rows, y_width);
+  prefetcher.add(tape.c, rows, tape.c.stride);
+  prefetcher.add(tape.h, rows, tape.h.stride);
+  prefetcher.add(tape.saved, rows, tape.saved.stride);
+  return prefetcher;
+}
+
 // This thread's columns of a product.
 inline void multiply_columns(const Product& product, const Crew& crew) {
   multiply(product, crew.share(product.right.columns, kPanelWidth));

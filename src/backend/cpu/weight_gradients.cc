@@ -11,15 +11,29 @@ namespace {
 // Outputs at a time: whole cache lines of d_output, whole tiles, and a transpose that stays in L2.
 constexpr int64_t kOutputBlock = 96;
 
-void add_rows(const RunGradient& run, Range outputs, std::initializer_list<LinearGradient> maps) {
+template <int Vectors, class Lanes>
+RONDEL_INLINE void sum_rows(Matrix<const float> terms, int64_t rows, Lanes lanes, float* to) {
+  Vec sums[Vectors];
+  unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[v] = Vec(0.0F); });
+  for (int64_t row = 0; row < rows; ++row) {
+    unrolled<Vectors>([&](auto v)
+                          RONDEL_LAMBDA { sums[v] = sums[v] + lanes.load(terms.row(row) + v * kLanes); });
+  }
+  unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[v].store(to + v * kLanes); });
+}
+
+void add_to_biases(const RunGradient& run, Range outputs, std::initializer_list<LinearGradient> maps) {
   for (int64_t first = 0; first < run.rows; first += kSumBlock) {
-    alignas(64) float sums[kOutputBlock] = {};
-    for (int64_t row = first; row < std::min(first + kSumBlock, run.rows); ++row) {
-      const float* const terms = run.d_output.row(row) + outputs.begin;
-      for_each_vector(outputs.size(), [&](int64_t i, auto lanes) RONDEL_LAMBDA {
-        (Vec::load(sums + i) + lanes.load(terms + i)).store(sums + i);
-      });
+    const Matrix<const float> terms = run.d_output.from(first, outputs.begin);
+    const int64_t rows = std::min(kSumBlock, run.rows - first);
+    alignas(64) float sums[kOutputBlock];
+    int64_t done = 0;
+    for (constexpr int wide = 6; done + wide * kLanes <= outputs.size(); done += wide * kLanes) {
+      sum_rows<wide>(terms.from(0, done), rows, AllLanes{}, sums + done);
     }
+    for_each_vector(outputs.size() - done, [&](int64_t i, auto lanes) RONDEL_LAMBDA {
+      sum_rows<1>(terms.from(0, done + i), rows, lanes, sums + done + i);
+    });
     const bool starts = run.first_run && first == 0;
     for (const LinearGradient& map : maps) {
       if (map.bias == nullptr) continue;
@@ -47,7 +61,7 @@ void add_weight_gradients(const RunGradient& run, std::initializer_list<LinearGr
   const Matrix<float> transposed = Arena<float>{run.scratch}.take_padded(kOutputBlock, run.rows);
   for (int64_t first = run.outputs.begin; first < run.outputs.end; first += kOutputBlock) {
     const Range outputs = Range{first, first + kOutputBlock}.below(run.outputs.end);
-    if (wants_bias) add_rows(run, outputs, maps);
+    if (wants_bias) add_to_biases(run, outputs, maps);
     if (wants_weight) transpose(run.d_output.from(0, first), run.rows, outputs.size(), transposed);
     for (const LinearGradient& map : maps) {
       if (map.weight == nullptr) continue;

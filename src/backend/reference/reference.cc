@@ -121,7 +121,8 @@ void backward_row(const LayerBackward<double>& args, const RowScratch& scratch, 
         saved, {Cell::kReadsH ? tape.h.row(row)[unit] : 0.0, Cell::kHasC ? tape.c.row(row)[unit] : 0.0},
         {scratch.unprojected[unit], Cell::kHasC ? dc[unit] : 0.0}, d_input, d_recurrent);
     put_blocks(d_input, scratch.input + unit, shape.hidden);
-    put_blocks(Cell::kSplitsGradient ? d_recurrent : d_input, scratch.recurrent + unit, shape.hidden);
+    std::copy_n(d_input, Cell::kSummedGates, d_recurrent);
+    put_blocks(d_recurrent, scratch.recurrent + unit, shape.hidden);
     if (Cell::kReadsH) dh[unit] = d_previous.h;
     if (Cell::kHasC) dc[unit] = d_previous.c;
   }

@@ -5,14 +5,15 @@
 //   kSaved   values per unit that `activate` leaves for `update` and `backward`
 //   kHasC    whether it carries c beside h
 //   kReadsH  whether it uses the previous h other than through the recurrent product
-//   kSplitsGradient  whether the input and recurrent pre-activations have different gradients
+//   kSummedGates  the leading gates that use only the sum of their input and recurrent pre-activations,
+//                 so that both have one gradient
 //
 //   activate(input, recurrent, saved)   from W_ih x + b_ih and W_hh h + b_hh
 //   update(saved, previous) -> state    a second pass, which shortens the chains of latency
 //   backward(saved, previous, d_state, d_input, d_recurrent) -> d_previous
 //
 // d_previous.h leaves out what flows through the recurrent product, and is zero unless kReadsH.
-// d_recurrent is written only if kSplitsGradient.
+// d_recurrent is written only for the gates from kSummedGates on.
 #pragma once
 
 #include "math/pointwise.h"

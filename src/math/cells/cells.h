@@ -29,12 +29,12 @@ struct CellTraits {
   int gates;
   int saved;
   bool has_c;
-  bool splits_gradient;
+  int summed_gates;
 };
 
 RONDEL_INLINE CellTraits traits_of(Mode mode) {
   return visit_cell(mode, []<class Cell>(Cell) {
-    return CellTraits{Cell::kGates, Cell::kSaved, Cell::kHasC, Cell::kSplitsGradient};
+    return CellTraits{Cell::kGates, Cell::kSaved, Cell::kHasC, Cell::kSummedGates};
   });
 }
 

@@ -11,7 +11,7 @@ struct Elman {
   static constexpr int kSaved = 1;
   static constexpr bool kHasC = false;
   static constexpr bool kReadsH = false;
-  static constexpr bool kSplitsGradient = false;
+  static constexpr int kSummedGates = 1;
 
   template <class V>
   RONDEL_INLINE static void activate(const V* input, const V* recurrent, V* saved) {

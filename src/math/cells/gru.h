@@ -11,7 +11,7 @@ struct Gru {
   static constexpr int kSaved = 4;
   static constexpr bool kHasC = false;
   static constexpr bool kReadsH = true;
-  static constexpr bool kSplitsGradient = true;
+  static constexpr int kSummedGates = 2;
   enum { R, Z, N, RecurrentN };  // N is saved before its tanh
 
   template <class V>
@@ -35,8 +35,6 @@ struct Gru {
     d_input[N] = flush_tiny(tanh_gradient(n, d_state.h * (V(1.0F) - saved[Z])));
     d_input[Z] = flush_tiny(sigmoid_gradient(saved[Z], d_state.h * (previous.h - n)));
     d_input[R] = flush_tiny(sigmoid_gradient(saved[R], d_input[N] * saved[RecurrentN]));
-    d_recurrent[R] = d_input[R];
-    d_recurrent[Z] = d_input[Z];
     d_recurrent[N] = flush_tiny(d_input[N] * saved[R]);
     return {flush_tiny(d_state.h * saved[Z]), V(0.0F)};
   }

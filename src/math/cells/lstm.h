@@ -10,7 +10,7 @@ struct Lstm {
   static constexpr int kSaved = 4;
   static constexpr bool kHasC = true;
   static constexpr bool kReadsH = false;
-  static constexpr bool kSplitsGradient = false;
+  static constexpr int kSummedGates = 4;
   enum { I, F, G, O };
 
   template <class V>

@@ -1,0 +1,91 @@
+// Large working blocks are kept for the next call. The system hands out fresh pages at about the speed
+// that the kernels fill them, and malloc gives a large block back to it after every training step.
+#include <algorithm>
+#include <bit>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "base/range.h"
+#include "rondel/storage.h"
+
+namespace rondel {
+namespace {
+
+constexpr int64_t kSmallestRecycled = int64_t{128} << 10;  // malloc reuses smaller blocks itself
+constexpr size_t kMostBlocks = 256;
+
+// Nobody waits for the lock, which a thread that did not survive a fork may hold. Without it, a caller
+// simply allocates or frees.
+class Spares {
+ public:
+  Spares() { blocks_.reserve(kMostBlocks); }
+
+  // The smallest spare that is large enough. If there is none, all are freed: they have been outgrown, and
+  // so the spares never add to the most memory that was in use at once.
+  Storage take(int64_t nbytes) {
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
+      const auto fit = first_of_at_least(nbytes);
+      if (fit != blocks_.end()) {
+        Storage block = std::move(*fit);
+        blocks_.erase(fit);
+        total_ -= block.nbytes();
+        return block;
+      }
+      free_all();
+    }
+    // Up to an eighth more, so that batches of slowly growing length do not each need a new block.
+    return Storage(round_up(nbytes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(nbytes)) / 8)));
+  }
+
+  void keep(Storage block) noexcept {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    if (!lock || blocks_.size() == kMostBlocks || total_ + block.nbytes() > kMaxSpareBytes) return;
+    total_ += block.nbytes();
+    const auto place = first_of_at_least(block.nbytes());
+    blocks_.insert(place, std::move(block));
+  }
+
+  int64_t release() {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    return lock ? free_all() : 0;
+  }
+
+ private:
+  std::vector<Storage>::iterator first_of_at_least(int64_t nbytes) {
+    return std::partition_point(blocks_.begin(), blocks_.end(),
+                                [&](const Storage& block) { return block.nbytes() < nbytes; });
+  }
+
+  int64_t free_all() {
+    blocks_.clear();
+    return std::exchange(total_, 0);
+  }
+
+  std::mutex mutex_;
+  std::vector<Storage> blocks_;  // by size
+  int64_t total_ = 0;
+};
+
+// Never destroyed: a tensor may outlive the static objects.
+Spares& spares() {
+  static auto* const instance = new Spares;
+  return *instance;
+}
+
+}  // namespace
+
+Storage Storage::recycled(int64_t nbytes) {
+  if (nbytes < kSmallestRecycled || nbytes > kMaxSpareBytes) return Storage(nbytes);
+  Storage block = spares().take(nbytes);
+  std::byte* const bytes = block.data();
+  Storage storage;
+  storage.bytes_.reset(bytes,
+                       [block = std::move(block)](std::byte*) mutable { spares().keep(std::move(block)); });
+  storage.nbytes_ = nbytes;
+  return storage;
+}
+
+int64_t release_memory() { return spares().release(); }
+
+}  // namespace rondel
