@@ -17,8 +17,9 @@ function(rondel_add_kernels target isa)
   add_library(${kernels} OBJECT ${sources})
   rondel_set_options(${kernels})
   # Always optimised: an inline function left out of line would be compiled for this instruction set,
-  # and the linker may pick that copy for all.
-  target_compile_options(${kernels} PRIVATE -O3 -fno-trapping-math -fno-exceptions ${ARGN})
+  # and the linker may pick that copy for all. SLP vectorisation would only merge the loads of argument
+  # structs that were just stored field by field, which stalls.
+  target_compile_options(${kernels} PRIVATE -O3 -fno-tree-slp-vectorize -fno-trapping-math -fno-exceptions ${ARGN})
   target_compile_definitions(${kernels} PRIVATE RONDEL_ISA=${isa} HWY_COMPILE_ONLY_STATIC)
   target_include_directories(${kernels} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${kernels} PRIVATE rondel_highway)

@@ -20,6 +20,9 @@ class Storage {
   // Memory that the caller keeps alive for as long as the storage is in use.
   static Storage borrow(void* data, int64_t nbytes);
 
+  // Memory that `bytes` keeps alive.
+  static Storage adopt(std::shared_ptr<std::byte> bytes, int64_t nbytes);
+
   std::byte* data() const { return bytes_.get(); }
   int64_t nbytes() const { return nbytes_; }
 
@@ -28,7 +31,7 @@ class Storage {
   int64_t nbytes_ = 0;
 };
 
-// The most that is kept for reuse.
+// The most that `recycled` keeps for reuse. As much again may be kept as the layers' working memory.
 inline constexpr int64_t kMaxSpareBytes = int64_t{1} << 30;
 
 // Frees what is kept for reuse, and returns how many bytes that was.

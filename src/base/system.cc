@@ -4,9 +4,11 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
+#include <new>
 #include <string>
 #include <thread>
 
@@ -27,6 +29,10 @@ std::optional<int> quota_of(const std::filesystem::path& group, bool version2) {
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
   return static_cast<int>(ceil_div(quota, period));
+}
+
+int64_t bytes_to_huge_page(const void* data) {
+  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(data) % kHugePage);
 }
 
 }  // namespace
@@ -58,13 +64,26 @@ std::optional<int> cpu_quota(const std::filesystem::path& root) {
   return least;
 }
 
+std::byte* map_huge_pages(int64_t nbytes) {
+  // Maps a huge page too many, and gives back what lies outside the aligned part.
+  const size_t size = static_cast<size_t>(nbytes) + kHugePage;
+  void* const mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) throw std::bad_alloc();  // NOLINT(performance-no-int-to-ptr)
+  const int64_t before = bytes_to_huge_page(mapped);
+  std::byte* const data = static_cast<std::byte*>(mapped) + before;
+  if (before > 0) munmap(mapped, before);
+  munmap(data + round_up(nbytes, sysconf(_SC_PAGESIZE)), kHugePage - before);
+  prefer_huge_pages(data, nbytes);
+  return data;
+}
+
+void unmap(std::byte* data, int64_t nbytes) { munmap(data, nbytes); }
+
 void prefer_huge_pages(void* data, int64_t nbytes) {
-  constexpr int64_t huge_page = int64_t{2} << 20;
-  if (nbytes < 2 * huge_page) return;
-  const auto address = reinterpret_cast<int64_t>(data);
-  const int64_t skipped = round_up(address, huge_page) - address;
+  const int64_t before = bytes_to_huge_page(data);
+  const int64_t whole = (nbytes - before) / kHugePage * kHugePage;
   // Only a hint: the memory works the same if it is refused.
-  madvise(static_cast<char*>(data) + skipped, (nbytes - skipped) / huge_page * huge_page, MADV_HUGEPAGE);
+  if (whole > 0) madvise(static_cast<char*>(data) + before, whole, MADV_HUGEPAGE);
 }
 
 void* find_loaded_function(const char* name) { return dlsym(RTLD_DEFAULT, name); }

@@ -15,6 +15,12 @@ int allowed_cpus();
 // `root` is the root of the file system.
 std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 
+inline constexpr int64_t kHugePage = int64_t{2} << 20;
+
+// Fresh memory that starts on a huge page. Throws std::bad_alloc if there is none.
+std::byte* map_huge_pages(int64_t nbytes);
+void unmap(std::byte* data, int64_t nbytes);
+
 // Asks for huge pages under a large block that is about to be filled. Faulting it in 4 KiB at a time
 // can cost as much as the arithmetic that fills it.
 void prefer_huge_pages(void* data, int64_t nbytes);

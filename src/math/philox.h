@@ -10,25 +10,42 @@
 
 namespace rondel::math {
 
-struct PhiloxWords {
-  uint32_t word[4];
+// The rounds work on a type W of 64-bit lanes, one or a vector of them. A word is a lane's low half; the
+// high half is ignored, which saves masking it after every product.
+RONDEL_INLINE uint64_t multiply_low_halves(uint64_t a, uint64_t b) {
+  return uint64_t{static_cast<uint32_t>(a)} * static_cast<uint32_t>(b);
+}
+RONDEL_INLINE uint64_t high_half(uint64_t x) { return x >> 32U; }
+
+template <class W>
+struct PhiloxLanes {
+  W word[4];
 };
 
-RONDEL_INLINE PhiloxWords philox(uint64_t seed, uint64_t block, uint64_t subsequence = 0) {
-  const auto low = [](uint64_t value) { return static_cast<uint32_t>(value); };
-  const auto high = [](uint64_t value) { return static_cast<uint32_t>(value >> 32U); };
-  PhiloxWords counter{{low(block), high(block), low(subsequence), high(subsequence)}};
-  uint32_t key0 = low(seed);
-  uint32_t key1 = high(seed);
+template <class W>
+RONDEL_INLINE PhiloxLanes<W> philox_lanes(uint64_t seed, W block, W subsequence) {
+  PhiloxLanes<W> counter{{block, high_half(block), subsequence, high_half(subsequence)}};
+  uint64_t key0 = seed;
+  uint64_t key1 = high_half(seed);
 #pragma GCC unroll 10
   for (int round = 0; round < 10; ++round) {
-    const uint64_t a = uint64_t{0xD2511F53} * counter.word[0];
-    const uint64_t b = uint64_t{0xCD9E8D57} * counter.word[2];
-    counter = {{high(b) ^ counter.word[1] ^ key0, low(b), high(a) ^ counter.word[3] ^ key1, low(a)}};
-    key0 += 0x9E3779B9;
-    key1 += 0xBB67AE85;
+    const W a = multiply_low_halves(counter.word[0], W(0xD2511F53U));
+    const W b = multiply_low_halves(counter.word[2], W(0xCD9E8D57U));
+    counter = {
+        {high_half(b) ^ (counter.word[1] ^ W(key0)), b, high_half(a) ^ (counter.word[3] ^ W(key1)), a}};
+    key0 += 0x9E3779B9U;
+    key1 += 0xBB67AE85U;
   }
   return counter;
+}
+
+using PhiloxWords = PhiloxLanes<uint32_t>;
+
+RONDEL_INLINE PhiloxWords philox(uint64_t seed, uint64_t block, uint64_t subsequence = 0) {
+  const PhiloxLanes<uint64_t> lanes = philox_lanes(seed, block, subsequence);
+  PhiloxWords words{};
+  for (int i = 0; i < 4; ++i) words.word[i] = static_cast<uint32_t>(lanes.word[i]);
+  return words;
 }
 
 // In [0, 1), from the word's top 24 bits.

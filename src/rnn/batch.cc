@@ -37,7 +37,7 @@ Batch::Batch(const RnnConfig& config, const RnnInput& input, DType dtype)
 
 void Batch::use_lengths(const std::vector<int64_t>& lengths) {
   if (std::ssize(lengths) != size_)
-    fail_in(config_, "lengths has ", lengths.size(), " values, x has ", size_, " rows");
+    fail_in(config_, "lengths has ", lengths.size(), " values, x has a batch of ", size_);
   for (int64_t row = 0; row < size_; ++row) {
     if (lengths[row] < 0 || lengths[row] > steps_) {
       fail_in(config_, "lengths[", row, "] is ", lengths[row], ", expected 0 to ", steps_,

@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "base/team.h"
 #include "rnn/config.h"
+#include "tensor/recycling.h"
 
 namespace rondel {
 namespace {
@@ -129,7 +130,7 @@ void call_forward(const Stack<T>& stack, const Batch& batch, const RnnInput& inp
   batch.check("output.", "y", output.y, config.output_size(), output.h, output.c);
   check_tensor(config, "output.tape", output.tape, batch.tape_shape(), dtype_of<T>);
   const int threads = useful_threads(config, stack.schedule, requested_threads(options));
-  const Workspace<T, ForwardLayout<T>> work(stack, batch, input, output, threads);
+  const Workspace<T, ForwardLayout<T>> work(scratch_storage, stack, batch, input, output, threads);
   prepare_to_fill(output.y);
 
   work->state.load(batch, input.h, input.c);
@@ -156,7 +157,8 @@ void call_backward(const Stack<T>& stack, const Batch& batch, const RnnInput& in
   batch.check("gradients.", "x", gradients.x, config.input_size, gradients.h, gradients.c);
   if (!gradients.weights.empty()) check_weights(config, gradients.weights, dtype_of<T>, " in gradients");
   const int threads = useful_threads(config, stack.schedule, requested_threads(options));
-  const Workspace<T, BackwardLayout<T>> work(stack, batch, input, upstream, gradients, threads);
+  const Workspace<T, BackwardLayout<T>> work(scratch_storage, stack, batch, input, upstream, gradients,
+                                             threads);
   const std::vector<LayerWeights<T>> d_weights = weights_by_unit<T>(config, gradients.weights);
   const bool has_rows = stack.schedule.rows() > 0;
   prepare_to_fill(gradients.x);

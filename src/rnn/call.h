@@ -15,8 +15,8 @@ template <class T, class Layout>
 class Workspace {
  public:
   template <class... Args>
-  explicit Workspace(const Args&... args)
-      : block_(Storage::recycled(count_bytes(args...))), layout_(lay_out(args...)) {}
+  explicit Workspace(Storage (*allocate)(int64_t nbytes), const Args&... args)
+      : block_(allocate(count_bytes(args...))), layout_(lay_out(args...)) {}
 
   const Layout* operator->() const { return &layout_; }
 

@@ -64,7 +64,7 @@ struct RnnStream::State {
         longest{ceil_div(kPieceRows, batch), batch},
         threads(requested_threads(options)),
         borrow_openmp(options.borrow_openmp),
-        layers(weights->stack(longest), false, threads) {}
+        layers([](int64_t nbytes) { return Storage(nbytes); }, weights->stack(longest), false, threads) {}
 
   std::shared_ptr<const FrozenRnn::Packed> weights;
   Tensor h;

@@ -1,5 +1,7 @@
 // Large working blocks are kept for the next call. The system hands out fresh pages at about the speed
 // that the kernels fill them, and malloc gives a large block back to it after every training step.
+#include "tensor/recycling.h"
+
 #include <algorithm>
 #include <bit>
 #include <mutex>
@@ -7,7 +9,7 @@
 #include <vector>
 
 #include "base/range.h"
-#include "rondel/storage.h"
+#include "base/system.h"
 
 namespace rondel {
 namespace {
@@ -67,25 +69,28 @@ class Spares {
   int64_t total_ = 0;
 };
 
+enum Use { kLasting, kScratch };
+
 // Never destroyed: a tensor may outlive the static objects.
-Spares& spares() {
-  static auto* const instance = new Spares;
-  return *instance;
+Spares& spares(Use use) {
+  static auto* const instances = new Spares[2];
+  return instances[use];
+}
+
+Storage recycle(Use use, int64_t nbytes) {
+  if (nbytes < kSmallestRecycled || nbytes > kMaxSpareBytes) return Storage(nbytes);
+  Storage block = spares(use).take(use == kScratch ? round_up(nbytes, system::kHugePage) : nbytes);
+  std::byte* const bytes = block.data();
+  return Storage::adopt(
+      {bytes, [use, block = std::move(block)](std::byte*) mutable { spares(use).keep(std::move(block)); }},
+      nbytes);
 }
 
 }  // namespace
 
-Storage Storage::recycled(int64_t nbytes) {
-  if (nbytes < kSmallestRecycled || nbytes > kMaxSpareBytes) return Storage(nbytes);
-  Storage block = spares().take(nbytes);
-  std::byte* const bytes = block.data();
-  Storage storage;
-  storage.bytes_.reset(bytes,
-                       [block = std::move(block)](std::byte*) mutable { spares().keep(std::move(block)); });
-  storage.nbytes_ = nbytes;
-  return storage;
-}
+Storage Storage::recycled(int64_t nbytes) { return recycle(kLasting, nbytes); }
+Storage scratch_storage(int64_t nbytes) { return recycle(kScratch, nbytes); }
 
-int64_t release_memory() { return spares().release(); }
+int64_t release_memory() { return spares(kLasting).release() + spares(kScratch).release(); }
 
 }  // namespace rondel

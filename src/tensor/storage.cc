@@ -1,6 +1,7 @@
 #include "rondel/storage.h"
 
 #include <new>
+#include <utility>
 
 #include "base/fail.h"
 #include "base/system.h"
@@ -18,16 +19,25 @@ void check_size(int64_t nbytes) {
 
 Storage::Storage(int64_t nbytes) : nbytes_(nbytes) {
   check_size(nbytes);
-  bytes_.reset(static_cast<std::byte*>(::operator new(static_cast<size_t>(nbytes), kAlignment)),
-               [](std::byte* bytes) { ::operator delete(bytes, kAlignment); });
-  system::prefer_huge_pages(data(), nbytes);
+  if (nbytes >= system::kHugePage) {
+    bytes_.reset(system::map_huge_pages(nbytes),
+                 [nbytes](std::byte* bytes) { system::unmap(bytes, nbytes); });
+  } else {
+    bytes_.reset(static_cast<std::byte*>(::operator new(static_cast<size_t>(nbytes), kAlignment)),
+                 [](std::byte* bytes) { ::operator delete(bytes, kAlignment); });
+  }
 }
 
 Storage Storage::borrow(void* data, int64_t nbytes) {
+  return adopt({std::shared_ptr<void>(), static_cast<std::byte*>(data)}, nbytes);
+}
+
+Storage Storage::adopt(std::shared_ptr<std::byte> bytes, int64_t nbytes) {
   check_size(nbytes);
-  if (data == nullptr && nbytes > 0) fail("storage: cannot borrow ", nbytes, " bytes from a null pointer");
+  if (bytes == nullptr && nbytes > 0)
+    fail("storage: the pointer is null, expected one to ", nbytes, " bytes");
   Storage storage;
-  storage.bytes_ = std::shared_ptr<std::byte>(std::shared_ptr<void>(), static_cast<std::byte*>(data));
+  storage.bytes_ = std::move(bytes);
   storage.nbytes_ = nbytes;
   return storage;
 }

@@ -28,6 +28,11 @@ void transpose(Matrix<const float> from, int64_t rows, int64_t columns, Matrix<f
     int64_t j = 0;
     if (height == kLanes) {
       for (; j < whole_columns; j += 4) {
+        // The next rows, which are too short or too far apart for the hardware to foresee.
+        if (j % kLineFloats == 0) {
+          unrolled<kLanes>([&](auto r)
+                               RONDEL_LAMBDA { __builtin_prefetch(from.row(i + kLanes + r) + j, 0, 2); });
+        }
         Vec block[4];
         load_columns(from.row(i) + j, from.stride, block);
         unrolled<4>([&](auto c) RONDEL_LAMBDA { block[c].store(to.row(j + c) + i); });

@@ -50,12 +50,12 @@ RONDEL_INLINE void store_tile(const Vec (&sums)[Rows][Vectors], Matrix<const flo
 }
 
 // Adds term k to every sum of a tile. The shorter side stays in registers while the longer passes through.
-template <int Rows, int Vectors>
-RONDEL_INLINE void add_term(const float* const (&left)[Rows], const float* right, int64_t panel_stride, int k,
+template <int Rows, int Panels, int Vectors>
+RONDEL_INLINE void add_term(const float* const (&left)[Rows], const float* const (&right)[Panels], int k,
                             Vec (&sums)[Rows][Vectors]) {
   const auto left_at = [&](int r) RONDEL_LAMBDA { return Vec(left[r][k]); };
   const auto right_at = [&](int v) RONDEL_LAMBDA {
-    return Vec::load(right + v / kPanelVectors * panel_stride + k * kPanelWidth + v % kPanelVectors * kLanes);
+    return Vec::load(right[v / kPanelVectors] + k * kPanelWidth + v % kPanelVectors * kLanes);
   };
   Vec held[Rows < Vectors ? Rows : Vectors];
   if constexpr (Rows == 1) {
@@ -76,31 +76,35 @@ RONDEL_INLINE void add_term(const float* const (&left)[Rows], const float* right
   }
 }
 
+// Hides the pointer's value from g++, which would keep an offset for every load in the loop and spill them.
+RONDEL_INLINE void move_on(const float*& pointer, int64_t floats) {
+  pointer += floats;
+  asm("" : "+r"(pointer));
+}
+
 // Computes the first `count` tiles of Rows rows, and moves the strip past them.
 template <int Rows, int Vectors>
 void multiply_tiles(Strip& strip, int64_t count) {
   // A short tile is bound by its loads, and has none to spare for prefetching.
   constexpr bool prefetches = Rows > 2;
-  constexpr int unroll = !kNativeVectors ? 1 : prefetches ? 2 * kTermsPerPrefetch : 2;
-  const int64_t panel_stride = strip.panel_stride;
+  constexpr int unroll = !kNativeVectors ? 1 : prefetches ? 2 * kTermsPerPrefetch : 4;
+  constexpr int panels = ceil_div(Vectors, kPanelVectors);
   const int64_t ahead_step = strip.ahead_step;
   const char* ahead = strip.ahead;
   for (; count > 0; --count) {
     if (strip.prefetcher != nullptr) strip.prefetcher->fetch_some();
     Vec sums[Rows][Vectors];
     const float* left[Rows];
-    const float* right = strip.right;
+    const float* right[panels];
+    unrolled<panels>([&](auto p) RONDEL_LAMBDA { right[p] = strip.right + p * strip.panel_stride; });
     unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
       left[r] = strip.left.row(r);
       unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[r][v] = Vec(0.0F); });
       if constexpr (prefetches) __builtin_prefetch(strip.out.row(r) + Vectors * kLanes - 1, 1);
     });
     const auto advance = [&](int64_t terms) RONDEL_LAMBDA {
-      unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
-        left[r] += terms;
-        asm("" : "+r"(left[r]));  // or g++ makes a pointer per row and term, and spills them
-      });
-      right += terms * kPanelWidth;
+      unrolled<Rows>([&](auto r) RONDEL_LAMBDA { move_on(left[r], terms); });
+      unrolled<panels>([&](auto p) RONDEL_LAMBDA { move_on(right[p], terms * kPanelWidth); });
     };
     int64_t terms = strip.depth;
 #pragma GCC unroll 1
@@ -110,11 +114,11 @@ void multiply_tiles(Strip& strip, int64_t count) {
           __builtin_prefetch(ahead, 0, 2);
           ahead += ahead_step;
         }
-        add_term(left, right, panel_stride, k, sums);
+        add_term(left, right, k, sums);
       });
     }
 #pragma GCC unroll 1
-    for (; terms > 0; --terms, advance(1)) add_term(left, right, panel_stride, 0, sums);
+    for (; terms > 0; --terms, advance(1)) add_term(left, right, 0, sums);
     if (strip.last_lanes == kLanes) {
       store_tile(sums, strip.addend, strip.out, AllLanes{});
     } else {
@@ -187,10 +191,13 @@ void multiply_packed(const Product& product, Range rows, Range depth, Range colu
   // With few rows, the independent sums come from several panels.
   const int64_t widest = std::clamp<int64_t>(kAccumulators / rows.size(), kPanelVectors, kMaxVectors);
   const int64_t panels = ceil_div(columns.size(), kPanelWidth);
-  const int64_t groups = ceil_div(panels, widest / kPanelVectors);
+  int64_t groups = ceil_div(panels, widest / kPanelVectors);
   const int64_t width = ceil_div(panels, groups) * kPanelWidth;
+  // A last vector on its own would need a load for every multiply-add, so it joins the group before.
+  if (groups > 1 && width == kPanelWidth && columns.size() - (groups - 1) * width <= kLanes) --groups;
+  const int64_t last = columns.begin + (groups - 1) * width;
   const int64_t step = product.backwards ? -width : width;
-  int64_t column = columns.begin + (product.backwards ? (groups - 1) * width : 0);
+  int64_t column = product.backwards ? last : columns.begin;
   for (int64_t group = 0; group < groups; ++group, column += step) {
     const float* const panel = right.packed + column * right.depth;
     const float* const next_panel = group + 1 < groups ? panel + step * right.depth : panel;
@@ -200,7 +207,7 @@ void multiply_packed(const Product& product, Range rows, Range depth, Range colu
       strip.ahead =
           reinterpret_cast<const char*>(k + kSumBlock < depth.end ? strip.right + kSumBlock * kPanelWidth
                                                                   : next_panel + depth.begin * kPanelWidth);
-      multiply_strip(strip, rows.size(), std::min(width, columns.end - column));
+      multiply_strip(strip, rows.size(), column == last ? columns.end - column : width);
     }
   }
 }

@@ -54,16 +54,20 @@ RONDEL_LANEWISE(Vec, operator/(Vec a, Vec b), a.lane[i] / b.lane[i])
 RONDEL_LANEWISE(Vec, operator-(Vec a), -a.lane[i])
 RONDEL_LANEWISE(Mask, operator<(Vec a, Vec b), a.lane[i] < b.lane[i])
 RONDEL_LANEWISE(Mask, operator<=(Vec a, Vec b), a.lane[i] <= b.lane[i])
+// Out of line: where std::fma is a call for each lane, inlining it all over only adds code.
+__attribute__((noinline))
 RONDEL_LANEWISE(Vec, mul_add(Vec a, Vec b, Vec c), math::mul_add(a.lane[i], b.lane[i], c.lane[i]))
-RONDEL_LANEWISE(Vec, magnitude(Vec x), math::magnitude(x.lane[i]))
-RONDEL_LANEWISE(Vec, at_most(Vec x, Vec limit), math::at_most(x.lane[i], limit.lane[i]))
-RONDEL_LANEWISE(Vec, at_least(Vec x, Vec limit), math::at_least(x.lane[i], limit.lane[i]))
-RONDEL_LANEWISE(Vec, zero_where(Mask mask, Vec value), math::zero_where(mask.lane[i], value.lane[i]))
-RONDEL_LANEWISE(Vec, low_bits_as_exponent(Vec x), math::low_bits_as_exponent(x.lane[i]))
-
+    RONDEL_LANEWISE(Vec, magnitude(Vec x), math::magnitude(x.lane[i]))
+        RONDEL_LANEWISE(Vec, at_most(Vec x, Vec limit), math::at_most(x.lane[i], limit.lane[i]))
+            RONDEL_LANEWISE(Vec, at_least(Vec x, Vec limit), math::at_least(x.lane[i], limit.lane[i]))
+                RONDEL_LANEWISE(Vec, zero_where(Mask mask, Vec value),
+                                math::zero_where(mask.lane[i], value.lane[i]))
+                    RONDEL_LANEWISE(Vec, low_bits_as_exponent(Vec x), math::low_bits_as_exponent(x.lane[i]))
 #undef RONDEL_LANEWISE
 
-inline void accumulate(Vec& sum, Vec a, Vec b) { sum = mul_add(a, b, sum); }
+                        inline void accumulate(Vec& sum, Vec a, Vec b) {
+  sum = mul_add(a, b, sum);
+}
 
 // Reads kLanes rows of four floats; columns[j] receives column j.
 inline void load_columns(const float* from, int64_t stride, Vec (&columns)[4]) {

@@ -1,0 +1,13 @@
+# Also a project of its own, against an installed Rondel: cmake -S examples -B build/examples
+cmake_minimum_required(VERSION 3.22)
+if(NOT TARGET rondel::rondel)
+  project(rondel_examples LANGUAGES CXX)
+  find_package(rondel REQUIRED)
+endif()
+
+foreach(example forecast minimal)
+  add_executable(${example} ${example}.cc)
+  target_link_libraries(${example} PRIVATE rondel::rondel)
+  # The examples' own arithmetic is then as reproducible as the library's.
+  target_compile_options(${example} PRIVATE -ffp-contract=off)
+endforeach()

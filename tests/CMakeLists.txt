@@ -1,0 +1,52 @@
+# RONDEL_INSTRUMENTED marks a build under a sanitizer or an emulator, which runs the unit tests alone.
+
+if(CMAKE_CROSSCOMPILING)
+  set(RONDEL_GOOGLETEST_SOURCES /usr/src/googletest CACHE PATH "GoogleTest's sources, for cross builds")
+  set(INSTALL_GTEST OFF)
+  set(BUILD_GMOCK OFF)
+  add_subdirectory(${RONDEL_GOOGLETEST_SOURCES} googletest EXCLUDE_FROM_ALL)
+else()
+  find_package(GTest REQUIRED)
+endif()
+include(GoogleTest)
+
+function(rondel_add_tests target)
+  add_executable(${target} ${ARGN})
+  rondel_set_options(${target})
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE rondel::rondel GTest::gtest_main)
+  gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+endfunction()
+
+rondel_add_tests(rondel_tests
+  support/cases.cc
+  base/system_test.cc
+  base/team_test.cc
+  math/philox_test.cc
+  math/pointwise_test.cc
+  tensor/tensor_test.cc
+  rnn/agreement_test.cc
+  rnn/bad_input_test.cc
+  rnn/dropout_test.cc
+  rnn/same_bits_test.cc
+  rnn/stream_test.cc
+  rnn/values_test.cc)
+
+if(RONDEL_INSTRUMENTED)
+  return()
+endif()
+
+# AVX-512's vector width and tile shapes, in portable code.
+rondel_add_kernels(rondel_tests portable16 -DRONDEL_PORTABLE_LANES=16)
+target_compile_definitions(rondel_tests PRIVATE RONDEL_TEST_PORTABLE16)
+
+# A program of its own, since it replaces operator new.
+rondel_add_tests(rondel_realtime_tests rnn/realtime_test.cc)
+
+foreach(isa portable avx2 avx512 neon)
+  if(TARGET rondel_${isa})
+    add_test(NAME Kernels.DefineNothingOutsideTheirNamespace/${isa}
+      COMMAND bash ${CMAKE_CURRENT_SOURCE_DIR}/backend/check_symbols.sh ${isa} $<TARGET_OBJECTS:rondel_${isa}>
+      COMMAND_EXPAND_LISTS)
+  endif()
+endforeach()

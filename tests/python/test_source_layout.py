@@ -1,0 +1,54 @@
+"""Includes point one way: down the layers of docs/architecture.md."""
+
+import re
+
+from helpers import ROOT
+
+LAYERS = ["base", "math", "tensor", "backend", "rnn"]
+
+
+def includes(*folders):
+    found = [
+        (path.relative_to(ROOT), name)
+        for folder in folders
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in (".h", ".cc")
+        for name in re.findall(r'^#include ["<](.+)[">]', path.read_text(), re.MULTILINE)
+    ]
+    assert found
+    return found
+
+
+def test_each_layer_includes_only_those_below_it():
+    assert {path.name for path in (ROOT / "src").iterdir()} == set(LAYERS)
+    for path, name in includes("src"):
+        layer = name.split("/")[0]
+        assert layer not in LAYERS or LAYERS.index(layer) <= LAYERS.index(path.parts[1]), f"{path}: {name}"
+
+
+def test_no_back_end_includes_another():
+    for path, name in includes("src"):
+        if re.match(r"backend/\w+/", name):
+            assert name.split("/")[:2] == list(path.parts[1:3]), f"{path}: {name}"
+
+
+def test_public_headers_include_only_each_other_and_the_standard_library():
+    for path, name in includes("include"):
+        assert name.startswith("rondel/") or "." not in name, f"{path}: {name}"
+
+
+def test_the_bindings_and_examples_use_only_public_headers():
+    for path, name in includes("python", "examples"):
+        assert name.split("/")[0] not in LAYERS, f"{path}: {name}"
+
+
+def test_system_calls_stay_in_one_file():
+    for path, name in includes("src", "include"):
+        is_system = name.startswith("sys/") or name in {
+            "unistd.h",
+            "pthread.h",
+            "sched.h",
+            "dlfcn.h",
+            "fcntl.h",
+        }
+        assert not is_system or path.name == "system.cc", f"{path}: {name}"

@@ -1,0 +1,183 @@
+#include "support/cases.h"
+
+#include <algorithm>
+#include <cmath>
+#include <sstream>
+
+#include "backend/backend.h"
+#include "base/fail.h"
+
+namespace rondel::cpu::portable16 {
+extern const Backend<float> kBackend;
+}
+
+namespace rondel::testing {
+
+Tensor Random::tensor(Shape shape) {
+  Tensor result = Tensor::empty(std::move(shape));
+  for (float& value : result.values()) value = static_cast<float>(engine_() >> 8U) * 0x1p-23F - 1.0F;
+  return result;
+}
+
+Case make_case(const RnnConfig& config, int64_t steps, int64_t batch, bool ragged, uint32_t seed) {
+  Random random(seed);
+  const int64_t units = config.num_layers * config.directions();
+  const auto sequences = [&](int64_t features) {
+    return random.tensor(config.batch_first ? Shape{batch, steps, features} : Shape{steps, batch, features});
+  };
+  const auto h = [&] { return random.tensor({units, batch, config.state_size()}); };
+  const auto c = [&] {
+    return config.mode == Mode::LSTM ? random.tensor({units, batch, config.hidden_size}) : Tensor();
+  };
+  Case test{Rnn(config, seed),
+            {.x = sequences(config.input_size), .h = h(), .c = c(), .training = true, .random = {seed, 8}},
+            {sequences(config.output_size()), h(), c()}};
+  if (ragged) {
+    for (int64_t& length : test.input.lengths.emplace(batch)) length = random.between(0, steps);
+  }
+  return test;
+}
+
+Case random_case(uint32_t seed) {
+  Random random(seed);
+  RnnConfig config{.mode = kModes[seed % 4],
+                   .input_size = random.between(1, random.one_in(8) ? 300 : 20),
+                   .hidden_size = random.between(1, random.one_in(4) ? 70 : 20),
+                   .num_layers = random.between(1, 3),
+                   .bias = !random.one_in(4),
+                   .batch_first = random.one_in(3),
+                   .dropout = random.one_in(3) ? 0.3 : 0.0,
+                   .bidirectional = random.one_in(3)};
+  if (config.mode == Mode::LSTM && random.one_in(2))
+    config.proj_size = random.between(0, config.hidden_size - 1);
+  const int64_t steps = random.between(1, 9);
+  const int64_t batch = random.between(1, random.one_in(8) ? 80 : 13);
+  return make_case(config, steps, batch, random.one_in(2), seed);
+}
+
+std::vector<Case> threaded_cases() {
+  return {
+      // Columns, at batch 1 and with a projection.
+      make_case({.mode = Mode::LSTM, .input_size = 5, .hidden_size = 117}, 70, 1),
+      make_case({.mode = Mode::LSTM, .input_size = 9, .hidden_size = 230, .proj_size = 101}, 8, 5, true),
+      // Rows: a few each with the input product hoisted, then many each, over several runs.
+      make_case({.mode = Mode::GRU, .input_size = 19, .hidden_size = 45, .batch_first = true}, 90, 7),
+      make_case({.mode = Mode::GRU, .input_size = 7, .hidden_size = 21, .num_layers = 2, .dropout = 0.2}, 13,
+                171, true),
+      make_case({.mode = Mode::LSTM, .input_size = 3, .hidden_size = 37, .proj_size = 20}, 17, 90, true),
+      // Directions, which then divide further.
+      make_case({.mode = Mode::RNN_TANH,
+                 .input_size = 33,
+                 .hidden_size = 50,
+                 .num_layers = 3,
+                 .dropout = 0.5,
+                 .bidirectional = true},
+                21, 14, true),
+      make_case({.mode = Mode::RNN_RELU, .input_size = 3, .hidden_size = 321, .bidirectional = true}, 9, 3),
+      // One step, which packs weights as it goes.
+      make_case({.mode = Mode::GRU, .input_size = 270, .hidden_size = 130}, 1, 23),
+  };
+}
+
+std::string describe(const Case& test) {
+  const RnnConfig& config = test.rnn.config();
+  std::ostringstream text;
+  text << to_string(config.mode) << " hidden " << config.hidden_size << " layers " << config.num_layers
+       << " directions " << config.directions() << " projection " << config.proj_size << " dropout "
+       << config.dropout << " x " << bracketed(test.input.x.shape()) << (test.input.lengths ? " ragged" : "");
+  return text.str();
+}
+
+Tensor to_float64(const Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  Tensor result = Tensor::empty(tensor.shape(), DType::float64);
+  std::ranges::copy(tensor.values(), result.data<double>());
+  return result;
+}
+
+Case to_float64(const Case& test) {
+  std::vector<Tensor> weights;
+  for (const Tensor& weight : test.rnn.weights()) weights.push_back(to_float64(weight));
+  Case result{Rnn(test.rnn.config(), weights), test.input, test.upstream};
+  for (Tensor* tensor : {&result.input.x, &result.input.h, &result.input.c, &result.upstream.y,
+                         &result.upstream.h, &result.upstream.c}) {
+    *tensor = to_float64(*tensor);
+  }
+  return result;
+}
+
+Results run(const Case& test, int threads) {
+  const RnnOutput output = test.rnn.forward(test.input, {threads});
+  const RnnGradients gradients = test.rnn.backward(test.input, output.tape, test.upstream, {threads});
+  Results results{output.y, output.h, output.c, gradients.x, gradients.h, gradients.c};
+  results.insert(results.end(), gradients.weights.begin(), gradients.weights.end());
+  return results;
+}
+
+void for_each_isa(const std::function<void()>& body) {
+  const Backend<float>& original = cpu_backend();
+  std::vector<const Backend<float>*> backends(cpu_backends().begin(), cpu_backends().end());
+#ifdef RONDEL_TEST_PORTABLE16
+  backends.push_back(&cpu::portable16::kBackend);
+#endif
+  for (const Backend<float>* backend : backends) {
+    SCOPED_TRACE(backend->name);
+    use_cpu_backend(*backend);
+    body();
+  }
+  use_cpu_backend(original);
+}
+
+::testing::AssertionResult same_bits(const Tensor& a, const Tensor& b) {
+  if (a.defined() != b.defined() || a.shape() != b.shape()) {
+    return ::testing::AssertionFailure()
+           << "shapes " << bracketed(a.shape()) << " and " << bracketed(b.shape());
+  }
+  const std::byte* const bytes = a.storage().data();
+  const int64_t equal = std::mismatch(bytes, bytes + a.nbytes(), b.storage().data()).first - bytes;
+  if (equal == a.nbytes()) return ::testing::AssertionSuccess();
+  return ::testing::AssertionFailure() << "element " << equal / item_size(a.dtype()) << " differs";
+}
+
+::testing::AssertionResult same_bits(const Results& a, const Results& b) {
+  if (a.size() != b.size()) return ::testing::AssertionFailure() << "different numbers of tensors";
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (auto result = same_bits(a[i], b[i]); !result) return result << " in tensor " << i;
+  }
+  return ::testing::AssertionSuccess();
+}
+
+double relative_error(const Tensor& ours, const Tensor& exact) {
+  double distance = 0;
+  double norm = 0;
+  for (int64_t i = 0; i < exact.numel(); ++i) {
+    distance += std::pow(ours.data()[i] - exact.data<double>()[i], 2);
+    norm += std::pow(exact.data<double>()[i], 2);
+  }
+  return distance == 0 ? 0 : std::sqrt(distance / norm);
+}
+
+Tensor slice(const Tensor& tensor, int axis, int64_t begin, int64_t end) {
+  if (!tensor.defined()) return {};
+  Shape shape = tensor.shape();
+  const int64_t outer = axis == 0 ? 1 : shape[0];
+  const int64_t inner = axis == 0 ? shape[1] * shape[2] : shape[2];
+  const int64_t size = std::exchange(shape[axis], end - begin);
+  Tensor result = Tensor::empty(shape);
+  for (int64_t i = 0; i < outer; ++i) {
+    std::copy_n(tensor.data() + (i * size + begin) * inner, (end - begin) * inner,
+                result.data() + i * (end - begin) * inner);
+  }
+  return result;
+}
+
+std::string error_of(const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+}  // namespace rondel::testing
