@@ -44,13 +44,14 @@ RONDEL_INLINE V sigmoid(V x) {
 }
 
 // Within 5 units in the last place, also near zero; exactly 1 or -1 from 9.1 outwards, and never beyond.
+// Working on |x| makes the sum below exact near saturation, where the gradient 1 - y^2 magnifies errors.
 template <class V>
 RONDEL_INLINE V tanh(V x) {
-  const Reduced<V> e = reduce_exponent(at_least(at_most(x, V(10.0F)), V(-10.0F)), 2.0F);
+  const Reduced<V> e = reduce_exponent(at_most(magnitude(x), V(10.0F)), 2.0F);
   // The minimax fit of (e^(2 rest) - 1) / rest, with a relative error of 1.3e-8.
   const V series = polynomial(e.rest, 2.0F, 1.9999999F, 1.3333235F, 0.6666752F, 0.26772866F, 0.08884814F);
-  const V minus_one = mul_add(e.power * e.rest, series, e.power - V(1.0F));  // e^2x - 1
-  return minus_one / (minus_one + V(2.0F));
+  const V minus_one = mul_add(e.power * e.rest, series, e.power - V(1.0F));  // e^|2x| - 1
+  return with_sign_of(minus_one / (minus_one + V(2.0F)), x);
 }
 
 // Zeroes what is too small to matter. States and gradients that decay would otherwise linger as

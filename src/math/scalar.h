@@ -22,7 +22,9 @@ RONDEL_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 
 // NaN stays NaN.
 RONDEL_INLINE float at_most(float x, float limit) { return limit < x ? limit : x; }
-RONDEL_INLINE float at_least(float x, float limit) { return x < limit ? limit : x; }
+
+// `value` is not negative.
+RONDEL_INLINE float with_sign_of(float value, float sign) { return __builtin_copysignf(value, sign); }
 
 template <std::floating_point T>
 RONDEL_INLINE T zero_where(bool condition, T value) {

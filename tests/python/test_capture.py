@@ -35,6 +35,7 @@ def _fresh_compiler():
 
 @pytest.mark.parametrize("kind", LAYERS)
 @pytest.mark.parametrize("with_lengths", [False, True])
+@torch._dynamo.config.patch(error_on_recompile=True)
 def test_compiles_once_for_any_time_and_batch(kind, with_lengths):
     model, counter = Model(kind, batch_first=True, bidirectional=True), CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=counter)
@@ -44,7 +45,6 @@ def test_compiles_once_for_any_time_and_batch(kind, with_lengths):
         assert_same_bits(
             with_gradients(compiled, *args, leaves=[x]), with_gradients(model, *args, leaves=[x])
         )
-    assert counter.frame_count == 1
     assert "rondel.rnn" in counter.graphs[0].code
 
 

@@ -24,6 +24,9 @@ from torch.nn.utils import parametrizations, parametrize, prune
 from torch.nn.utils.rnn import pack_sequence
 
 import rondel.torch as rt
+from rondel import _core
+from rondel.torch import _kernels
+from rondel.torch._call import Call
 
 every_layer = pytest.mark.parametrize("kind", LAYERS)
 every_module = pytest.mark.parametrize("kind", LAYERS + CELLS)
@@ -46,7 +49,6 @@ BAD_CALLS = {
     "dtype": lambda: (torch.zeros(4, 2, 3, dtype=torch.int64),),
     "not a tensor": lambda: ([1.0, 2.0],),
     "none": lambda: (None,),
-    "packed features": lambda: (pack_sequence([torch.zeros(2, 9)]),),
     "state batch": lambda: (torch.zeros(4, 2, 3), torch.zeros(1, 3, 5)),
     "state rank": lambda: (torch.zeros(4, 2, 3), torch.zeros(2, 5)),
     "unbatched state rank": lambda: (torch.zeros(4, 3), torch.zeros(1, 1, 5)),
@@ -65,6 +67,13 @@ def test_raises_what_pytorch_raises(kind, fault):
             module(*args)
         errors.append((caught.type, str(caught.value)))
     assert errors[0] == errors[1]
+
+
+@every_layer
+def test_a_packed_sequence_of_the_wrong_size_is_an_error(kind):
+    """Stock LSTM does not check, and computes on part of the data."""
+    with pytest.raises(RuntimeError, match="Expected 3, got 9"):
+        getattr(rt, kind)(3, 5)(pack_sequence([torch.zeros(2, 9)]))
 
 
 @every_layer
@@ -259,10 +268,6 @@ def test_runs_on_the_threads_of_torch_and_survives_a_fork():
 def test_releases_the_gil():
     layer, x = rt.LSTM(8, 256).requires_grad_(False), torch.ones(4000, 4, 8)
     y = torch.full((4000, 4, 256), 2.0)
-    from rondel import _core
-    from rondel.torch import _kernels
-    from rondel.torch._call import Call
-
     engine = _core.Rnn(_kernels._config(layer._spec()), [_kernels._view(w) for w in layer._weights()])
     arguments = _kernels._inputs(Call(layer._spec(), [], x)), [_kernels._view(y), None, None], None, 1
     worker = threading.Thread(target=engine.forward, args=arguments)

@@ -25,5 +25,5 @@ def test_the_tagger_learns_as_well_as_with_stock_layers(corpus):
 
 def test_the_chorale_model_learns(corpus):
     data = corpus / "data" / "jsb-chorales" / "JSB_Chorales.mat"
-    # Predicting each key by its frequency alone gives about 11.1.
-    assert last_number(r"test loss ([\d.]+)", "chorales.py", data, "--cell=GRU", "--epochs=3") < 9.8
+    # It starts near 11, where the model knows only how often each key is played.
+    assert last_number(r"test loss ([\d.]+)", "chorales.py", data, "--cell=GRU", "--epochs=12") < 9.5

@@ -36,9 +36,7 @@ def test_samples(kind, training, dtype):
         )
         assert repr(ours) == repr(stock)
         if sample.reference_fn is not None and isinstance(args[0], torch.Tensor):
-            assert_close(
-                ours(*args, **kwargs), sample.reference_fn(ours, list(ours.parameters()), *args, **kwargs)
-            )
+            assert_close(ours(*args, **kwargs), sample.reference_fn(ours, *args, **kwargs))
 
 
 @every_module

@@ -179,7 +179,7 @@ uint64_t training_digest(int threads) {
 }
 
 // Changes only with a formula, the summation order or the random stream.
-constexpr uint64_t kTrainingDigest = 0xfdc4f6bda1ad1074;
+constexpr uint64_t kTrainingDigest = 0x4ba9dfea60a2c303;
 
 TEST(SameBits, ATrainingRunHasOneDigestOnEveryInstructionSetAndAnyThreads) {
   for_each_isa([] {

@@ -42,14 +42,7 @@ class _Layer(Accelerated, nn.RNNBase):
             return stock(input, hx)
         if isinstance(input, PackedSequence):
             _lengths.refuse_with_packed(spec, lengths)
-            call = Call(
-                spec, self._weights(), input.data, *state, None, input.batch_sizes, input.sorted_indices
-            )
-            if reason_to_decline(call.differentiable()) or not _fits_packed(call):
-                return stock(input, hx)
-            y, h, c = self._run(_seeded(call))
-            return PackedSequence(y, *input[1:]), join_state(h, c)
-
+            return self._forward_packed(stock, input, hx, Call(spec, self._weights(), input.data, *state))
         call = self._time_major(spec, input, *state)
         if call is None:
             return stock(input, hx)
@@ -62,6 +55,15 @@ class _Layer(Accelerated, nn.RNNBase):
         else:
             outputs = _lengths.run_on_stock(stock, call)
         return self._as_given(input, outputs)
+
+    def _forward_packed(self, stock: Any, input: PackedSequence, hx: Any, call: Call) -> Any:
+        call = call._replace(batch_sizes=input.batch_sizes, sorted_indices=input.sorted_indices)
+        if not _fits_packed(call):
+            self.check_forward_args(input.data, hx, input.batch_sizes)  # stock LSTM would not
+        if reason_to_decline(call.differentiable()):
+            return stock(input, hx)
+        y, h, c = self._run(_seeded(call))
+        return PackedSequence(y, *input[1:]), join_state(h, c)
 
     def _time_major(self, spec: Spec, x: Any, h: Tensor | None, c: Tensor | None) -> Call | None:
         """None where the shapes are ones that the stock layer refuses."""

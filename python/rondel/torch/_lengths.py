@@ -33,7 +33,7 @@ def to_tensor(spec: Spec, lengths: Any, batch: int) -> Tensor:
 
 
 def run_on_stock(stock: Any, call: Call) -> Outputs:
-    """Packs the batch for the stock layer, which takes no empty rows, or loops where packing cannot be traced."""
+    """Packs the batch for the stock layer, which takes no empty rows. Loops where packing is untraceable."""
     lengths, x, steps = call.lengths, call.x, call.x.shape[0]
     assert lengths is not None
     if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or x.is_meta:

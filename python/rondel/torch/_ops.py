@@ -14,9 +14,9 @@ from rondel.torch import _autograd, _kernels
 from rondel.torch._call import Call, Gradients, Outputs, Spec
 
 _CALL = (
-    "str mode, int input_size, int hidden_size, int num_layers, bool bias, float dropout, bool bidirectional, "
-    "int proj_size, Tensor[] weights, Tensor x, Tensor? h, Tensor? c, Tensor? lengths, Tensor? batch_sizes, "
-    "Tensor? sorted_indices, Tensor? seed"
+    "str mode, int input_size, int hidden_size, int num_layers, bool bias, float dropout, "
+    "bool bidirectional, int proj_size, Tensor[] weights, Tensor x, Tensor? h, Tensor? c, "
+    "Tensor? lengths, Tensor? batch_sizes, Tensor? sorted_indices, Tensor? seed"
 )
 _WEIGHTS = len(Spec._fields)  # where the tensors start
 

@@ -91,15 +91,14 @@ RONDEL_INLINE Mask operator<=(Vec a, Vec b) { return {hn::Le(a.raw, b.raw)}; }
 
 RONDEL_INLINE Vec mul_add(Vec a, Vec b, Vec c) { return hn::MulAdd(a.raw, b.raw, c.raw); }
 RONDEL_INLINE Vec magnitude(Vec x) { return hn::Abs(x.raw); }
+RONDEL_INLINE Vec with_sign_of(Vec value, Vec sign) { return hn::CopySignToAbs(value.raw, sign.raw); }
 RONDEL_INLINE Vec zero_where(Mask mask, Vec value) { return hn::IfThenZeroElse(mask.raw, value.raw); }
 
 #if HWY_ARCH_X86
-// MINPS and MAXPS are this very compare and select: they give their second operand if either is NaN.
+// MINPS is this very compare and select: it gives its second operand if either is NaN.
 RONDEL_INLINE Vec at_most(Vec x, Vec limit) { return hn::Min(limit.raw, x.raw); }
-RONDEL_INLINE Vec at_least(Vec x, Vec limit) { return hn::Max(limit.raw, x.raw); }
 #else
 RONDEL_INLINE Vec at_most(Vec x, Vec limit) { return hn::IfThenElse((limit < x).raw, limit.raw, x.raw); }
-RONDEL_INLINE Vec at_least(Vec x, Vec limit) { return hn::IfThenElse((x < limit).raw, limit.raw, x.raw); }
 #endif
 
 RONDEL_INLINE Vec low_bits_as_exponent(Vec x) {

@@ -59,7 +59,8 @@ __attribute__((noinline))
 RONDEL_LANEWISE(Vec, mul_add(Vec a, Vec b, Vec c), math::mul_add(a.lane[i], b.lane[i], c.lane[i]))
     RONDEL_LANEWISE(Vec, magnitude(Vec x), math::magnitude(x.lane[i]))
         RONDEL_LANEWISE(Vec, at_most(Vec x, Vec limit), math::at_most(x.lane[i], limit.lane[i]))
-            RONDEL_LANEWISE(Vec, at_least(Vec x, Vec limit), math::at_least(x.lane[i], limit.lane[i]))
+            RONDEL_LANEWISE(Vec, with_sign_of(Vec value, Vec sign),
+                            math::with_sign_of(value.lane[i], sign.lane[i]))
                 RONDEL_LANEWISE(Vec, zero_where(Mask mask, Vec value),
                                 math::zero_where(mask.lane[i], value.lane[i]))
                     RONDEL_LANEWISE(Vec, low_bits_as_exponent(Vec x), math::low_bits_as_exponent(x.lane[i]))

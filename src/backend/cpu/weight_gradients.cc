@@ -11,15 +11,22 @@ namespace {
 // Outputs at a time: whole cache lines of d_output, whole tiles, and a transpose that stays in L2.
 constexpr int64_t kOutputBlock = 96;
 
+// In groups of 16 rows. The terms of a bias gradient often cancel, and short chains lose less to that.
 template <int Vectors, class Lanes>
 RONDEL_INLINE void sum_rows(Matrix<const float> terms, int64_t rows, Lanes lanes, float* to) {
-  Vec sums[Vectors];
-  unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[v] = Vec(0.0F); });
-  for (int64_t row = 0; row < rows; ++row) {
-    unrolled<Vectors>([&](auto v)
-                          RONDEL_LAMBDA { sums[v] = sums[v] + lanes.load(terms.row(row) + v * kLanes); });
+  constexpr int64_t group = 16;
+  Vec total[Vectors];
+  unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { total[v] = Vec(0.0F); });
+  for (int64_t first = 0; first < rows; first += group) {
+    Vec sums[Vectors];
+    unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[v] = Vec(0.0F); });
+    for (int64_t row = first; row < std::min(first + group, rows); ++row) {
+      unrolled<Vectors>([&](auto v)
+                            RONDEL_LAMBDA { sums[v] = sums[v] + lanes.load(terms.row(row) + v * kLanes); });
+    }
+    unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { total[v] = total[v] + sums[v]; });
   }
-  unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[v].store(to + v * kLanes); });
+  unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { total[v].store(to + v * kLanes); });
 }
 
 void add_to_biases(const RunGradient& run, Range outputs, std::initializer_list<LinearGradient> maps) {

@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Installs Rondel in each way that a user can, and uses it from outside the checkout. Run by `./dev package`.
+set -euo pipefail
+root=$PWD
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+echo "--- find_package(rondel)"
+cmake --install "$root/build/test" --prefix prefix >/dev/null
+cmake -S "$root/examples" -B examples -DCMAKE_PREFIX_PATH="$work/prefix" --log-level=WARNING
+cmake --build examples --target minimal
+examples/minimal | tee losses
+awk 'NR == 1 { first = $NF } END { exit !($NF < first / 20) }' losses
+
+echo "--- with no Highway to be had, the error says what to install"
+if cmake -S "$root" -B bare -DCMAKE_IGNORE_PATH=/usr/include -DFETCHCONTENT_FULLY_DISCONNECTED=ON >error 2>&1; then
+  echo "expected configuring to fail" >&2
+  exit 1
+fi
+grep 'sudo apt install libhwy-dev' error
+
+echo "--- pip install from git, with Highway through FetchContent"
+# The release that FetchContent pins where conda-forge can supply it, else the system's headers.
+highway=/usr/include
+if command -v micromamba >/dev/null; then
+  micromamba create -y -q -p "$work/highway" -c conda-forge --no-deps libhwy=1.4.0
+  highway=$work/highway/include
+fi
+/usr/bin/python3 -m venv venv
+venv/bin/pip install -q "git+file://$root" -Ccmake.define.FETCHCONTENT_SOURCE_DIR_HIGHWAY="$highway"
+for isa in $(venv/bin/python -c 'import rondel; print(*rondel.available_isas())'); do
+  RONDEL_ISA=$isa venv/bin/python "$root/tests/package/print_digest.py"
+done | tee digests
+[[ $(sort -u digests | wc -l) == 1 ]]
