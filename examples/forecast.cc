@@ -59,7 +59,7 @@ class Adam {
 };
 
 struct Forecaster {
-  rondel::Rnn lstm{{.mode = rondel::Mode::LSTM, .input_size = 1, .hidden_size = kHidden}};
+  rondel::Rnn lstm{{.mode = rondel::RnnMode::LSTM, .input_size = 1, .hidden_size = kHidden}};
   std::vector<float> head = std::vector<float>(kHidden + 1);  // weights, then the bias
 
   float read_out(const float* h) const {

@@ -7,7 +7,7 @@
 int main() {
   const int steps = 50;
   const int hidden = 8;
-  const rondel::Rnn gru({.mode = rondel::Mode::GRU, .input_size = 1, .hidden_size = hidden});
+  const rondel::Rnn gru({.mode = rondel::RnnMode::GRU, .input_size = 1, .hidden_size = hidden});
   const rondel::RnnInput input{.x = rondel::Tensor::empty({steps, 1, 1}), .training = true};
   const auto x = input.x.values();
   for (int t = 0; t < steps; ++t) x[t] = std::sin(static_cast<float>(t * t)) / 2;

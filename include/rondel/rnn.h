@@ -1,6 +1,6 @@
 // Stacked RNN, LSTM and GRU layers, forward and backward.
 //
-//   rondel::Rnn lstm({.mode = rondel::Mode::LSTM, .input_size = 8, .hidden_size = 32});
+//   rondel::Rnn lstm({.mode = rondel::RnnMode::LSTM, .input_size = 8, .hidden_size = 32});
 //   const rondel::RnnInput input{.x = x, .training = true};
 //   const rondel::RnnOutput output = lstm.forward(input);
 //   const rondel::RnnGradients gradients = lstm.backward(input, output.tape, {.y = dy});
@@ -23,7 +23,7 @@
 namespace rondel {
 
 // Sequences without padding, as in PyTorch's PackedSequence: step by step, longest sequence first.
-struct Packing {
+struct RnnPacking {
   std::vector<int64_t> batch_sizes = {};  // [steps] how many sequences have each step
   // [batch] the row of h and c that belongs to each sequence; empty if they are in the same order.
   std::vector<int64_t> sorted_indices = {};
@@ -36,16 +36,24 @@ struct RnnInput {
   Tensor c = {};  // [num_layers * directions, batch, hidden_size], LSTM only; zeros if left out
   // [batch] the steps of each row, from 0 to all. Past them x is not read and y is zero.
   std::optional<std::vector<int64_t>> lengths = {};
-  std::optional<Packing> packing = {};
+  std::optional<RnnPacking> packing = {};
   bool training = false;    // applies dropout, and has `forward` keep a tape
   RandomState random = {};  // where dropout starts to draw
+};
+
+// What the backward pass needs from the forward pass. Valid for this release only.
+struct RnnTape {
+  Tensor values = {};  // [rows of x, tape_width(config)]
+  // The input's, as they were for the forward pass.
+  bool training = false;
+  RandomState random = {};
 };
 
 struct RnnOutput {
   Tensor y = {};  // shaped as x, with output_size features
   Tensor h = {};  // the state after each row's own last step
   Tensor c = {};
-  Tensor tape = {};  // [rows of x, tape_width(config)]; opaque, and valid for this release only
+  RnnTape tape = {};
   // Where dropout stopped. Pass it in with the next batch, or that batch gets the same masks.
   RandomState random = {};
 };
@@ -82,14 +90,15 @@ class Rnn {
 
   RnnOutput forward(const RnnInput& input, const RunOptions& options = {}) const;
 
-  // `input` and the weights must be as they were for `forward`. The tape is not changed.
-  RnnGradients backward(const RnnInput& input, const Tensor& tape, const RnnOutputGradients& upstream,
+  // x, the lengths and the weights must be as they were for `forward`. The tape is not changed.
+  RnnGradients backward(const RnnInput& input, const RnnTape& tape, const RnnOutputGradients& upstream,
                         const RunOptions& options = {}) const;
 
   // The same into the caller's tensors, which must not overlap each other or the inputs. Any may be left
-  // out, and work that only it needs is then skipped; `gradients.weights` may also be empty.
+  // out, and work that only it needs is then skipped; `gradients.weights` may also be empty. A tape is kept
+  // if `output.tape.values` is there, also outside training.
   void forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options = {}) const;
-  void backward_into(const RnnInput& input, const Tensor& tape, const RnnOutputGradients& upstream,
+  void backward_into(const RnnInput& input, const RnnTape& tape, const RnnOutputGradients& upstream,
                      const RnnGradients& gradients, const RunOptions& options = {}) const;
 
   // What `forward` multiplies the output of each layer but the last by: 0 or 1 / (1 - dropout), shaped

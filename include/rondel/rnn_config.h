@@ -11,19 +11,19 @@
 
 namespace rondel {
 
-enum class Mode : uint8_t { RNN_RELU, RNN_TANH, LSTM, GRU };
+enum class RnnMode : uint8_t { RNN_RELU, RNN_TANH, LSTM, GRU };
 
-std::string_view to_string(Mode mode);
+std::string_view to_string(RnnMode mode);
 
 // The mode with exactly this name, such as "RNN_TANH".
-Mode parse_mode(std::string_view name);
+RnnMode parse_rnn_mode(std::string_view name);
 
 // Limits on a configuration, checked before anything is allocated.
 inline constexpr int64_t kMaxRnnWidth = int64_t{1} << 24;  // input_size and hidden_size
 inline constexpr int64_t kMaxRnnLayers = 4096;
 
 struct RnnConfig {
-  Mode mode = Mode::LSTM;
+  RnnMode mode = RnnMode::LSTM;
   int64_t input_size = 0;
   int64_t hidden_size = 0;
   int64_t num_layers = 1;
@@ -40,13 +40,13 @@ struct RnnConfig {
   int64_t output_size() const { return directions() * state_size(); }
 };
 
-struct WeightInfo {
+struct RnnWeightInfo {
   std::string name;  // such as "weight_hh_l1_reverse"
   Shape shape;
 };
 
 // The weights of a configuration, in the order of PyTorch's state dict. Throws if it is invalid.
-std::vector<WeightInfo> weight_infos(const RnnConfig& config);
+std::vector<RnnWeightInfo> weight_infos(const RnnConfig& config);
 
 // The values that training keeps for each row of x. Throws if the configuration is invalid.
 int64_t tape_width(const RnnConfig& config);

@@ -32,7 +32,8 @@ class FrozenRnn {
 class RnnStream {
  public:
   // `batch` sequences that advance together from zero state. The layer cannot be bidirectional.
-  explicit RnnStream(const FrozenRnn& rnn, int64_t batch = 1, const RunOptions& options = {.threads = 1});
+  // A stream runs on one thread unless `options.threads` is more.
+  explicit RnnStream(const FrozenRnn& rnn, int64_t batch = 1, const RunOptions& options = {});
   RnnStream(RnnStream&& other) noexcept;
   RnnStream& operator=(RnnStream&& other) noexcept;
   ~RnnStream();

@@ -14,7 +14,8 @@ class Storage {
   // Uninitialised heap memory, aligned to 64 bytes.
   explicit Storage(int64_t nbytes);
 
-  // The same, for memory that is needed again and again: a large block is kept for reuse when it is freed.
+  // The same, for memory that is needed again and again: a large block may be kept for reuse when it is
+  // freed.
   static Storage recycled(int64_t nbytes);
 
   // Memory that the caller keeps alive for as long as the storage is in use.
@@ -30,9 +31,6 @@ class Storage {
   std::shared_ptr<std::byte> bytes_;
   int64_t nbytes_ = 0;
 };
-
-// The most that `recycled` keeps for reuse. As much again may be kept as the layers' working memory.
-inline constexpr int64_t kMaxSpareBytes = int64_t{1} << 30;
 
 // Frees what is kept for reuse, and returns how many bytes that was.
 int64_t release_memory();

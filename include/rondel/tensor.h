@@ -1,4 +1,4 @@
-// A dtype and a shape over a Storage, row-major. A Tensor is a handle: copies share the values, and
+// A dtype and a shape over a Storage. A Tensor is a handle: copies share the values, and
 // const on the handle does not protect them. It records no gradients and does no arithmetic.
 #pragma once
 
@@ -20,17 +20,19 @@ class Tensor {
   // No tensor: how an optional argument is left out.
   Tensor() = default;
 
-  // The first bytes of `storage`.
+  // The first bytes of `storage`, row-major.
   Tensor(Storage storage, Shape shape, DType dtype);
 
   static Tensor empty(Shape shape, DType dtype = DType::float32);
   static Tensor zeros(Shape shape, DType dtype = DType::float32);
 
-  // Memory that the caller keeps alive for as long as the tensor is in use.
+  // Memory that the caller keeps alive for as long as the tensor is in use. Pass const memory only as an
+  // input, which is never written.
   static Tensor borrow(void* data, Shape shape, DType dtype);
   template <class T>
   static Tensor borrow(T* data, Shape shape) {
-    return borrow(data, std::move(shape), dtype_of<T>);
+    using Value = std::remove_const_t<T>;
+    return borrow(const_cast<Value*>(data), std::move(shape), dtype_of<Value>);
   }
 
   // The same values in memory of their own.

@@ -66,7 +66,7 @@ template <class Layer>
 void forward(const Layer& layer, Inputs inputs, Sequences outputs, View tape, int threads) {
   const RnnInput input = borrow_input(inputs, std::is_same_v<Layer, Rnn>);
   auto output = borrow_as<RnnOutput>(outputs);
-  output.tape = borrow(tape);
+  output.tape.values = borrow(tape);
   const nb::gil_scoped_release unlocked;
   layer.forward_into(input, output, inside_torch(threads));
 }
@@ -75,9 +75,10 @@ void backward(const Rnn& rnn, Inputs inputs, View tape, Sequences upstream, Sequ
               Views d_weights, int threads) {
   auto gradients = borrow_as<RnnGradients>(d_inputs);
   gradients.weights = borrow(d_weights);
+  const RnnInput input = borrow_input(inputs, true);
   const nb::gil_scoped_release unlocked;
-  rnn.backward_into(borrow_input(inputs, true), borrow(tape), borrow_as<RnnOutputGradients>(upstream),
-                    gradients, inside_torch(threads));
+  rnn.backward_into(input, {borrow(tape), input.training, input.random},
+                    borrow_as<RnnOutputGradients>(upstream), gradients, inside_torch(threads));
 }
 
 nb::ndarray<nb::numpy> to_numpy(const Tensor& tensor) {
@@ -109,8 +110,9 @@ void bind_rnn(nb::module_& module) {
       .def("__init__",
            [](RnnConfig* self, std::string_view mode, int64_t input_size, int64_t hidden_size,
               int64_t num_layers, bool bias, double dropout, bool bidirectional, int64_t proj_size) {
-             new (self) RnnConfig{parse_mode(mode), input_size,    hidden_size, num_layers, bias, false,
-                                  dropout,          bidirectional, proj_size};
+             new (self)
+                 RnnConfig{parse_rnn_mode(mode), input_size, hidden_size, num_layers, bias, false, dropout,
+                           bidirectional,        proj_size};
            })
       .def("tape_width", tape_width);
 

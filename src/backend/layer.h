@@ -14,7 +14,7 @@
 namespace rondel {
 
 struct LayerShape {
-  Mode mode;
+  RnnMode mode;
   int64_t input;
   int64_t hidden;
   int64_t projection;  // 0 for none

@@ -29,6 +29,11 @@ Batch::Batch(const RnnConfig& config, const RnnInput& input, DType dtype)
     in_order_ = !config.batch_first || steps_ == 1 || size_ == 1;
     if (input.lengths) use_lengths(*input.lengths);
   }
+  // No buffer takes more than a few dozen bytes for each of these values, so no size can overflow later.
+  const double values =
+      static_cast<double>(tape_shape()[0] + size_) * static_cast<double>(tape_width(config));
+  if (values > 0x1p52)
+    fail_in(config, "x has shape ", bracketed(x_shape_), ", which no memory could hold the work for");
   check("", "x", input.x, config.input_size, input.h, input.c);
   if (input.random.offset % 4 != 0) {
     fail_in(config, "random.offset is ", input.random.offset, ", expected a multiple of 4");
@@ -59,7 +64,7 @@ void Batch::use_lengths(const std::vector<int64_t>& lengths) {
   }
 }
 
-void Batch::use_packing(const Packing& packing, int64_t rows) {
+void Batch::use_packing(const RnnPacking& packing, int64_t rows) {
   const std::vector<int64_t>& sizes = packing.batch_sizes;
   live_steps_ = steps_ = std::ssize(sizes);
   size_ = sizes.empty() ? 0 : sizes.front();
@@ -109,7 +114,7 @@ void Batch::check(std::string_view prefix, std::string_view name, const Tensor& 
   const auto named = [&](std::string_view field) { return std::string(prefix).append(field); };
   check_tensor(config_, named(name), sequence, sequence_shape(features), dtype_);
   check_tensor(config_, named("h"), h, h_shape(), dtype_);
-  if (c.defined() && config_.mode != Mode::LSTM)
+  if (c.defined() && config_.mode != RnnMode::LSTM)
     fail_in(config_, named("c"), " is given, but only an LSTM has one");
   check_tensor(config_, named("c"), c, c_shape(), dtype_);
 }

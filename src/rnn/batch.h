@@ -84,7 +84,7 @@ class Batch {
 
  private:
   void use_lengths(const std::vector<int64_t>& lengths);
-  void use_packing(const Packing& packing, int64_t rows);
+  void use_packing(const RnnPacking& packing, int64_t rows);
 
   int64_t callers_index(int64_t sequence) const { return order_.empty() ? sequence : order_[sequence]; }
   int64_t padded_row(int64_t step, int64_t sequence) const {

@@ -81,7 +81,7 @@ struct ForwardLayout {
         x(batch, input.x, arena),
         y(batch, output.y, arena),
         unwanted_y(arena.take(output.y.defined() ? 0 : stack.output_count())),
-        layers(stack, output.tape.defined(), threads, arena) {}
+        layers(stack, output.tape.values.defined(), threads, arena) {}
 };
 
 template <class T>
@@ -105,8 +105,7 @@ struct BackwardLayout {
 };
 
 Tensor recycled_tensor(const Shape& matrix, DType dtype) {
-  return {Storage::recycled(checked_multiply(checked_multiply(matrix[0], matrix[1]), item_size(dtype))),
-          matrix, dtype};
+  return {Storage::recycled(matrix[0] * matrix[1] * item_size(dtype)), matrix, dtype};
 }
 
 // The caller's allocator may have left a large tensor that is about to be written on small pages.
@@ -119,8 +118,8 @@ void prepare_to_fill(const Tensor& tensor) {
 RnnOutput allocate_output(const RnnConfig& config, const Batch& batch, DType dtype, bool with_tape) {
   return {.y = Tensor::empty(batch.sequence_shape(config.output_size()), dtype),
           .h = Tensor::empty(batch.h_shape(), dtype),
-          .c = config.mode == Mode::LSTM ? Tensor::empty(batch.c_shape(), dtype) : Tensor(),
-          .tape = with_tape ? recycled_tensor(batch.tape_shape(), dtype) : Tensor()};
+          .c = config.mode == RnnMode::LSTM ? Tensor::empty(batch.c_shape(), dtype) : Tensor(),
+          .tape = {with_tape ? recycled_tensor(batch.tape_shape(), dtype) : Tensor()}};
 }
 
 template <class T>
@@ -128,7 +127,7 @@ void call_forward(const Stack<T>& stack, const Batch& batch, const RnnInput& inp
                   const RunOptions& options) {
   const RnnConfig& config = stack.config;
   batch.check("output.", "y", output.y, config.output_size(), output.h, output.c);
-  check_tensor(config, "output.tape", output.tape, batch.tape_shape(), dtype_of<T>);
+  check_tensor(config, "output.tape", output.tape.values, batch.tape_shape(), dtype_of<T>);
   const int threads = useful_threads(config, stack.schedule, requested_threads(options));
   const Workspace<T, ForwardLayout<T>> work(scratch_storage, stack, batch, input, output, threads);
   prepare_to_fill(output.y);
@@ -136,13 +135,15 @@ void call_forward(const Stack<T>& stack, const Batch& batch, const RnnInput& inp
   work->state.load(batch, input.h, input.c);
   T* const y = output.y.defined() ? work->y.data() : work->unwanted_y;
   const typename StackForward<T>::Args args{work->x.data(), y, work->state.h, work->state.c,
-                                            output.tape.data<T>()};
+                                            output.tape.values.data<T>()};
   run_on_threads(threads, options.borrow_openmp, [&](const Crew& crew) {
     work->x.load(crew);
     if (stack.schedule.rows() > 0) work->layers.run(stack, args, crew);
     work->y.store(crew);
   });
   work->state.store(batch, output.h, output.c);
+  output.tape.training = input.training;
+  output.tape.random = input.random;
   output.random = stack.random_at(config.num_layers - 1);
 }
 

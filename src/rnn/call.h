@@ -38,11 +38,6 @@ class Workspace {
   Layout layout_;
 };
 
-// The stack's dropout, for this input.
-inline double active_dropout(const RnnConfig& config, const RnnInput& input) {
-  return input.training && config.num_layers > 1 ? config.dropout : 0.0;
-}
-
 // y, h and c, and the tape if `with_tape`.
 RnnOutput allocate_output(const RnnConfig& config, const Batch& batch, DType dtype, bool with_tape);
 

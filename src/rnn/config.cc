@@ -41,15 +41,15 @@ bool fits(const Tensor& tensor, const Shape& shape, DType dtype) {
 
 }  // namespace
 
-std::string_view to_string(Mode mode) {
+std::string_view to_string(RnnMode mode) {
   const auto index = static_cast<size_t>(mode);
   if (index >= kModeNames.size()) fail("mode is ", index, kExpectedModes);
   return kModeNames[index];
 }
 
-Mode parse_mode(std::string_view name) {
+RnnMode parse_rnn_mode(std::string_view name) {
   for (size_t index = 0; index < kModeNames.size(); ++index) {
-    if (name == kModeNames[index]) return static_cast<Mode>(index);
+    if (name == kModeNames[index]) return static_cast<RnnMode>(index);
   }
   fail("mode is \"", name, "\"", kExpectedModes);
 }
@@ -59,7 +59,7 @@ void validate(const RnnConfig& config) {
   check_range(config, "input_size", config.input_size, 1, kMaxRnnWidth);
   check_range(config, "hidden_size", config.hidden_size, 1, kMaxRnnWidth);
   check_range(config, "num_layers", config.num_layers, 1, kMaxRnnLayers);
-  if (config.mode != Mode::LSTM && config.proj_size != 0) {
+  if (config.mode != RnnMode::LSTM && config.proj_size != 0) {
     fail_in(config, "proj_size is ", config.proj_size, ", expected 0: only an LSTM has a projection");
   }
   check_range(config, "proj_size", config.proj_size, 0, config.hidden_size - 1);
@@ -91,9 +91,9 @@ void check_weights(const RnnConfig& config, std::span<const Tensor> tensors, DTy
   });
 }
 
-std::vector<WeightInfo> weight_infos(const RnnConfig& config) {
+std::vector<RnnWeightInfo> weight_infos(const RnnConfig& config) {
   validate(config);
-  std::vector<WeightInfo> infos;
+  std::vector<RnnWeightInfo> infos;
   for_each_weight(config, [&](std::string_view kind, int64_t unit, const Shape& shape) {
     infos.push_back({weight_name(config, kind, unit), shape});
   });

@@ -19,7 +19,7 @@ std::vector<Tensor> random_weights(const RnnConfig& config, uint64_t seed) {
   std::vector<Tensor> weights;
   uint64_t index = 0;
   math::PhiloxWords block{};
-  for (WeightInfo& info : weight_infos(config)) {
+  for (RnnWeightInfo& info : weight_infos(config)) {
     const float bound = 1.0F / std::sqrt(static_cast<float>(config.hidden_size));
     for (float& value : weights.emplace_back(Tensor::empty(std::move(info.shape))).values()) {
       if (index % 4 == 0) block = math::philox(seed, index / 4, kWeightSubsequence);
@@ -31,17 +31,12 @@ std::vector<Tensor> random_weights(const RnnConfig& config, uint64_t seed) {
 
 // Calls body(stack) with a Stack of the weights' own type.
 template <class Body>
-void with_stack(const Rnn& rnn, const Batch& batch, const RnnInput& input, const Body& body) {
+void with_stack(const Rnn& rnn, const Batch& batch, bool training, RandomState random, const Body& body) {
   const auto call = [&]<class T>(T) {
     const RnnConfig& config = rnn.config();
+    const double dropout = training && config.num_layers > 1 ? config.dropout : 0.0;
     const auto weights = weights_by_unit<const T>(config, rnn.weights());
-    body(Stack<T>{config,
-                  backend_for<T>(),
-                  weights,
-                  {},
-                  batch.schedule(),
-                  active_dropout(config, input),
-                  input.random});
+    body(Stack<T>{config, backend_for<T>(), weights, {}, batch.schedule(), dropout, random});
   };
   if (rnn.dtype() == DType::float64) return call(0.0);
   call(0.0F);
@@ -61,7 +56,7 @@ Rnn::Rnn(const RnnConfig& config, std::vector<Tensor> weights)
 }
 
 const Tensor& Rnn::weight(std::string_view name) const {
-  const std::vector<WeightInfo> infos = weight_infos(config_);
+  const std::vector<RnnWeightInfo> infos = weight_infos(config_);
   for (size_t i = 0; i < infos.size(); ++i) {
     if (infos[i].name == name) return weights_[i];
   }
@@ -77,26 +72,26 @@ RnnOutput Rnn::forward(const RnnInput& input, const RunOptions& options) const {
 
 void Rnn::forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options) const {
   const Batch batch(config_, input, dtype());
-  with_stack(*this, batch, input,
+  with_stack(*this, batch, input.training, input.random,
              [&](const auto& stack) { call_forward(stack, batch, input, output, options); });
 }
 
-RnnGradients Rnn::backward(const RnnInput& input, const Tensor& tape, const RnnOutputGradients& upstream,
+RnnGradients Rnn::backward(const RnnInput& input, const RnnTape& tape, const RnnOutputGradients& upstream,
                            const RunOptions& options) const {
   const Batch batch(config_, input, dtype());
   RnnGradients gradients{.x = Tensor::empty(input.x.shape(), dtype()),
                          .h = Tensor::empty(batch.h_shape(), dtype())};
-  if (config_.mode == Mode::LSTM) gradients.c = Tensor::empty(batch.c_shape(), dtype());
+  if (config_.mode == RnnMode::LSTM) gradients.c = Tensor::empty(batch.c_shape(), dtype());
   for (const Tensor& weight : weights_) gradients.weights.push_back(Tensor::empty(weight.shape(), dtype()));
   backward_into(input, tape, upstream, gradients, options);
   return gradients;
 }
 
-void Rnn::backward_into(const RnnInput& input, const Tensor& tape, const RnnOutputGradients& upstream,
+void Rnn::backward_into(const RnnInput& input, const RnnTape& tape, const RnnOutputGradients& upstream,
                         const RnnGradients& gradients, const RunOptions& options) const {
   const Batch batch(config_, input, dtype());
-  with_stack(*this, batch, input, [&](const auto& stack) {
-    call_backward(stack, batch, input, tape, upstream, gradients, options);
+  with_stack(*this, batch, tape.training, tape.random, [&](const auto& stack) {
+    call_backward(stack, batch, input, tape.values, upstream, gradients, options);
   });
 }
 
@@ -104,7 +99,7 @@ std::vector<Tensor> Rnn::dropout_masks(const RnnInput& input) const {
   const Batch batch(config_, input, dtype());
   const IeeeFloatMode mode;
   std::vector<Tensor> masks;
-  with_stack(*this, batch, input, [&]<class T>(const Stack<T>& stack) {
+  with_stack(*this, batch, input.training, input.random, [&]<class T>(const Stack<T>& stack) {
     for (int64_t layer = 0; stack.dropout > 0.0 && layer + 1 < config_.num_layers; ++layer) {
       std::vector<T> packed(stack.output_count(), T(1));
       stack.drop(layer, packed.data(), packed.data(), Crew{});

@@ -43,7 +43,7 @@ RnnOutput FrozenRnn::forward(const RnnInput& input, const RunOptions& options) c
 }
 
 void FrozenRnn::forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options) const {
-  if (input.training || output.tape.defined())
+  if (input.training || output.tape.values.defined())
     fail_in(config(), "a frozen layer cannot train; use the Rnn it came from");
   const Batch batch(config(), input, DType::float32);
   Stack<float> stack = packed_->stack(batch.schedule());
@@ -58,11 +58,11 @@ struct RnnStream::State {
   State(std::shared_ptr<const FrozenRnn::Packed> frozen, int64_t batch, const RunOptions& options)
       : weights(std::move(frozen)),
         h(Tensor::zeros({weights->config.num_layers, batch, weights->config.state_size()})),
-        c(weights->config.mode == Mode::LSTM
+        c(weights->config.mode == RnnMode::LSTM
               ? Tensor::zeros({weights->config.num_layers, batch, weights->config.hidden_size})
               : Tensor()),
         longest{ceil_div(kPieceRows, batch), batch},
-        threads(requested_threads(options)),
+        threads(options.threads == 0 ? 1 : requested_threads(options)),
         borrow_openmp(options.borrow_openmp),
         layers([](int64_t nbytes) { return Storage(nbytes); }, weights->stack(longest), false, threads) {}
 

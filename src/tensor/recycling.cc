@@ -15,6 +15,7 @@ namespace rondel {
 namespace {
 
 constexpr int64_t kSmallestRecycled = int64_t{128} << 10;  // malloc reuses smaller blocks itself
+constexpr int64_t kMaxSpareBytes = int64_t{1} << 30;
 constexpr size_t kMostBlocks = 256;
 
 // Nobody waits for the lock, which a thread that did not survive a fork may hold. Without it, a caller
@@ -23,18 +24,18 @@ class Spares {
  public:
   Spares() { blocks_.reserve(kMostBlocks); }
 
-  // The smallest spare that is large enough. If there is none, all are freed: they have been outgrown, and
-  // so the spares never add to the most memory that was in use at once.
-  Storage take(int64_t nbytes) {
+  // The smallest spare of `nbytes` to `most`. If there is none, the smaller spares are freed: they have
+  // been outgrown.
+  Storage take(int64_t nbytes, int64_t most) {
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
       const auto fit = first_of_at_least(nbytes);
-      if (fit != blocks_.end()) {
+      if (fit != blocks_.end() && fit->nbytes() <= most) {
         Storage block = std::move(*fit);
         blocks_.erase(fit);
         total_ -= block.nbytes();
         return block;
       }
-      free_all();
+      free_before(fit);
     }
     // Up to an eighth more, so that batches of slowly growing length do not each need a new block.
     return Storage(round_up(nbytes, static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(nbytes)) / 8)));
@@ -50,7 +51,7 @@ class Spares {
 
   int64_t release() {
     const std::unique_lock lock(mutex_, std::try_to_lock);
-    return lock ? free_all() : 0;
+    return lock ? free_before(blocks_.end()) : 0;
   }
 
  private:
@@ -59,9 +60,12 @@ class Spares {
                                 [&](const Storage& block) { return block.nbytes() < nbytes; });
   }
 
-  int64_t free_all() {
-    blocks_.clear();
-    return std::exchange(total_, 0);
+  int64_t free_before(std::vector<Storage>::iterator end) {
+    int64_t freed = 0;
+    for (auto block = blocks_.begin(); block != end; ++block) freed += block->nbytes();
+    blocks_.erase(blocks_.begin(), end);
+    total_ -= freed;
+    return freed;
   }
 
   std::mutex mutex_;
@@ -79,7 +83,8 @@ Spares& spares(Use use) {
 
 Storage recycle(Use use, int64_t nbytes) {
   if (nbytes < kSmallestRecycled || nbytes > kMaxSpareBytes) return Storage(nbytes);
-  Storage block = spares(use).take(use == kScratch ? round_up(nbytes, system::kHugePage) : nbytes);
+  Storage block = spares(use).take(use == kScratch ? round_up(nbytes, system::kHugePage) : nbytes,
+                                   use == kScratch ? kMaxSpareBytes : 4 * nbytes);
   std::byte* const bytes = block.data();
   return Storage::adopt(
       {bytes, [use, block = std::move(block)](std::byte*) mutable { spares(use).keep(std::move(block)); }},

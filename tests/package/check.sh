@@ -28,7 +28,8 @@ if command -v micromamba >/dev/null; then
   highway=$work/highway/include
 fi
 /usr/bin/python3 -m venv venv
-venv/bin/pip install -q "git+file://$root" -Ccmake.define.FETCHCONTENT_SOURCE_DIR_HIGHWAY="$highway"
+venv/bin/pip install -q "git+file://$root" \
+  --config-settings=cmake.define.FETCHCONTENT_SOURCE_DIR_HIGHWAY="$highway"
 for isa in $(venv/bin/python -c 'import rondel; print(*rondel.available_isas())'); do
   RONDEL_ISA=$isa venv/bin/python "$root/tests/package/print_digest.py"
 done | tee digests

@@ -9,6 +9,7 @@ import torch
 from helpers import CELLS, LAYERS, assert_close, assert_same_bits, flat, loss_of, pair, with_gradients
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import rondel
@@ -45,7 +46,7 @@ def test_compiles_once_for_any_time_and_batch(kind, with_lengths):
         assert_same_bits(
             with_gradients(compiled, *args, leaves=[x]), with_gradients(model, *args, leaves=[x])
         )
-    assert "rondel.rnn" in counter.graphs[0].code
+    assert "rondel.rnn" in counter.graphs[-1].code
 
 
 def test_compiles_with_inductor_and_dropout():
@@ -96,7 +97,9 @@ def test_exports_with_time_and_batch_symbolic(kind, strict):
 def test_the_op_passes_opcheck(kind):
     ours = getattr(rt, kind)(3, 5, 2, dropout=0.5)
     x, h = torch.randn(4, 2, 3, requires_grad=True), torch.randn(2, 2, 5, requires_grad=True)
-    arguments = _ops._to_arguments(Call(ours._spec(), ours._weights(), x, h, seed=torch.tensor(1)))
+    arguments = _ops._to_arguments(
+        Call(ours._rondel_spec(), ours._rondel_weights(), x, h, seed=torch.tensor(1))
+    )
     assert set(torch.library.opcheck(torch.ops.rondel.rnn_forward.default, (True, *arguments)).values()) == {
         "SUCCESS"
     }
@@ -105,11 +108,31 @@ def test_the_op_passes_opcheck(kind):
 def test_the_op_checks_what_it_is_given():
     ours, x = rt.GRU(3, 5), torch.randn(4, 2, 3)
     with pytest.raises(rondel.Error, match=r"GRU: h has shape \[1, 9, 5\], expected \[1, 2, 5\]"):
-        _ops.run(Call(ours._spec(), ours._weights(), x, torch.zeros(1, 9, 5)))
+        _ops.run(Call(ours._rondel_spec(), ours._rondel_weights(), x, torch.zeros(1, 9, 5)))
     with pytest.raises(rondel.Error, match=r"a tensor is torch\.float16 on cpu"):
-        _ops.run(Call(ours._spec(), ours._weights(), x.half()))
+        _ops.run(Call(ours._rondel_spec(), ours._rondel_weights(), x.half()))
     with pytest.raises(rondel.Error, match='mode is "gru", expected RNN_RELU, RNN_TANH, LSTM or GRU'):
-        _ops.run(Call(ours._spec()._replace(mode="gru"), ours._weights(), x))
+        _ops.run(Call(ours._rondel_spec()._replace(mode="gru"), ours._rondel_weights(), x))
+
+
+def test_an_exported_program_can_be_differentiated_in_other_ways():
+    (stock, ours), x = pair("GRU", 3, 5), torch.randn(4, 2, 3)
+    with torch.no_grad():
+        program = torch.export.export(ours, (x,))
+        decomposed = program.run_decompositions().module()
+    assert_close(torch.func.jvp(program.module(), (x,), (x,)), torch.func.jvp(stock, (x,), (x,)))
+    assert_close(with_gradients(decomposed, x), with_gradients(stock, x))
+
+
+def test_the_backward_pass_of_an_eager_call_can_be_captured():
+    x = torch.randn(4, 2, 3, requires_grad=True)
+    y, _ = rt.GRU(3, 5)(x)
+
+    def pull_back(dy):
+        return torch.autograd.grad(y, x, dy, retain_graph=True)
+
+    dy = torch.randn_like(y)
+    assert_same_bits(make_fx(pull_back)(torch.ones_like(y))(dy), pull_back(dy))
 
 
 def run_onnx(path, *args):
@@ -149,6 +172,7 @@ def test_fx_keeps_the_layers_whole():
             return self.cell(self.layer(x)[0][-1])
 
     model, x = Chain(), torch.randn(4, 2, 3)
+    model.cell.register_forward_hook(lambda module, inputs, output: 2 * output)
     traced = torch.fx.symbolic_trace(copy.deepcopy(model))
     assert [node.target for node in traced.graph.nodes if node.op == "call_module"] == ["layer", "cell"]
     assert loss_of(traced(x)) == loss_of(model(x))

@@ -106,6 +106,32 @@ def test_outputs_may_be_changed_in_place(kind):
     assert_close(torch.autograd.grad(flat(ours(x))[0].relu_().sum(), x), expected)
 
 
+def test_inputs_that_stock_does_not_keep_may_be_changed_in_place():
+    stock, ours = pair("GRU", 3, 3)
+    leaf, results = torch.randn(4, 3, requires_grad=True), []
+    for module in (stock, ours):
+        h = torch.ones(1, 2, 3)
+        y, final = module(pack_sequence([leaf[:2], leaf], enforce_sorted=False), h)
+        h.copy_(final.detach())
+        x = y.data.clone()
+        x += copy.deepcopy(module).requires_grad_(False)(x)[0]
+        results.append(torch.autograd.grad(x.sum(), leaf))
+    assert_close(*results)
+
+
+def test_takes_unaligned_and_lazily_negated_input():
+    stock, ours = pair("GRU", 1, 5)
+    unaligned = torch.frombuffer(bytearray(b"?" * 9), dtype=torch.float32, offset=1).view(2, 1)
+    for x in (unaligned, torch.tensor([[1 + 2j]]).conj().imag):
+        assert_close(ours(x), stock(x))
+
+
+def test_a_cell_with_one_bias_removed_still_works():
+    (stock, ours), x = pair("GRUCell", 3, 5), torch.randn(2, 3)
+    stock.bias_hh = ours.bias_hh = None
+    assert_close(ours(x), stock(x))
+
+
 def test_a_weight_changed_before_backward_is_an_error():
     ours = rt.GRU(3, 5)
     y, _ = ours(torch.randn(4, 2, 3))
@@ -268,8 +294,10 @@ def test_runs_on_the_threads_of_torch_and_survives_a_fork():
 def test_releases_the_gil():
     layer, x = rt.LSTM(8, 256).requires_grad_(False), torch.ones(4000, 4, 8)
     y = torch.full((4000, 4, 256), 2.0)
-    engine = _core.Rnn(_kernels._config(layer._spec()), [_kernels._view(w) for w in layer._weights()])
-    arguments = _kernels._inputs(Call(layer._spec(), [], x)), [_kernels._view(y), None, None], None, 1
+    engine = _core.Rnn(
+        _kernels._config(layer._rondel_spec()), [_kernels._view(w) for w in layer._rondel_weights()]
+    )
+    arguments = _kernels._inputs(Call(layer._rondel_spec(), [], x)), [_kernels._view(y), None, None], None, 1
     worker = threading.Thread(target=engine.forward, args=arguments)
     worker.start()
     # Only a thread that runs during the call can see the first step written and the last one not.

@@ -58,7 +58,9 @@ def test_explain_says_where_each_layer_runs_and_why():
     model = nn.ModuleDict(
         {"a": nn.LSTM(1, 1), "b": nn.RNNCell(1, 1).double(), "c": Custom(1, 1), "d": nn.ReLU()}
     )
-    assert rt.explain(model)[0] == ("a", "LSTM", "pytorch", "not swapped: call rondel.torch.accelerate")
+    assert rt.explain(model)[0] == rt.Placement(
+        "a", "LSTM", "pytorch", "not swapped: call rondel.torch.accelerate"
+    )
     assert str(rt.explain(rt.accelerate(model))).splitlines() == [
         f"a  LSTM     rondel   float32 on {rondel.isa()}",
         "b  RNNCell  pytorch  the dtype is torch.float64, not torch.float32",
@@ -105,6 +107,17 @@ def test_a_model_made_in_inference_mode_can_be_frozen():
         stock, ours = pair("GRU", 3, 5)
         x = torch.randn(6, 2, 3)
         assert_close(rt.freeze(ours)(x), stock(x))
+        stock.reset_parameters()
+        ours.load_state_dict(stock.state_dict())
+        assert_close(ours(x), stock(x))
+
+
+def test_a_frozen_parametrised_layer_can_be_copied():
+    ours, x = (
+        rt.freeze(nn.utils.parametrizations.weight_norm(nn.GRU(3, 5), "weight_hh_l0")),
+        torch.randn(6, 3),
+    )
+    assert_same_bits(copy.deepcopy(ours)(x), ours(x))
 
 
 def test_gradients_pass_through_a_frozen_layer_but_not_into_it():

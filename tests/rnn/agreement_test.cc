@@ -28,7 +28,7 @@ TEST(Agreement, LargerLayersMatchTheReference) {
 TEST(Agreement, EveryWidthAndBatchAroundATileMatchesTheReference) {
   for (int64_t size = 1; size <= 50; ++size) {
     expect_agreement(
-        make_case({.mode = Mode::GRU, .input_size = 51 - size, .hidden_size = size}, 2, 1 + size % 14));
+        make_case({.mode = RnnMode::GRU, .input_size = 51 - size, .hidden_size = size}, 2, 1 + size % 14));
   }
 }
 
@@ -41,8 +41,8 @@ double loss_of(const Case& test) {
 }
 
 TEST(Agreement, TheReferenceMatchesFiniteDifferences) {
-  for (const Mode mode : kModes) {
-    const RnnConfig config{mode, 2, 3, 2, true, false, 0.25, true, mode == Mode::LSTM ? 2 : 0};
+  for (const RnnMode mode : kModes) {
+    const RnnConfig config{mode, 2, 3, 2, true, false, 0.25, true, mode == RnnMode::LSTM ? 2 : 0};
     const Case test = to_float64(make_case(config, 4, 3, true));
     const Results results = run(test);
     std::vector<Tensor> leaves{test.input.x, test.input.h, test.input.c};
@@ -63,11 +63,11 @@ TEST(Agreement, TheReferenceMatchesFiniteDifferences) {
 }
 
 TEST(Agreement, EachGradientAloneIsTheSameAsAmongTheOthers) {
-  for (const Mode mode : {Mode::LSTM, Mode::GRU}) {
+  for (const RnnMode mode : {RnnMode::LSTM, RnnMode::GRU}) {
     const Case test =
-        make_case({mode, 3, 9, 3, true, true, 0.2, true, mode == Mode::LSTM ? 4 : 0}, 5, 4, true);
+        make_case({mode, 3, 9, 3, true, true, 0.2, true, mode == RnnMode::LSTM ? 4 : 0}, 5, 4, true);
     const Results all = run(test);
-    const Tensor tape = test.rnn.forward(test.input).tape;
+    const RnnTape tape = test.rnn.forward(test.input).tape;
     for (size_t wanted = 3; wanted < all.size(); ++wanted) {
       if (!all[wanted].defined()) continue;
       Results one(all.size());
@@ -81,7 +81,7 @@ TEST(Agreement, EachGradientAloneIsTheSameAsAmongTheOthers) {
 
 TEST(Agreement, WhatIsLeftOutCountsAsZero) {
   Case zeros =
-      make_case({.mode = Mode::LSTM, .input_size = 3, .hidden_size = 9, .bidirectional = true}, 5, 4);
+      make_case({.mode = RnnMode::LSTM, .input_size = 3, .hidden_size = 9, .bidirectional = true}, 5, 4);
   for (const Tensor& tensor : {zeros.input.h, zeros.input.c, zeros.upstream.y, zeros.upstream.c}) {
     std::ranges::fill(tensor.values(), 0.0F);
   }

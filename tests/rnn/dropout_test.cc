@@ -6,7 +6,7 @@
 namespace rondel::testing {
 namespace {
 
-Case dropout_case(double p) { return make_case({Mode::GRU, 3, 37, 3, true, false, p}, 31, 9); }
+Case dropout_case(double p) { return make_case({RnnMode::GRU, 3, 37, 3, true, false, p}, 31, 9); }
 
 TEST(Dropout, EachElementTakesItsOwnWordOfTheStream) {
   Case test = dropout_case(0.25);
@@ -28,16 +28,23 @@ TEST(Dropout, EachElementTakesItsOwnWordOfTheStream) {
 }
 
 TEST(Dropout, TheMasksAreThoseThatForwardApplies) {
-  const Case test = make_case({Mode::GRU, 3, 5, 2, true, true, 0.5}, 6, 4, true);
+  const Case test = make_case({RnnMode::GRU, 3, 5, 2, true, true, 0.5}, 6, 4, true);
   const auto& weights = test.rnn.weights();
-  const Rnn first({Mode::GRU, 3, 5, 1, true, true}, {weights.begin(), weights.begin() + 4});
-  const Rnn second({Mode::GRU, 5, 5, 1, true, true}, {weights.begin() + 4, weights.end()});
+  const Rnn first({RnnMode::GRU, 3, 5, 1, true, true}, {weights.begin(), weights.begin() + 4});
+  const Rnn second({RnnMode::GRU, 5, 5, 1, true, true}, {weights.begin() + 4, weights.end()});
   const Tensor between =
       first.forward({test.input.x, slice(test.input.h, 0, 0, 1), {}, test.input.lengths}).y;
   const Tensor mask = test.rnn.dropout_masks(test.input).front();
   for (int64_t i = 0; i < mask.numel(); ++i) between.data()[i] *= mask.data()[i];
   EXPECT_TRUE(same_bits(second.forward({between, slice(test.input.h, 0, 1, 2), {}, test.input.lengths}).y,
                         test.rnn.forward(test.input).y));
+}
+
+TEST(Dropout, BackwardTakesItsMasksFromTheTape) {
+  const Case test = dropout_case(0.5);
+  const RnnOutput output = test.rnn.forward(test.input);
+  const RnnInput moved_on{.x = test.input.x, .training = false, .random = output.random};
+  EXPECT_TRUE(same_bits(test.rnn.backward(moved_on, output.tape, test.upstream).x, run(test)[3]));
 }
 
 TEST(Dropout, ActsInTrainingOnly) {

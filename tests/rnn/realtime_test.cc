@@ -42,7 +42,7 @@ class RealTime : public ::testing::Test {
 
  private:
   RnnStream stream_{FrozenRnn(
-      Rnn({.mode = Mode::LSTM, .input_size = 8, .hidden_size = 200, .num_layers = 3, .proj_size = 40}))};
+      Rnn({.mode = RnnMode::LSTM, .input_size = 8, .hidden_size = 200, .num_layers = 3, .proj_size = 40}))};
   std::vector<float> x_ = std::vector<float>(size_t{300} * 8, 1.0F);
   std::vector<float> y_ = std::vector<float>(size_t{300} * 40);
 };

@@ -94,7 +94,7 @@ TEST(SameBits, InTrainingInferenceAndFrozen) {
 }
 
 TEST(SameBits, PackedOrPadded) {
-  Case padded = make_case({.mode = Mode::LSTM,
+  Case padded = make_case({.mode = RnnMode::LSTM,
                            .input_size = 2,
                            .hidden_size = 5,
                            .num_layers = 2,
@@ -158,15 +158,16 @@ RandomState train(const Rnn& rnn, RnnInput input, RandomState random, int update
   return random;
 }
 
-Case training_case(Mode mode) {
-  const int64_t hidden = mode == Mode::LSTM || mode == Mode::GRU ? 21 : 37;
-  return make_case({mode, 11, hidden, 2, true, false, 0.25, true, mode == Mode::LSTM ? 13 : 0}, 40, 19, true);
+Case training_case(RnnMode mode) {
+  const int64_t hidden = mode == RnnMode::LSTM || mode == RnnMode::GRU ? 21 : 37;
+  return make_case({mode, 11, hidden, 2, true, false, 0.25, true, mode == RnnMode::LSTM ? 13 : 0}, 40, 19,
+                   true);
 }
 
 // FNV-1a of the weights after a short run in each mode.
 uint64_t training_digest(int threads) {
   uint64_t digest = 0xcbf29ce484222325;
-  for (const Mode mode : kModes) {
+  for (const RnnMode mode : kModes) {
     const Case test = training_case(mode);
     train(test.rnn, test.input, {2026, 0}, 3, threads);
     for (const Tensor& weight : test.rnn.weights()) {
@@ -189,10 +190,10 @@ TEST(SameBits, ATrainingRunHasOneDigestOnEveryInstructionSetAndAnyThreads) {
 }
 
 TEST(SameBits, AcrossStopAndResume) {
-  const Case unbroken = training_case(Mode::LSTM);
+  const Case unbroken = training_case(RnnMode::LSTM);
   train(unbroken.rnn, unbroken.input, {7, 0}, 4, 1);
 
-  const Case stopped = training_case(Mode::LSTM);
+  const Case stopped = training_case(RnnMode::LSTM);
   const RandomState saved_random = train(stopped.rnn, stopped.input, {7, 0}, 2, 1);
   for_each_isa([&] {
     std::vector<Tensor> saved;

@@ -32,8 +32,8 @@ void expect_stream_matches_forward(const Case& test, int threads) {
 
 TEST(Stream, HasTheBitsOfTheWholeSequence) {
   for_each_isa([] {
-    for (const Mode mode : kModes) {
-      const RnnConfig config{mode, 3, 19, 3, true, false, 0.5, false, mode == Mode::LSTM ? 7 : 0};
+    for (const RnnMode mode : kModes) {
+      const RnnConfig config{mode, 3, 19, 3, true, false, 0.5, false, mode == RnnMode::LSTM ? 7 : 0};
       expect_stream_matches_forward(make_case(config, 260, 1), 1);
       expect_stream_matches_forward(make_case(config, 4, 70), 1);
     }
@@ -41,12 +41,12 @@ TEST(Stream, HasTheBitsOfTheWholeSequence) {
 }
 
 TEST(Stream, HasThemOnSeveralThreads) {
-  expect_stream_matches_forward(make_case({Mode::LSTM, 5, 130, 2}, 140, 1), 3);
-  expect_stream_matches_forward(make_case({Mode::GRU, 5, 40, 2}, 16, 40), 2);
+  expect_stream_matches_forward(make_case({RnnMode::LSTM, 5, 130, 2}, 140, 1), 3);
+  expect_stream_matches_forward(make_case({RnnMode::GRU, 5, 40, 2}, 16, 40), 2);
 }
 
 TEST(Stream, KeepsItsStateApartFromOtherStreamsAndCanReset) {
-  const Case test = make_case({Mode::LSTM, 3, 9}, 6, 2);
+  const Case test = make_case({RnnMode::LSTM, 3, 9}, 6, 2);
   const FrozenRnn frozen(test.rnn);
   RnnStream first(frozen, 2);
   RnnStream second(frozen, 2);
@@ -59,7 +59,7 @@ TEST(Stream, KeepsItsStateApartFromOtherStreamsAndCanReset) {
 }
 
 TEST(Frozen, KeepsTheWeightsItWasMadeFrom) {
-  const Case test = make_case({Mode::GRU, 3, 9}, 6, 2);
+  const Case test = make_case({RnnMode::GRU, 3, 9}, 6, 2);
   const FrozenRnn frozen(test.rnn);
   const Tensor expected = test.rnn.forward({test.input.x}).y;
   for (const Tensor& weight : test.rnn.weights()) std::ranges::fill(weight.values(), 0.0F);

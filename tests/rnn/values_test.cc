@@ -30,7 +30,7 @@ void expect_nothing_happens(const Case& test) {
 }
 
 TEST(Values, AnEmptyBatchOrZeroStepsGiveEmptyOutputAndKeepTheState) {
-  for (const Mode mode : kModes) {
+  for (const RnnMode mode : kModes) {
     for (const bool batch_first : {false, true}) {
       const RnnConfig config{mode, 3, 5, 2, true, batch_first, 0.5, true};
       expect_nothing_happens(make_case(config, 0, 4));
@@ -45,7 +45,8 @@ TEST(Values, AnEmptyBatchOrZeroStepsGiveEmptyOutputAndKeepTheState) {
 }
 
 TEST(Values, ARowOfLengthZeroKeepsItsState) {
-  Case test = make_case({.mode = Mode::LSTM, .input_size = 3, .hidden_size = 5, .bidirectional = true}, 4, 3);
+  Case test =
+      make_case({.mode = RnnMode::LSTM, .input_size = 3, .hidden_size = 5, .bidirectional = true}, 4, 3);
   test.input.lengths = {3, 0, 4};
   const Results results = run(test);
   const auto row = [](const Tensor& tensor) { return slice(tensor, 1, 1, 2); };
@@ -55,7 +56,7 @@ TEST(Values, ARowOfLengthZeroKeepsItsState) {
 }
 
 TEST(Values, PaddingIsNeverRead) {
-  for (const Mode mode : kModes) {
+  for (const RnnMode mode : kModes) {
     const Case test = make_case({mode, 3, 11, 2, true, false, 0.2, true}, 6, 9, true);
     const Results expected = run(test);
     for (const Tensor& tensor : {test.input.x, test.upstream.y}) {
@@ -80,7 +81,7 @@ TEST(Values, TheKernelsGetAsManyRowsAsTheLengthsAddUpTo) {
     rows += args.schedule.rows();
     real.backward(args, scratch, crew);
   };
-  Case test = make_case({Mode::LSTM, 3, 5}, 1000, 4);
+  Case test = make_case({RnnMode::LSTM, 3, 5}, 1000, 4);
   test.input.lengths = {2, 900, 1, 7};
   use_cpu_backend(counting);
   run(test);
@@ -90,7 +91,7 @@ TEST(Values, TheKernelsGetAsManyRowsAsTheLengthsAddUpTo) {
 
 TEST(Values, NanComesOutInItsOwnRowOnly) {
   for_each_isa([] {
-    for (const Mode mode : kModes) {
+    for (const RnnMode mode : kModes) {
       const Case test = make_case({mode, 3, 11, 2}, 5, 7);
       const Results clean = run(test);
       test.input.x.data()[size_t{2 * 7 + 4} * 3] = kNan;  // step 2 of row 4
@@ -106,7 +107,7 @@ TEST(Values, NanComesOutInItsOwnRowOnly) {
 }
 
 TEST(Values, InfiniteInputSaturatesTheGates) {
-  for (const Mode mode : {Mode::LSTM, Mode::GRU, Mode::RNN_TANH}) {
+  for (const RnnMode mode : {RnnMode::LSTM, RnnMode::GRU, RnnMode::RNN_TANH}) {
     const Case test = make_case({mode, 3, 11}, 5, 2);
     test.input.x.data()[7] = std::numeric_limits<float>::infinity();
     const Results exact = run(to_float64(test));
@@ -120,15 +121,15 @@ TEST(Values, InfiniteInputSaturatesTheGates) {
 // With no input and no bias the state decays through the subnormal range, and so does a gradient that
 // enters at the last step alone.
 TEST(Values, NoSubnormalLingersInStateOrGradients) {
-  for (const Mode mode : kModes) {
-    for (int64_t projection = 0; projection <= (mode == Mode::LSTM ? 5 : 0); projection += 5) {
+  for (const RnnMode mode : kModes) {
+    for (int64_t projection = 0; projection <= (mode == RnnMode::LSTM ? 5 : 0); projection += 5) {
       Case test = make_case({mode, 3, 11, 1, false, false, 0.0, false, projection}, 600, 2);
       std::ranges::fill(test.input.x.values(), 0.0F);
       test.upstream.y = {};
       Results results = run(test);
       EXPECT_TRUE(all_zero(results[1]) && all_zero(results[4])) << describe(test);
       results.resize(6);
-      results.push_back(test.rnn.forward(test.input).tape);
+      results.push_back(test.rnn.forward(test.input).tape.values);
       for (const Tensor& tensor : results) {
         EXPECT_EQ(std::ranges::count_if(tensor.values(),
                                         [](float v) { return std::fpclassify(v) == FP_SUBNORMAL; }),
@@ -140,7 +141,7 @@ TEST(Values, NoSubnormalLingersInStateOrGradients) {
 }
 
 TEST(Values, WeightsStartUniformWithinTheBoundOfPyTorch) {
-  const RnnConfig config{.mode = Mode::GRU, .input_size = 50, .hidden_size = 100};
+  const RnnConfig config{.mode = RnnMode::GRU, .input_size = 50, .hidden_size = 100};
   const Rnn rnn(config, 3);
   const auto values = rnn.weight("weight_hh_l0").values();
   const auto [least, most] = std::ranges::minmax(values);

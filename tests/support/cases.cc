@@ -27,7 +27,7 @@ Case make_case(const RnnConfig& config, int64_t steps, int64_t batch, bool ragge
   };
   const auto h = [&] { return random.tensor({units, batch, config.state_size()}); };
   const auto c = [&] {
-    return config.mode == Mode::LSTM ? random.tensor({units, batch, config.hidden_size}) : Tensor();
+    return config.mode == RnnMode::LSTM ? random.tensor({units, batch, config.hidden_size}) : Tensor();
   };
   Case test{Rnn(config, seed),
             {.x = sequences(config.input_size), .h = h(), .c = c(), .training = true, .random = {seed, 8}},
@@ -48,7 +48,7 @@ Case random_case(uint32_t seed) {
                    .batch_first = random.one_in(3),
                    .dropout = random.one_in(3) ? 0.3 : 0.0,
                    .bidirectional = random.one_in(3)};
-  if (config.mode == Mode::LSTM && random.one_in(2))
+  if (config.mode == RnnMode::LSTM && random.one_in(2))
     config.proj_size = random.between(0, config.hidden_size - 1);
   const int64_t steps = random.between(1, 9);
   const int64_t batch = random.between(1, random.one_in(8) ? 80 : 13);
@@ -58,24 +58,25 @@ Case random_case(uint32_t seed) {
 std::vector<Case> threaded_cases() {
   return {
       // Columns, at batch 1 and with a projection.
-      make_case({.mode = Mode::LSTM, .input_size = 5, .hidden_size = 117}, 70, 1),
-      make_case({.mode = Mode::LSTM, .input_size = 9, .hidden_size = 230, .proj_size = 101}, 8, 5, true),
+      make_case({.mode = RnnMode::LSTM, .input_size = 5, .hidden_size = 117}, 70, 1),
+      make_case({.mode = RnnMode::LSTM, .input_size = 9, .hidden_size = 230, .proj_size = 101}, 8, 5, true),
       // Rows: a few each with the input product hoisted, then many each, over several runs.
-      make_case({.mode = Mode::GRU, .input_size = 19, .hidden_size = 45, .batch_first = true}, 90, 7),
-      make_case({.mode = Mode::GRU, .input_size = 7, .hidden_size = 21, .num_layers = 2, .dropout = 0.2}, 13,
-                171, true),
-      make_case({.mode = Mode::LSTM, .input_size = 3, .hidden_size = 37, .proj_size = 20}, 17, 90, true),
+      make_case({.mode = RnnMode::GRU, .input_size = 19, .hidden_size = 45, .batch_first = true}, 90, 7),
+      make_case({.mode = RnnMode::GRU, .input_size = 7, .hidden_size = 21, .num_layers = 2, .dropout = 0.2},
+                13, 171, true),
+      make_case({.mode = RnnMode::LSTM, .input_size = 3, .hidden_size = 37, .proj_size = 20}, 17, 90, true),
       // Directions, which then divide further.
-      make_case({.mode = Mode::RNN_TANH,
+      make_case({.mode = RnnMode::RNN_TANH,
                  .input_size = 33,
                  .hidden_size = 50,
                  .num_layers = 3,
                  .dropout = 0.5,
                  .bidirectional = true},
                 21, 14, true),
-      make_case({.mode = Mode::RNN_RELU, .input_size = 3, .hidden_size = 321, .bidirectional = true}, 9, 3),
+      make_case({.mode = RnnMode::RNN_RELU, .input_size = 3, .hidden_size = 321, .bidirectional = true}, 9,
+                3),
       // One step, which packs weights as it goes.
-      make_case({.mode = Mode::GRU, .input_size = 270, .hidden_size = 130}, 1, 23),
+      make_case({.mode = RnnMode::GRU, .input_size = 270, .hidden_size = 130}, 1, 23),
   };
 }
 

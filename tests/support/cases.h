@@ -68,6 +68,6 @@ Tensor slice(const Tensor& tensor, int axis, int64_t begin, int64_t end);
 // The message of the rondel::Error that `body` throws.
 std::string error_of(const std::function<void()>& body);
 
-inline constexpr Mode kModes[] = {Mode::RNN_RELU, Mode::RNN_TANH, Mode::LSTM, Mode::GRU};
+inline constexpr RnnMode kModes[] = {RnnMode::RNN_RELU, RnnMode::RNN_TANH, RnnMode::LSTM, RnnMode::GRU};
 
 }  // namespace rondel::testing

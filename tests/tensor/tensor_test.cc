@@ -23,6 +23,8 @@ TEST(Tensor, BorrowsTheCallersMemory) {
   tensor.data<double>()[3] = 1;
   EXPECT_EQ(values[3], 1);
   EXPECT_EQ(tensor.nbytes(), 32);
+  const float constant = 2;
+  EXPECT_EQ(Tensor::borrow(&constant, {}).data(), &constant);
 }
 
 TEST(Tensor, TellsEmptyFromAbsent) {
@@ -74,10 +76,18 @@ TEST(Recycling, DropsBlocksThatWereOutgrown) {
   EXPECT_EQ(release_memory(), 1 << 23);
 }
 
+TEST(Recycling, DoesNotSpendALargeBlockOnASmallNeed) {
+  release_memory();
+  const std::byte* const large = Storage::recycled(1 << 24).data();
+  const Storage small = Storage::recycled(1 << 18);
+  EXPECT_NE(small.data(), large);
+  EXPECT_EQ(Storage::recycled(1 << 24).data(), large);
+}
+
 TEST(Recycling, KeepsScratchFromBlocksThatLast) {
   release_memory();
-  const std::byte* const scratch = scratch_storage(1 << 23).data();
-  EXPECT_NE(Storage::recycled(1 << 18).data(), scratch);
+  const std::byte* const scratch = scratch_storage(1 << 21).data();
+  EXPECT_NE(Storage::recycled(1 << 21).data(), scratch);
 }
 
 }  // namespace

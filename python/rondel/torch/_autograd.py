@@ -1,4 +1,4 @@
-"""A Call as a node of PyTorch's autograd graph."""
+"""The gradients of a Call, for both the eager function and the registered op."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rondel.torch import _kernels, _loop
-from rondel.torch._call import Call, Gradients, Outputs, Spec
+from rondel.torch._call import Call, Gradients
 
 BackwardKernel = Callable[[Call, Tensor, Gradients, Sequence[bool]], Gradients]
 
@@ -26,6 +26,8 @@ def gradients(ctx: Any, upstream: Gradients, wanted: Sequence[bool], kernel: Bac
     call = Call(ctx.spec, tensors[fields:], *tensors[:fields])
     upstream = [None if gradient is None or gradient._is_zerotensor() else gradient for gradient in upstream]
     if torch.is_grad_enabled() or not all(g is None or torch._C._has_storage(g) for g in upstream):
+        return _gradients_by_loop(call, upstream, wanted)
+    if tape.dim() != 2:  # captured with gradients off, so the forward pass kept nothing
         return _gradients_by_loop(call, upstream, wanted)
     return kernel(call, tape, upstream, wanted)
 
@@ -46,25 +48,3 @@ def _gradients_by_loop(call: Call, upstream: Gradients, wanted: Sequence[bool]) 
     ys, dys = zip(*used, strict=True)
     found = iter(torch.autograd.grad(ys, inputs, dys, create_graph=create_graph, allow_unused=True))
     return [next(found) if want else None for want in wanted]
-
-
-class RondelRnn(torch.autograd.Function):
-    """The eager route. It costs a fraction of what the registered op does per call."""
-
-    @staticmethod
-    def forward(ctx: Any, spec: Spec, indices: Sequence[Tensor | None], *tensors: Any) -> Outputs:
-        call = Call(spec, tensors[3:], *tensors[:3], *indices)
-        outputs, tape = _kernels.forward(call, record=True)
-        save(ctx, call, tape)
-        return outputs
-
-    @staticmethod
-    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        return None, None, *gradients(ctx, upstream, ctx.needs_input_grad[2:], _kernels.backward)
-
-
-def run(call: Call) -> Outputs:
-    if not call.needs_gradients():
-        return _kernels.forward(call, record=False)[0]
-    outputs: Outputs = RondelRnn.apply(call.spec, call[5:], *call.differentiable())
-    return outputs

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from rondel.torch._call import Call, Spec
@@ -11,20 +10,21 @@ from rondel.torch._routing import reason_to_decline
 
 
 class _Cell(Accelerated, nn.RNNCellBase):
-    def _mode(self) -> str | None:
+    def _rondel_mode(self) -> str | None:
         raise NotImplementedError
 
-    def _spec(self) -> Spec:
-        return Spec(self._mode() or "", self.input_size, self.hidden_size, 1, bool(self.bias), 0.0, False, 0)
+    def _rondel_spec(self) -> Spec:
+        """Its mode is empty for a cell that has been altered into something that no layer is."""
+        has_bias = self.bias_ih is not None
+        is_usual = has_bias == (self.bias_hh is not None) and self.input_size > 0 and self.hidden_size > 0
+        mode = self._rondel_mode() if is_usual else None
+        return Spec(mode or "", self.input_size, self.hidden_size, 1, has_bias, 0.0, False, 0)
 
-    def _weights(self) -> list[Tensor]:
-        weights = [self.weight_ih, self.weight_hh]
-        return [*weights, self.bias_ih, self.bias_hh] if self.bias else weights
+    def _rondel_weights(self) -> list[Tensor]:
+        return [w for w in (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh) if w is not None]
 
-    def _forward(self, stock: Any, x: Any, hx: Any) -> Any:
-        if isinstance(x, torch.fx.Proxy):
-            return self._as_fx_leaf(x, hx)
-        spec, weights = self._spec(), self._weights()
+    def _rondel_forward(self, stock: Any, x: Any, hx: Any) -> Any:
+        spec, weights = self._rondel_spec(), self._rondel_weights()
         state = split_state(spec, hx)
         if not spec.mode or state is None or x is None or reason_to_decline([x, *state, *weights]):
             return stock(x, hx)
@@ -34,8 +34,8 @@ class _Cell(Accelerated, nn.RNNCellBase):
         if any(part is not None and part.shape != state_shape for part in state):
             return stock(x, hx)
         if x.dim() == 2:
-            return join_state(*self._run(Call(spec, weights, x, *state))[1:])
-        _, h, c = self._run(
+            return join_state(*self._rondel_run(Call(spec, weights, x, *state))[1:])
+        _, h, c = self._rondel_run(
             Call(spec, weights, x[None], *[None if part is None else part[None] for part in state])
         )
         return join_state(h[0], None if c is None else c[0])
@@ -44,28 +44,28 @@ class _Cell(Accelerated, nn.RNNCellBase):
 class LSTMCell(_Cell, nn.LSTMCell):
     """torch.nn.LSTMCell on Rondel's kernels."""
 
-    def _mode(self) -> str:
+    def _rondel_mode(self) -> str:
         return "LSTM"
 
     def forward(self, input: Tensor, hx: tuple[Tensor, Tensor] | None = None) -> Any:
-        return self._forward(super().forward, input, hx)
+        return self._rondel_forward(super().forward, input, hx)
 
 
 class GRUCell(_Cell, nn.GRUCell):
     """torch.nn.GRUCell on Rondel's kernels."""
 
-    def _mode(self) -> str:
+    def _rondel_mode(self) -> str:
         return "GRU"
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Any:
-        return self._forward(super().forward, input, hx)
+        return self._rondel_forward(super().forward, input, hx)
 
 
 class RNNCell(_Cell, nn.RNNCell):
     """torch.nn.RNNCell on Rondel's kernels."""
 
-    def _mode(self) -> str | None:
+    def _rondel_mode(self) -> str | None:
         return {"tanh": "RNN_TANH", "relu": "RNN_RELU"}.get(self.nonlinearity)
 
     def forward(self, input: Tensor, hx: Tensor | None = None) -> Any:
-        return self._forward(super().forward, input, hx)
+        return self._rondel_forward(super().forward, input, hx)

@@ -1,6 +1,7 @@
 """Which recurrent layers of a model run on Rondel, and why the others do not."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
 
 from torch import nn
 from torch.nn.utils import parametrize
@@ -11,7 +12,8 @@ from rondel.torch._routing import reason_to_decline
 from rondel.torch._swap import DROP_INS, modules_of
 
 
-class Placement(NamedTuple):
+@dataclass(frozen=True)
+class Placement:
     name: str  # as in named_modules(); empty for the model itself
     kind: str
     engine: Literal["rondel", "pytorch"]
@@ -31,7 +33,7 @@ class Explanation(list[Placement]):
 def _place(name: str, module: nn.Module, stock: type) -> Placement:
     kind = parametrize.type_before_parametrizations(module)
     if isinstance(module, Accelerated):
-        reason = reason_to_decline(module._weights())
+        reason = reason_to_decline(module._rondel_weights())
     elif kind is stock:
         reason = "not swapped: call rondel.torch.accelerate"
     else:
@@ -39,7 +41,7 @@ def _place(name: str, module: nn.Module, stock: type) -> Placement:
     if reason:
         return Placement(name, kind.__name__, "pytorch", reason)
     return Placement(
-        name, kind.__name__, "rondel", f"float32 on {isa()}" + (", frozen" if module._frozen else "")
+        name, kind.__name__, "rondel", f"float32 on {isa()}" + (", frozen" if module._rondel_frozen else "")
     )
 
 

@@ -28,7 +28,11 @@ def _view(tensor: Tensor | None, add_axis: bool = False) -> "_View":
             f"rondel::rnn: a tensor is {dtype} on {tensor.device}, expected torch.float32 on cpu"
         )
     tensor = tensor.contiguous()
-    return tensor, tensor.data_ptr(), (1, *tensor.shape) if add_axis else tensor.shape, dtype is torch.float64
+    address = tensor.data_ptr()
+    if address % 4 or tensor.is_neg():  # as torch.frombuffer and conj().imag can give
+        tensor = tensor.clone()
+        address = tensor.data_ptr()
+    return tensor, address, (1, *tensor.shape) if add_axis else tensor.shape, dtype is torch.float64
 
 
 def _views(call: Call, tensors: Gradients) -> "list[_View]":

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
+from rondel._core import Error
 from rondel.torch import _lengths
 from rondel.torch._call import Call, Outputs, Spec
 from rondel.torch._module import Accelerated, join_state, split_state
@@ -16,7 +17,7 @@ Lengths = Tensor | Sequence[int] | None
 
 
 class _Layer(Accelerated, nn.RNNBase):
-    def _spec(self) -> Spec:
+    def _rondel_spec(self) -> Spec:
         dropout = float(self.dropout) if self.training and self.num_layers > 1 else 0.0
         return Spec(
             self.mode,
@@ -29,43 +30,48 @@ class _Layer(Accelerated, nn.RNNBase):
             self.proj_size,
         )
 
-    def _weights(self) -> list[Tensor]:
+    def _rondel_weights(self) -> list[Tensor]:
         # By name, as weight norm, parametrisations and functional_call all replace the attributes.
         return [getattr(self, name) for name in self._flat_weights_names]
 
-    def _forward(self, stock: Any, input: Any, hx: Any, lengths: Lengths) -> Any:
-        if isinstance(input, torch.fx.Proxy):
-            return self._as_fx_leaf(input, hx, *([] if lengths is None else [lengths]))
-        spec = self._spec()
+    def _rondel_forward(self, stock: Any, input: Any, hx: Any, lengths: Lengths) -> Any:
+        spec = self._rondel_spec()
         state = split_state(spec, hx)
         if state is None:
+            if lengths is not None:
+                raise Error(
+                    f"{spec.mode}: hx is a {type(hx).__name__}, expected the state that the layer returns"
+                )
             return stock(input, hx)
         if isinstance(input, PackedSequence):
             _lengths.refuse_with_packed(spec, lengths)
-            return self._forward_packed(stock, input, hx, Call(spec, self._weights(), input.data, *state))
-        call = self._time_major(spec, input, *state)
+            return self._rondel_forward_packed(
+                stock, input, hx, Call(spec, self._rondel_weights(), input.data, *state)
+            )
+        call = self._rondel_time_major(spec, input, *state)
         if call is None:
             return stock(input, hx)
         if lengths is not None:
             call = call._replace(lengths=_lengths.to_tensor(spec, lengths, call.x.shape[1]))
         if not reason_to_decline(call.differentiable()):
-            outputs = self._run(_seeded(call))
+            outputs = self._rondel_run(_seeded(call))
         elif lengths is None:
             return stock(input, hx)
         else:
             outputs = _lengths.run_on_stock(stock, call)
-        return self._as_given(input, outputs)
+        return self._rondel_as_given(input, outputs)
 
-    def _forward_packed(self, stock: Any, input: PackedSequence, hx: Any, call: Call) -> Any:
+    def _rondel_forward_packed(self, stock: Any, input: PackedSequence, hx: Any, call: Call) -> Any:
         call = call._replace(batch_sizes=input.batch_sizes, sorted_indices=input.sorted_indices)
         if not _fits_packed(call):
             self.check_forward_args(input.data, hx, input.batch_sizes)  # stock LSTM would not
-        if reason_to_decline(call.differentiable()):
+        is_half_sorted = (input.sorted_indices is None) != (input.unsorted_indices is None)
+        if is_half_sorted or reason_to_decline(call.differentiable()):
             return stock(input, hx)
-        y, h, c = self._run(_seeded(call))
+        y, h, c = self._rondel_run(_seeded(call))
         return PackedSequence(y, *input[1:]), join_state(h, c)
 
-    def _time_major(self, spec: Spec, x: Any, h: Tensor | None, c: Tensor | None) -> Call | None:
+    def _rondel_time_major(self, spec: Spec, x: Any, h: Tensor | None, c: Tensor | None) -> Call | None:
         """None where the shapes are ones that the stock layer refuses."""
         if not isinstance(x, Tensor) or x.is_nested or x.dim() not in (2, 3):
             return None
@@ -77,9 +83,9 @@ class _Layer(Accelerated, nn.RNNBase):
             x = x.transpose(0, 1)
         if x.shape[0] == 0 or not _fits(spec, x, h, c, x.shape[1]):
             return None
-        return Call(spec, self._weights(), x.contiguous(), h, c)
+        return Call(spec, self._rondel_weights(), x.contiguous(), h, c)
 
-    def _as_given(self, input: Tensor, outputs: Outputs) -> Any:
+    def _rondel_as_given(self, input: Tensor, outputs: Outputs) -> Any:
         y, h, c = outputs
         if input.dim() == 2:
             return y.squeeze(1), join_state(h.squeeze(1), _map(c, Tensor.squeeze))
@@ -123,18 +129,18 @@ class LSTM(_Layer, nn.LSTM):
     """
 
     def forward(self, input: Any, hx: tuple[Tensor, Tensor] | None = None, lengths: Lengths = None) -> Any:
-        return self._forward(super().forward, input, hx, lengths)
+        return self._rondel_forward(super().forward, input, hx, lengths)
 
 
 class GRU(_Layer, nn.GRU):
     """torch.nn.GRU on Rondel's kernels. `lengths` is as in LSTM."""
 
     def forward(self, input: Any, hx: Tensor | None = None, lengths: Lengths = None) -> Any:
-        return self._forward(super().forward, input, hx, lengths)
+        return self._rondel_forward(super().forward, input, hx, lengths)
 
 
 class RNN(_Layer, nn.RNN):
     """torch.nn.RNN on Rondel's kernels. `lengths` is as in LSTM."""
 
     def forward(self, input: Any, hx: Tensor | None = None, lengths: Lengths = None) -> Any:
-        return self._forward(super().forward, input, hx, lengths)
+        return self._rondel_forward(super().forward, input, hx, lengths)

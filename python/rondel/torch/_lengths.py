@@ -10,6 +10,7 @@ from rondel._core import Error
 from rondel.torch import _loop
 from rondel.torch._call import Call, Outputs, Spec
 from rondel.torch._module import join_state
+from rondel.torch._routing import is_transformed
 
 
 def refuse_with_packed(spec: Spec, lengths: Any) -> None:
@@ -36,7 +37,7 @@ def run_on_stock(stock: Any, call: Call) -> Outputs:
     """Packs the batch for the stock layer, which takes no empty rows. Loops where packing is untraceable."""
     lengths, x, steps = call.lengths, call.x, call.x.shape[0]
     assert lengths is not None
-    if torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active() or x.is_meta:
+    if torch.compiler.is_compiling() or is_transformed() or x.is_meta:
         return _loop.run(call)
     if not torch.jit.is_tracing():
         for row, length in enumerate(lengths.tolist()):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from rondel import _core
-from rondel.torch import _autograd, _kernels, _ops
+from rondel.torch import _eager, _kernels, _ops
 from rondel.torch._call import Call, Outputs, Spec
 from rondel.torch._routing import is_captured
 
@@ -21,6 +21,10 @@ class PackedWeights:
         # The tensors are held so that no others can come to lie at their addresses.
         self._held: tuple[object, list[Tensor], _core.FrozenRnn] | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy starts empty. Parametrised modules are deep-copied without their __getstate__."""
+        return PackedWeights, ()
+
     def of(self, spec: Spec, weights: Iterable[Tensor]) -> _core.FrozenRnn:
         weights = list(weights)
         stamp = spec, [(w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights]
@@ -31,47 +35,55 @@ class PackedWeights:
 
 
 class Accelerated(nn.Module):
-    # `accelerate` only changes a module's class, so these have defaults here.
-    _frozen = False
-    _packed: PackedWeights | None = None
+    # Private names have a prefix, as users' subclasses share this namespace. `accelerate` only changes a
+    # module's class, so these two have defaults here.
+    _rondel_frozen = False
+    _rondel_packed: PackedWeights | None = None
 
-    def _spec(self) -> Spec:
+    def _rondel_spec(self) -> Spec:
         raise NotImplementedError
 
-    def _weights(self) -> list[Tensor]:
+    def _rondel_weights(self) -> list[Tensor]:
         raise NotImplementedError
 
-    def _pack(self, spec: Spec, weights: Iterable[Tensor]) -> _core.FrozenRnn:
-        if self._packed is None:
-            self._packed = PackedWeights()
-        return self._packed.of(spec, weights)
+    def _rondel_pack(self, spec: Spec, weights: Iterable[Tensor]) -> _core.FrozenRnn:
+        if self._rondel_packed is None:
+            self._rondel_packed = PackedWeights()
+        return self._rondel_packed.of(spec, weights)
 
-    def _thaw(self) -> None:
-        vars(self).pop("_frozen", None)
-        vars(self).pop("_packed", None)
+    def _rondel_thaw(self) -> None:
+        vars(self).pop("_rondel_frozen", None)
+        vars(self).pop("_rondel_packed", None)
 
     def train(self: _Module, mode: bool = True) -> _Module:
         if mode:
-            self._thaw()
+            self._rondel_thaw()
         return super().train(mode)
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()
-        state.pop("_packed", None)
+        state.pop("_rondel_packed", None)
         return state
 
-    def _run(self, call: Call) -> Outputs:
+    def _rondel_run(self, call: Call) -> Outputs:
         captured = is_captured()
-        if self._frozen:
+        if self._rondel_frozen:
             if not captured and not call._replace(weights=()).needs_gradients():
-                return _kernels.forward(call, False, self._pack(call.spec, call.weights))[0]
+                return _kernels.forward(call, False, self._rondel_pack(call.spec, call.weights))[0]
             call = call._replace(weights=[weight.detach() for weight in call.weights])
-        return _ops.run(call) if captured else _autograd.run(call)
+        return _ops.run(call) if captured else _eager.run(call)
 
-    def _as_fx_leaf(self, input: torch.fx.Proxy, *rest: Any) -> Any:
-        """torch.fx keeps only torch.nn's own modules whole, and would fail inside this one."""
-        tracer: Any = input.tracer
-        return tracer.create_proxy("call_module", tracer.path_of_module(self), (input, *rest), {})
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        vars(self).pop("_rondel_packed", None)  # tensors made in inference mode do not count their changes
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
+        # torch.fx keeps only torch.nn's own modules whole. Do the same here, before any hook runs.
+        first = args[0] if args else kwargs.get("input")
+        if isinstance(first, torch.fx.Proxy):
+            tracer: Any = first.tracer
+            return tracer.create_proxy("call_module", tracer.path_of_module(self), args, kwargs)
+        return super()._call_impl(*args, **kwargs)
 
 
 def split_state(spec: Spec, hx: Any) -> tuple[Tensor | None, Tensor | None] | None:

@@ -10,8 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rondel.torch import _autograd, _kernels
+from rondel.torch import _autograd, _kernels, _loop
 from rondel.torch._call import Call, Gradients, Outputs, Spec
+from rondel.torch._routing import is_transformed
 
 _CALL = (
     "str mode, int input_size, int hidden_size, int num_layers, bool bias, float dropout, "
@@ -76,7 +77,7 @@ def _backward_sizes(
     return [g for g in _kernels.allocate_gradients(_to_call(arguments), wanted) if g is not None]
 
 
-def _backward_through_op(call: Call, tape: Tensor, upstream: Gradients, wanted: Sequence[bool]) -> Gradients:
+def backward(call: Call, tape: Tensor, upstream: Gradients, wanted: Sequence[bool]) -> Gradients:
     found = iter(_backward(tape, list(upstream), list(wanted), *_to_arguments(call)))
     return [next(found) if want else None for want in wanted]
 
@@ -91,7 +92,7 @@ def _differentiate(
 ) -> tuple[Any, ...]:
     wants_weights, *wants_rest = ctx.needs_input_grad[1 + _WEIGHTS :]
     upstream = dy, dh, dc if ctx.spec.mode == "LSTM" else None
-    found = _autograd.gradients(ctx, upstream, [*wants_rest[:3], *wants_weights], _backward_through_op)
+    found = _autograd.gradients(ctx, upstream, [*wants_rest[:3], *wants_weights], backward)
     return *[None] * (1 + _WEIGHTS), list(found[3:]), *found[:3], *[None] * len(wants_rest[3:])
 
 
@@ -100,7 +101,10 @@ _forward.register_autograd(_differentiate, setup_context=_save)
 
 def _rnn(*arguments: Any) -> tuple[Tensor, ...]:
     """Decides on a tape when it runs, so one exported program serves both training and inference."""
-    return tuple(_forward(_to_call(arguments).needs_gradients(), *arguments)[:3])
+    call = _to_call(arguments)
+    if is_transformed():
+        return _present(call, _loop.run(call), None)[:3]
+    return tuple(_forward(call.needs_gradients(), *arguments)[:3])
 
 
 _library.impl("rnn", _rnn, "CompositeImplicitAutograd")

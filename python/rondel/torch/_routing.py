@@ -15,13 +15,18 @@ def is_captured() -> bool:
     return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
 
 
+def is_transformed() -> bool:
+    """Whether torch.func or forward-mode differentiation is at work, which only PyTorch's ops support."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def reason_to_decline(tensors: Iterable[Any]) -> str | None:
     """Why PyTorch's own code must run a call on these tensors now, if it must."""
     if torch.is_autocast_enabled("cpu"):
         return "autocast is on"
     if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
         return "torch.jit.trace or torch.onnx.export is recording"
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if is_transformed():
         return "a torch.func transform or forward-mode differentiation is on"
     captured = is_captured()
     for tensor in tensors:

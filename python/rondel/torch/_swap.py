@@ -34,7 +34,7 @@ def modules_of(model: nn.Module) -> list[tuple[str, nn.Module]]:
 def _change_classes(model: nn.Module, classes: dict[type, type]) -> None:
     for _, module in modules_of(model):
         if isinstance(module, Accelerated):
-            module._thaw()
+            module._rondel_thaw()
         replacement = classes.get(parametrize.type_before_parametrizations(module))
         if replacement is None:
             continue
@@ -56,7 +56,10 @@ def accelerate(model: _Model) -> _Model:
 
 
 def restore(model: _Model) -> _Model:
-    """Swaps the stock classes back, in place, for torch.jit.script or quantize_dynamic. Returns `model`."""
+    """Swaps the stock classes back, in place, for torch.jit.script or quantize_dynamic. Returns `model`.
+
+    Your own subclasses of the drop-in modules stay as they are.
+    """
     _change_classes(model, _STOCK)
     return model
 
@@ -64,15 +67,16 @@ def restore(model: _Model) -> _Model:
 def freeze(model: _Model, precision: str | None = None) -> _Model:
     """For inference: accelerates `model`, puts it in eval mode and packs each layer's weights once.
 
-    Frozen layers give their weights no gradients, and do not see edits made through `.data`. `train()` or
+    Frozen layers give their weights no gradients, and do not see edits that PyTorch does not count, such as
+    those through `.data`; call `freeze` again after them. `train()` or
     `accelerate` thaws them. Returns `model`.
     """
     if precision is not None and precision not in _PRECISIONS:
         raise Error(f"precision is {precision!r}, expected None or one of: {', '.join(_PRECISIONS)}")
     for module in accelerate(model).eval().modules():
         if isinstance(module, Accelerated):
-            module._frozen = True
-            weights = module._weights()
-            if not reason_to_decline(weights):
-                module._pack(module._spec(), weights)
+            module._rondel_frozen = True
+            spec, weights = module._rondel_spec(), module._rondel_weights()
+            if spec.mode and not reason_to_decline(weights):
+                module._rondel_pack(spec, weights)
     return model

@@ -10,15 +10,15 @@ namespace rondel::math {
 
 // Returns visitor(Cell{}).
 template <class Visitor>
-RONDEL_INLINE auto visit_cell(Mode mode, const Visitor& visitor) {
+RONDEL_INLINE auto visit_cell(RnnMode mode, const Visitor& visitor) {
   switch (mode) {
-    case Mode::RNN_RELU:
+    case RnnMode::RNN_RELU:
       return visitor(Elman<true>{});
-    case Mode::RNN_TANH:
+    case RnnMode::RNN_TANH:
       return visitor(Elman<false>{});
-    case Mode::GRU:
+    case RnnMode::GRU:
       return visitor(Gru{});
-    case Mode::LSTM:
+    case RnnMode::LSTM:
       break;
   }
   return visitor(Lstm{});
@@ -32,7 +32,7 @@ struct CellTraits {
   int summed_gates;
 };
 
-RONDEL_INLINE CellTraits traits_of(Mode mode) {
+RONDEL_INLINE CellTraits traits_of(RnnMode mode) {
   return visit_cell(mode, []<class Cell>(Cell) {
     return CellTraits{Cell::kGates, Cell::kSaved, Cell::kHasC, Cell::kSummedGates};
   });
