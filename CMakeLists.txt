@@ -55,7 +55,7 @@ rondel_add_kernels(rondel portable -DRONDEL_PORTABLE_LANES=4)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   set(avx2_options -mavx2 -mfma -mbmi -mbmi2 -mf16c -DHWY_DISABLE_PCLMUL_AES)
   rondel_add_kernels(rondel avx2 ${avx2_options} -mno-avx512f)
-  rondel_add_kernels(rondel avx512 ${avx2_options} -mavx512f -mavx512vl -mavx512dq -mavx512bw)
+  rondel_add_kernels(rondel avx512 ${avx2_options} -mavx512f -mavx512cd -mavx512vl -mavx512dq -mavx512bw)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   # Highway 1.0 wants the crypto extension declared. The kernels use none of it.
   rondel_add_kernels(rondel neon -march=armv8-a+crypto)

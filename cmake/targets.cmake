@@ -20,7 +20,14 @@ function(rondel_add_kernels target isa)
   # and the linker may pick that copy for all. SLP vectorisation would only merge the loads of argument
   # structs that were just stored field by field, which stalls.
   target_compile_options(${kernels} PRIVATE -O3 -fno-tree-slp-vectorize -fno-trapping-math -fno-exceptions ${ARGN})
-  target_compile_definitions(${kernels} PRIVATE RONDEL_ISA=${isa} HWY_COMPILE_ONLY_STATIC)
+  if(RONDEL_INSTRUMENTED)
+    # These checks keep every unrolled lambda's captures in memory, and the kernels then take a quarter of an
+    # hour to compile. AddressSanitizer still checks each load and store.
+    target_compile_options(${kernels} PRIVATE
+      -fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,object-size,pointer-overflow,bounds)
+  endif()
+  # The options above already give every function the instruction set, so Highway need add no attribute.
+  target_compile_definitions(${kernels} PRIVATE RONDEL_ISA=${isa} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_ATTR)
   target_include_directories(${kernels} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(${kernels} PRIVATE rondel_highway)
   set_target_properties(${kernels} PROPERTIES CXX_VISIBILITY_PRESET hidden)

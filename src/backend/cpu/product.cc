@@ -57,7 +57,7 @@ RONDEL_INLINE void add_term(const float* const (&left)[Rows], const float* const
   const auto right_at = [&](int v) RONDEL_LAMBDA {
     return Vec::load(right[v / kPanelVectors] + k * kPanelWidth + v % kPanelVectors * kLanes);
   };
-  Vec held[Rows < Vectors ? Rows : Vectors];
+  Vec held[std::min(Rows, Vectors)];
   if constexpr (Rows == 1) {
     held[0] = left_at(0);
     unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[0][v] = mul_add(held[0], right_at(v), sums[0][v]); });
