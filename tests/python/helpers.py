@@ -4,6 +4,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
@@ -12,6 +13,9 @@ import rondel.torch as rt
 ROOT = Path(__file__).parents[2]
 LAYERS = ["LSTM", "GRU", "RNN"]
 CELLS = ["LSTMCell", "GRUCell", "RNNCell"]
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="this PyTorch has no TorchScript"
+)
 
 
 def pair(kind, *args, **kwargs):

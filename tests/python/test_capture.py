@@ -6,7 +6,17 @@ import io
 import onnxruntime
 import pytest
 import torch
-from helpers import CELLS, LAYERS, assert_close, assert_same_bits, flat, loss_of, pair, with_gradients
+from helpers import (
+    CELLS,
+    LAYERS,
+    assert_close,
+    assert_same_bits,
+    flat,
+    loss_of,
+    needs_torchscript,
+    pair,
+    with_gradients,
+)
 from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -155,6 +165,7 @@ def test_exports_to_onnx(kind, dynamo, with_lengths, tmp_path):
     assert_close(run_onnx(path, *other), model(*other))
 
 
+@needs_torchscript
 def test_jit_trace_records_the_stock_ops():
     (_, ours), x = pair("GRU", 3, 5), torch.randn(9, 2, 3)
     traced = torch.jit.trace(ours, torch.randn(4, 2, 3))

@@ -4,7 +4,16 @@ import copy
 
 import pytest
 import torch
-from helpers import CELLS, LAYERS, assert_close, assert_same_bits, flat, pair, ran_on_rondel
+from helpers import (
+    CELLS,
+    LAYERS,
+    assert_close,
+    assert_same_bits,
+    flat,
+    needs_torchscript,
+    pair,
+    ran_on_rondel,
+)
 from torch import nn
 
 import rondel
@@ -43,6 +52,7 @@ def test_accelerate_keeps_the_parameters_so_an_earlier_optimiser_works():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning", "ignore::FutureWarning")
+@needs_torchscript
 def test_restore_allows_scripting_and_dynamic_quantisation():
     model, x = rt.freeze(Model()), torch.randn(6, 2, 3)
     expected = model(x)

@@ -93,6 +93,15 @@ TEST(SameBits, InTrainingInferenceAndFrozen) {
   }
 }
 
+TEST(SameBits, WhenASingleStepReadsTheWeightsWhereTheyLie) {
+  for (const int64_t batch : {1, 3}) {
+    const Case test = make_case({.mode = RnnMode::GRU, .input_size = 268, .hidden_size = 36}, 1, batch);
+    const RnnInput input{test.input.x, test.input.h};
+    const Tensor expected = FrozenRnn(test.rnn).forward(input).y;
+    for_each_isa([&] { EXPECT_TRUE(same_bits(test.rnn.forward(input).y, expected)); });
+  }
+}
+
 TEST(SameBits, PackedOrPadded) {
   Case padded = make_case({.mode = RnnMode::LSTM,
                            .input_size = 2,

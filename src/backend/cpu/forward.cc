@@ -158,7 +158,8 @@ class ForwardLoop {
     const StepShare share = share_steps(args_.shape, schedule, run, crew_);
     // A thread with many sequences of its own forms their input products as it goes, and keeps them
     // in its own cache.
-    const int64_t many_sequences = crew_.size == 1 ? 48 : 16 * crew_.size;
+    const int64_t many_sequences =
+        std::max<int64_t>(crew_.size == 1 ? 48 : 0, crew_.size * rows_to_repay(weights_.ih.packed_size()));
     const bool hoists = share.crew.size > 1 || run.rows.size() < many_sequences * run.steps.size();
     if (hoists) {
       multiply_share(input_product(run.rows, scratch_.input), crew_);

@@ -212,9 +212,40 @@ void multiply_packed(const Product& product, Range rows, Range depth, Range colu
   }
 }
 
+// One row times whole vectors of columns of a transposed operand, which is transposed in registers and
+// never stored. Returns the first column that it left.
+int64_t multiply_row_in_place(const Product& product, int64_t row, Range depth, Range columns) {
+  constexpr int vectors = 2;
+  const float* const left = product.left.row(row);
+  const Matrix<const float> source = product.right.source;
+  int64_t column = columns.begin;
+  for (; column + kPanelWidth <= columns.end; column += kPanelWidth) {
+    for (int64_t first = column; first < column + kPanelWidth; first += vectors * kLanes) {
+      for (int64_t block = depth.begin; block < depth.end; block += kSumBlock) {
+        const Strip strip = strip_at(product, row, block, first);
+        Vec sums[1][vectors] = {{Vec(0.0F), Vec(0.0F)}};
+        for (int64_t k = block; k < block + strip.depth; k += 4) {
+          unrolled<vectors>([&](auto v) RONDEL_LAMBDA {
+            Vec weights[4];
+            load_columns(source.row(first + v * kLanes) + k, source.stride, weights);
+            unrolled<4>([&](auto i) RONDEL_LAMBDA {
+              sums[0][v] = mul_add(Vec(left[k + i]), weights[i], sums[0][v]);
+            });
+          });
+        }
+        store_tile(sums, strip.addend, strip.out, AllLanes{});
+      }
+    }
+  }
+  return column;
+}
+
 // Not inlined, so that streams, whose weights are packed, do not need stack for the panel.
 __attribute__((noinline)) void multiply_unpacked(const Product& product, Range rows, Range depth,
                                                  Range columns) {
+  if (rows.size() == 1 && product.right.transposed && depth.size() % 4 == 0) {
+    columns.begin = multiply_row_in_place(product, rows.begin, depth, columns);
+  }
   alignas(64) float panel[kSumBlock * kPanelWidth];
   for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
     for (int64_t k = depth.begin; k < depth.end; k += kSumBlock) {

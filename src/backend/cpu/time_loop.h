@@ -40,6 +40,9 @@ void for_each_run(const Schedule& schedule, bool descending, int64_t limit, cons
   }
 }
 
+// How many rows repay one thread for reading this many weights: more, the further from it they lie.
+inline int64_t rows_to_repay(int64_t weights) { return std::clamp<int64_t>(weights >> 14, 16, 96); }
+
 // This thread's part in the steps of a run.
 struct StepShare {
   Range sequences;
@@ -52,11 +55,10 @@ inline StepShare share_steps(const LayerShape& shape, const Schedule& schedule, 
                              const Crew& crew) {
   constexpr int64_t cached_weights = 96 << 10;
   constexpr int64_t weights_worth_a_barrier = 48 << 10;
-  constexpr int64_t many_sequences = 16;
   if (crew.size == 1) return {{0, schedule.batch}, crew};
   const int64_t live = schedule.live(run.step(run.steps.size() / 2));
   const int64_t weights = shape.recurrent_weights();
-  const int64_t enough = weights > cached_weights            ? many_sequences
+  const int64_t enough = weights > cached_weights            ? rows_to_repay(weights)
                          : weights > weights_worth_a_barrier ? 1
                                                              : 0;
   if (live < enough * crew.size) return {{0, schedule.batch}, crew};
