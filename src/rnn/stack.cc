@@ -76,7 +76,13 @@ int useful_threads(const RnnConfig& config, const Schedule& schedule, int reques
       static_cast<double>(config.num_layers - 1) * static_cast<double>(layer_shape(config, 1).all_weights());
   const double work = (static_cast<double>(schedule.rows()) + rows_to_read_weights) * weights *
                       static_cast<double>(config.directions());
-  return static_cast<int>(std::clamp<double>(work / multiply_adds_per_thread, 1, requested));
+  // A small layer's step is too short to divide, and passing its gates to another core costs more than the
+  // products that could be shared.
+  constexpr double small_layer = 48 << 10;
+  const bool is_small = weights <= small_layer * static_cast<double>(config.num_layers);
+  const double independent = is_small ? static_cast<double>(schedule.batch * config.directions()) : work;
+  return static_cast<int>(
+      std::clamp<double>(std::min(work / multiply_adds_per_thread, independent), 1, requested));
 }
 
 template <class T>
