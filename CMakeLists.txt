@@ -4,6 +4,7 @@ project(rondel VERSION 0.1.0 DESCRIPTION "Fast, reproducible recurrent networks"
 option(RONDEL_BUILD_TESTS "Build the C++ tests" OFF)
 option(RONDEL_BUILD_EXAMPLES "Build the C++ examples" OFF)
 option(RONDEL_BUILD_PYTHON "Build the Python extension" OFF)
+option(RONDEL_BUILD_CUDA "Build the CUDA module, which needs nvcc, cuBLAS and cuDNN 9" OFF)
 option(RONDEL_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -27,13 +28,24 @@ add_library(rondel
   src/base/barrier.cc
   src/base/dtype.cc
   src/base/system.cc
+  src/base/system_files.cc
+  src/base/system_sharing.cc
   src/base/team.cc
   src/base/version.cc
+  src/tensor/block.cc
+  src/tensor/device.cc
+  src/tensor/loans.cc
   src/tensor/recycling.cc
+  src/tensor/sharing.cc
   src/tensor/storage.cc
   src/tensor/tensor.cc
+  src/backend/executor.cc
+  src/backend/host.cc
   src/backend/cpu/dispatch.cc
   src/backend/reference/reference.cc
+  src/random/cards.cc
+  src/random/draws.cc
+  src/random/generator.cc
   src/rnn/batch.cc
   src/rnn/call.cc
   src/rnn/config.cc
@@ -61,6 +73,9 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   rondel_add_kernels(rondel neon -march=armv8-a+crypto)
 endif()
 
+if(RONDEL_BUILD_CUDA)
+  include(cmake/cuda.cmake)
+endif()
 if(RONDEL_BUILD_PYTHON)
   add_subdirectory(python)
 else()

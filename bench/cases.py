@@ -14,6 +14,9 @@ import rondel.torch as rt
 
 Result = TypeVar("Result")
 
+# For a peer's process: a malloc that keeps its pages.
+KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 33)}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -48,7 +51,7 @@ CASES = [
 class Step:
     """Forward and backward through the stock module ("torch") or the swapped one ("rondel")."""
 
-    def __init__(self, case: Case, engine: str) -> None:
+    def __init__(self, case: Case, engine: str, device: str = "cpu") -> None:
         torch.manual_seed(0)
         extra = {"proj_size": case.projection} if case.projection else {}
         self.module = getattr(torch.nn, case.cell)(
@@ -57,11 +60,12 @@ class Step:
             case.layers,
             dropout=case.dropout,
             bidirectional=case.bidirectional,
+            device=device,
             **extra,
         )
         if engine == "rondel":
             rt.accelerate(self.module)
-        self.x: Any = torch.randn(case.steps, case.batch, case.input)
+        self.x: Any = torch.randn(case.steps, case.batch, case.input, device=device)
         if case.ragged:
             lengths = torch.randint(1, case.steps + 1, (case.batch,))
             self.x = pack_padded_sequence(self.x, lengths, enforce_sorted=False)

@@ -7,13 +7,13 @@ faster, and a malloc that keeps its pages.
 import argparse
 import os
 import statistics
-import time
 import warnings
 from typing import Any
 
 import numpy as np
-from cases import CASES, Case, Step, in_own_process
+from cases import CASES, KEEP_PAGES, Case, Step, in_own_process
 from numpy.typing import NDArray
+from timing import best_median
 
 Measured = tuple[float, list[NDArray[Any]]]
 
@@ -23,14 +23,9 @@ def measure(cases: list[Case], engine: str) -> list[Measured]:
     results = []
     for case in cases:
         step = Step(case, engine)
-        step()
-        samples: list[float] = []
-        while len(samples) < 3 or sum(samples) < 0.3:
-            start = time.perf_counter()
-            step()
-            samples.append(time.perf_counter() - start)
+        seconds = best_median(step)
         step.module.dropout = 0.0  # the engines draw different masks
-        results.append((statistics.median(samples), [tensor.numpy() for tensor in step()]))
+        results.append((seconds, [tensor.numpy() for tensor in step()]))
     return results
 
 
@@ -41,7 +36,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[case.name for case in CASES])
     args = parser.parse_args()
     cases = [case for case in CASES if not args.only or case.name in args.only]
-    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(1 << 33))
+    os.environ.update(KEEP_PAGES)
 
     runs: dict[str, list[list[Measured]]] = {"torch": [], "rondel": []}
     entrants = [*(("torch", threads) for threads in sorted({1, args.threads})), ("rondel", args.threads)]

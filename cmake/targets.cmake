@@ -2,16 +2,17 @@
 
 function(rondel_set_options target)
   # The same bits need every multiply and add rounded as written, whatever flags a parent project sets.
-  target_compile_options(${target} PRIVATE -fno-fast-math -ffp-contract=off -Wall -Wextra -Wshadow)
+  set(options -fno-fast-math -ffp-contract=off -Wall -Wextra -Wshadow)
   if(RONDEL_WARNINGS_AS_ERRORS)
-    target_compile_options(${target} PRIVATE -Werror)
+    list(APPEND options -Werror)
   endif()
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 endfunction()
 
 # Compiles the CPU kernels into namespace rondel::cpu::<isa> with the remaining arguments as options, and
 # adds them to `target`.
 function(rondel_add_kernels target isa)
-  set(sources backward.cc dropout.cc forward.cc kernels.cc panels.cc product.cc weight_gradients.cc)
+  set(sources backward.cc draw.cc forward.cc kernels.cc panels.cc product.cc weight_gradients.cc)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/backend/cpu/)
   set(kernels rondel_${isa})
   add_library(${kernels} OBJECT ${sources})
@@ -19,7 +20,8 @@ function(rondel_add_kernels target isa)
   # Always optimised: an inline function left out of line would be compiled for this instruction set,
   # and the linker may pick that copy for all. SLP vectorisation would only merge the loads of argument
   # structs that were just stored field by field, which stalls.
-  target_compile_options(${kernels} PRIVATE -O3 -fno-tree-slp-vectorize -fno-trapping-math -fno-exceptions ${ARGN})
+  target_compile_options(${kernels} PRIVATE -O3 -fno-tree-slp-vectorize -fno-trapping-math -fno-math-errno
+    -fno-exceptions ${ARGN})
   if(RONDEL_INSTRUMENTED)
     # These checks keep every unrolled lambda's captures in memory, and the kernels then take a quarter of an
     # hour to compile. AddressSanitizer still checks each load and store.

@@ -1,7 +1,7 @@
 # RONDEL_INSTRUMENTED marks a build under a sanitizer or an emulator, which runs the unit tests alone.
 
-if(CMAKE_CROSSCOMPILING)
-  set(RONDEL_GOOGLETEST_SOURCES /usr/src/googletest CACHE PATH "GoogleTest's sources, for cross builds")
+set(RONDEL_GOOGLETEST_SOURCES "" CACHE PATH "GoogleTest's sources, where no build of it is installed")
+if(RONDEL_GOOGLETEST_SOURCES)
   set(INSTALL_GTEST OFF)
   set(BUILD_GMOCK OFF)
   add_subdirectory(${RONDEL_GOOGLETEST_SOURCES} googletest EXCLUDE_FROM_ALL)
@@ -22,15 +22,37 @@ rondel_add_tests(rondel_tests
   support/cases.cc
   base/system_test.cc
   base/team_test.cc
+  cuda/devices.cc
+  cuda/host_launcher.cc
+  cuda/layers_test.cc
+  cuda/random_test.cc
+  cuda/storage_test.cc
+  ../src/backend/cuda/loops.cc
+  math/elementary_test.cc
   math/philox_test.cc
   math/pointwise_test.cc
+  random/draws_test.cc
+  random/generator_test.cc
+  tensor/sharing_test.cc
+  tensor/storage_test.cc
   tensor/tensor_test.cc
   rnn/agreement_test.cc
   rnn/bad_input_test.cc
   rnn/dropout_test.cc
   rnn/same_bits_test.cc
   rnn/stream_test.cc
-  rnn/values_test.cc)
+  rnn/values_test.cc
+  rnn/variants_test.cc)
+if(RONDEL_BUILD_CUDA)
+  target_link_libraries(rondel_tests PRIVATE rondel::cuda)
+endif()
+
+# NVIDIA's header is an oracle for Philox, and compiles for the host.
+find_path(RONDEL_CURAND_INCLUDE_DIR curand_kernel.h HINTS /usr/local/cuda/include)
+if(RONDEL_CURAND_INCLUDE_DIR AND NOT RONDEL_INSTRUMENTED)
+  set_source_files_properties(math/philox_test.cc PROPERTIES
+    COMPILE_DEFINITIONS RONDEL_TEST_CURAND COMPILE_OPTIONS "-isystem;${RONDEL_CURAND_INCLUDE_DIR}")
+endif()
 
 if(RONDEL_INSTRUMENTED)
   return()

@@ -6,7 +6,8 @@
 //   const rondel::RnnGradients gradients = lstm.backward(input, output.tape, {.y = dy});
 //
 // An Rnn holds weights and nothing else, so any number of threads may call one at once. float32 runs on
-// the tuned kernels, and float64 on a plain, slow reference. Bad input throws rondel::Error.
+// the tuned kernels, and float64 on a plain, slow reference. All tensors of a call are contiguous, and on the
+// weights' device. Bad input throws rondel::Error.
 #pragma once
 
 #include <cstdint>
@@ -16,7 +17,7 @@
 
 #include "rondel/error.h"
 #include "rondel/execution.h"
-#include "rondel/random.h"
+#include "rondel/random_state.h"
 #include "rondel/rnn_config.h"
 #include "rondel/tensor.h"
 
@@ -39,11 +40,15 @@ struct RnnInput {
   std::optional<RnnPacking> packing = {};
   bool training = false;    // applies dropout, and has `forward` keep a tape
   RandomState random = {};  // where dropout starts to draw
+  // bool, shaped as x without its features. A marked step starts an episode: every layer's state is zeroed
+  // before it, and the reverse direction's after it, so that nothing crosses the boundary.
+  Tensor resets = {};
+  bool return_c_sequence = false;  // LSTM only
 };
 
 // What the backward pass needs from the forward pass. Valid for this release only.
 struct RnnTape {
-  Tensor values = {};  // [rows of x, tape_width(config)]
+  Tensor values = {};  // of Rnn::tape_shape
   // The input's, as they were for the forward pass.
   bool training = false;
   RandomState random = {};
@@ -56,6 +61,8 @@ struct RnnOutput {
   RnnTape tape = {};
   // Where dropout stopped. Pass it in with the next batch, or that batch gets the same masks.
   RandomState random = {};
+  // The last layer's c after each step, shaped as x with directions * hidden_size features.
+  Tensor c_sequence = {};
 };
 
 // The gradient of the loss for each output. One that is left out counts as zero.
@@ -63,6 +70,7 @@ struct RnnOutputGradients {
   Tensor y = {};
   Tensor h = {};
   Tensor c = {};
+  Tensor c_sequence = {};
 };
 
 // The gradient of the loss for each input, shaped as that input.
@@ -73,9 +81,15 @@ struct RnnGradients {
   std::vector<Tensor> weights = {};  // in the order of Rnn::weights()
 };
 
+// The factors that dropout applies: 0 or 1 / (1 - p).
+struct RnnDropoutMasks {
+  std::vector<Tensor> between_layers = {};  // for the output of each layer but the last, shaped as y
+  Tensor recurrent = {};  // shaped as h
+};
+
 class Rnn {
  public:
-  // float32 weights, uniform in +-1/sqrt(hidden_size).
+  // float32 weights, uniform in +-1/sqrt(hidden_size); gains are 1 and bias_c is 0.
   explicit Rnn(const RnnConfig& config, uint64_t seed = 0);
 
   // Shares `weights`, which follow weight_infos(config).
@@ -84,13 +98,18 @@ class Rnn {
   const RnnConfig& config() const { return config_; }
   DType dtype() const { return weights_.front().dtype(); }
 
+  Device device() const { return weights_.front().device(); }
+
+  // With copies of the weights, unless they are there already.
+  Rnn to(Device device) const;
+
   // Change their values between calls to train; each call reads them afresh.
   const std::vector<Tensor>& weights() const { return weights_; }
   const Tensor& weight(std::string_view name) const;
 
   RnnOutput forward(const RnnInput& input, const RunOptions& options = {}) const;
 
-  // x, the lengths and the weights must be as they were for `forward`. The tape is not changed.
+  // x, the lengths, the resets and the weights must be as they were for `forward`. The tape is not changed.
   RnnGradients backward(const RnnInput& input, const RnnTape& tape, const RnnOutputGradients& upstream,
                         const RunOptions& options = {}) const;
 
@@ -101,9 +120,11 @@ class Rnn {
   void backward_into(const RnnInput& input, const RnnTape& tape, const RnnOutputGradients& upstream,
                      const RnnGradients& gradients, const RunOptions& options = {}) const;
 
-  // What `forward` multiplies the output of each layer but the last by: 0 or 1 / (1 - dropout), shaped
-  // as y. Empty where no dropout applies.
-  std::vector<Tensor> dropout_masks(const RnnInput& input) const;
+  // What `forward_into` expects of a tape: [rows of x, tape_width(config)], or one axis for cuDNN.
+  Shape tape_shape(const RnnInput& input, const RunOptions& options = {}) const;
+
+  // Those that `forward` draws for this input; empty where no dropout applies.
+  RnnDropoutMasks dropout_masks(const RnnInput& input, const RunOptions& options = {}) const;
 
  private:
   RnnConfig config_;

@@ -32,6 +32,11 @@ struct RnnConfig {
   double dropout = 0.0;      // on the output of each layer but the last, in training
   bool bidirectional = false;
   int64_t proj_size = 0;  // LSTM only: h is projected to this size; 0 for none
+  // Normalises W_ih x and W_hh h, each over all its gates, then applies a gain and the usual bias. In an LSTM
+  // it also normalises c before its tanh.
+  bool layer_norm = false;
+  // In training, drops from the h that W_hh multiplies, with one mask for each sequence.
+  double recurrent_dropout = 0.0;
 
   int64_t directions() const { return bidirectional ? 2 : 1; }
   // Features of h.
@@ -45,10 +50,11 @@ struct RnnWeightInfo {
   Shape shape;
 };
 
-// The weights of a configuration, in the order of PyTorch's state dict. Throws if it is invalid.
+// The weights of a configuration, in the order of PyTorch's state dict. With layer_norm, each direction's
+// are followed by gain_ih, gain_hh and, in an LSTM, gain_c and bias_c. Throws if it is invalid.
 std::vector<RnnWeightInfo> weight_infos(const RnnConfig& config);
 
-// The values that training keeps for each row of x. Throws if the configuration is invalid.
+// The values that training keeps for each row of x, except through cuDNN. Throws if the configuration is invalid.
 int64_t tape_width(const RnnConfig& config);
 
 }  // namespace rondel

@@ -10,7 +10,7 @@
 
 namespace rondel {
 
-// A float32 Rnn's weights, copied into the order that the kernels read. It never changes; copies share
+// The weights of a float32 Rnn on the CPU, copied into the order that the kernels read. It never changes; copies share
 // the weights, and any number of threads may use it at once.
 class FrozenRnn {
  public:

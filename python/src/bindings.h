@@ -3,8 +3,34 @@
 
 #include <nanobind/nanobind.h>
 
+#include <string>
+
+#include "rondel/tensor.h"
+
 namespace rondel::python {
 
-void bind_rnn(nanobind::module_& module);
+namespace nb = nanobind;
+
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+void bind_storage(nb::module_& module);
+void bind_tensor(nb::module_& module);
+void bind_random(nb::module_& module);
+void bind_rnn(nb::module_& module);
+
+// From a name, or from what NumPy or PyTorch has for one.
+DType dtype_from(nb::handle name);
+Device device_from(nb::handle name);
+
+// A NumPy array over the tensor's memory.
+nb::object to_numpy(const Tensor& tensor);
+
+// Raises what is both a rondel.Error and an IndexError.
+[[noreturn]] void fail_index(const std::string& message);
+
+template <class T = void>
+T* from_address(uintptr_t address) {
+  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr): how frameworks give them
+}
 
 }  // namespace rondel::python

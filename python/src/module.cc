@@ -1,22 +1,77 @@
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
+
+#include <cstring>
 
 #include "bindings.h"
 #include "rondel/error.h"
 #include "rondel/execution.h"
-#include "rondel/storage.h"
 
-namespace nb = nanobind;
+namespace rondel::python {
+namespace {
+
+PyObject* index_error = nullptr;
+
+// A message may quote a path or a file's bytes, which need not be UTF-8.
+void translate(const std::exception_ptr& thrown, void* type) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    const auto size = static_cast<Py_ssize_t>(std::strlen(error.what()));
+    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), size, "backslashreplace"));
+    PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
+  }
+}
+
+void bind_errors(nb::module_& module) {
+  PyObject* const error = PyErr_NewExceptionWithDoc("rondel.Error", "The base of every error of Rondel's own.",
+                                                    PyExc_RuntimeError, nullptr);
+  const nb::tuple bases = nb::make_tuple(nb::handle(error), nb::handle(PyExc_IndexError));
+  index_error = PyErr_NewException("rondel._core.IndexError", bases.ptr(), nullptr);
+  module.attr("Error") = nb::handle(error);
+  module.attr("IndexError") = nb::handle(index_error);
+  nb::register_exception_translator(translate, error);
+}
+
+}  // namespace
+
+void fail_index(const std::string& message) {
+  PyErr_SetString(index_error, message.c_str());
+  throw nb::python_error();
+}
+
+DType dtype_from(nb::handle name) {
+  const bool is_class = PyType_Check(name.ptr());  // as numpy.float32 is
+  return parse_dtype(nb::str(is_class ? nb::object(name.attr("__name__")) : nb::borrow(name)).c_str());
+}
+
+Device device_from(nb::handle name) { return parse_device(nb::str(name).c_str()); }
+
+}  // namespace rondel::python
 
 NB_MODULE(_core, module) {
-  const nb::exception<rondel::Error> error(module, "Error", PyExc_RuntimeError);
-  error.attr("__module__") = "rondel";
-  error.attr("__doc__") = "The base of every error of Rondel's own.";
-
-  module.def("version", rondel::version);
-  module.def("isa", rondel::isa, "The instruction set in use: portable, avx2, avx512 or neon.");
-  module.def("available_isas", rondel::available_isas, "The values of RONDEL_ISA that this CPU can run.");
-  module.def("release_memory", rondel::release_memory,
+  using namespace rondel;
+  python::bind_errors(module);
+  module.def("version", version);
+  module.def("isa", isa, "The instruction set in use: portable, avx2, avx512 or neon.");
+  module.def("available_isas", available_isas, "The values of RONDEL_ISA that this CPU can run.");
+  module.def("release_memory", release_memory,
              "Frees the working memory that is kept between calls, and returns its size in bytes.");
-  rondel::python::bind_rnn(module);
+  module.def("cuda_unavailable_reason", cuda_unavailable_reason);
+  module.def("cuda_device_count", cuda_device_count);
+  module.def("cuda_device_info", [](nanobind::handle device) {
+    const CudaDeviceInfo info = cuda_device_info(python::device_from(device));
+    return std::tuple(info.name, info.cuda_blocks);
+  });
+  module.def("cuda_synchronize", [](nanobind::handle name, uintptr_t stream) {
+    const Device device = python::device_from(name);
+    const nanobind::gil_scoped_release unlocked;
+    cuda_synchronize(device, python::from_address(stream));
+  });
+  python::bind_storage(module);
+  python::bind_tensor(module);
+  python::bind_random(module);
+  python::bind_rnn(module);
 }

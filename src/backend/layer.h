@@ -19,15 +19,21 @@ struct LayerShape {
   int64_t hidden;
   int64_t projection;  // 0 for none
   bool bias;
+  bool layer_norm = false;
+  bool masks_h = false;  // recurrent dropout may apply
 
   math::CellTraits cell() const { return math::traits_of(mode); }
   int64_t gates() const { return cell().gates * hidden; }
-  int64_t summed_gates() const { return cell().summed_gates * hidden; }
+  // The leading gates whose two products have one gradient.
+  int64_t summed_gates() const { return layer_norm ? 0 : cell().summed_gates * hidden; }
   int64_t saved() const { return cell().saved * hidden; }
   int64_t h_size() const { return projection > 0 ? projection : hidden; }
   int64_t c_size() const { return cell().has_c ? hidden : 0; }
   int64_t unprojected_size() const { return projection > 0 ? hidden : 0; }
-  int64_t tape_width() const { return saved() + h_size() + c_size() + unprojected_size(); }
+  int64_t masked_size() const { return masks_h ? h_size() : 0; }
+  int64_t normed_size() const { return layer_norm ? 2 * gates() + c_size() : 0; }
+  int64_t norm_tape_size() const { return layer_norm ? normed_size() + 3 : 0; }
+  int64_t tape_width() const { return saved() + h_size() + c_size() + unprojected_size() + masked_size() + norm_tape_size(); }
   // Multiply-adds per row: those that wait for the step before, and all.
   int64_t recurrent_weights() const { return gates() * h_size() + projection * hidden; }
   int64_t all_weights() const { return gates() * input + recurrent_weights(); }
@@ -51,7 +57,29 @@ struct LayerWeights {
   T* bias_ih = nullptr;  // [gates]
   T* bias_hh = nullptr;  // [gates]
   T* hr = nullptr;       // [projection, hidden]
+  T* gain_ih = nullptr;  // [gates]
+  T* gain_hh = nullptr;  // [gates]
+  T* gain_c = nullptr;   // [hidden]
+  T* bias_c = nullptr;   // [hidden]
 };
+
+// Calls visit(name, pointer, rows, columns) for each weight that the layer has, in the order of a state
+// dict. A vector has 0 columns.
+template <class Weights, class Visitor>
+RONDEL_INLINE void for_each_weight(const LayerShape& shape, Weights&& weights, const Visitor& visit) {
+  visit("weight_ih", weights.ih, shape.gates(), shape.input);
+  visit("weight_hh", weights.hh, shape.gates(), shape.h_size());
+  if (shape.bias) {
+    visit("bias_ih", weights.bias_ih, shape.gates(), 0);
+    visit("bias_hh", weights.bias_hh, shape.gates(), 0);
+  }
+  if (shape.projection > 0) visit("weight_hr", weights.hr, shape.projection, shape.hidden);
+  if (!shape.layer_norm) return;
+  visit("gain_ih", weights.gain_ih, shape.gates(), 0);
+  visit("gain_hh", weights.gain_hh, shape.gates(), 0);
+  if (shape.c_size() > 0) visit("gain_c", weights.gain_c, shape.hidden, 0);
+  if (shape.c_size() > 0 && shape.bias) visit("bias_c", weights.bias_c, shape.hidden, 0);
+}
 
 // What the forward pass keeps for the backward pass. It holds the state from before each step, so that
 // backward needs neither the output, which the caller may overwrite, nor the initial state.
@@ -61,6 +89,8 @@ struct LayerTape {
   Matrix<T> h;            // [rows, h_size]
   Matrix<T> c;            // [rows, c_size]
   Matrix<T> unprojected;  // [rows, unprojected_size]
+  Matrix<T> masked_h;  // [rows, masked_size]
+  Matrix<T> norms;  // [rows, norm_tape_size]
 
   // Over `rows * shape.tape_width()` values, or absent if `block` is null.
   static LayerTape over(T* block, const LayerShape& shape, int64_t rows) {
@@ -69,7 +99,7 @@ struct LayerTape {
       if (block != nullptr) block += rows * width;
       return plane;
     };
-    return {take(shape.saved()), take(shape.h_size()), take(shape.c_size()), take(shape.unprojected_size())};
+    return {take(shape.saved()), take(shape.h_size()), take(shape.c_size()), take(shape.unprojected_size()), take(shape.masked_size()), take(shape.norm_tape_size())};
   }
 };
 
@@ -85,6 +115,10 @@ struct LayerForward {
   Matrix<T> h;                    // [batch, h_size], dense: the initial state, which becomes the final one
   Matrix<T> c;                    // [batch, c_size] likewise
   LayerTape<T> tape;              // may be absent
+  // Each of these may be absent.
+  const bool* resets;  // [rows] whether the state is zeroed before this direction takes the row
+  Matrix<const T> h_mask;  // [batch, h_size] the factors of recurrent dropout
+  Matrix<T> c_sequence;  // [rows, c_size] c after each step
 };
 
 template <class T>
@@ -101,6 +135,12 @@ struct LayerBackward {
   bool wants_dh;       // if not, `dh` may end up as anything
   Matrix<T> dx;        // [rows, input]; may be absent
   LayerWeights<T> d_weights;
+  const bool* resets;
+  Matrix<const T> h_mask;
+  Matrix<const T> dc_sequence;
+
+  // What W_hh multiplied.
+  RONDEL_INLINE Matrix<const T> recurrent_inputs() const { return h_mask ? tape.masked_h : tape.h; }
 };
 
 }  // namespace rondel

@@ -1,29 +1,66 @@
 #include "rondel/dtype.h"
 
-#include <array>
+#include <algorithm>
+#include <string>
 
 #include "base/fail.h"
 
 namespace rondel {
 namespace {
 
-struct DTypeInfo {
-  std::string_view name;
-  int64_t item_size;
+using enum DType;
+using enum DTypeKind;
+
+constexpr DTypeInfo kDTypes[]{
+    {float32, "float32", floating, 4, 1, 2},
+    {float64, "float64", floating, 8, 1, 2},
+    {float16, "float16", floating, 2, 1, 2},
+    {bfloat16, "bfloat16", floating, 2, 1, 4},
+    {bool_, "bool", boolean, 1, 1, 6},
+    {int8, "int8", signed_integer, 1, 1, 0},
+    {int16, "int16", signed_integer, 2, 1, 0},
+    {int32, "int32", signed_integer, 4, 1, 0},
+    {int64, "int64", signed_integer, 8, 1, 0},
+    {uint8, "uint8", unsigned_integer, 1, 1, 1},
+    {uint16, "uint16", unsigned_integer, 2, 1, 1},
+    {uint32, "uint32", unsigned_integer, 4, 1, 1},
+    {uint64, "uint64", unsigned_integer, 8, 1, 1},
+    {complex32, "complex32", complex, 4, 1, 5},
+    {complex64, "complex64", complex, 8, 1, 5},
+    {complex128, "complex128", complex, 16, 1, 5},
+    {float8_e4m3fn, "float8_e4m3fn", floating, 1, 1, 10},
+    {float8_e4m3fnuz, "float8_e4m3fnuz", floating, 1, 1, 11},
+    {float8_e5m2, "float8_e5m2", floating, 1, 1, 12},
+    {float8_e5m2fnuz, "float8_e5m2fnuz", floating, 1, 1, 13},
+    {float8_e8m0fnu, "float8_e8m0fnu", floating, 1, 1, 14},
+    {float4_e2m1fn_x2, "float4_e2m1fn_x2", floating, 1, 2, 17},
 };
 
-// In the order of the enum.
-constexpr std::array<DTypeInfo, 2> kDTypes{{{"float32", 4}, {"float64", 8}}};
-
-const DTypeInfo& info(DType dtype) {
-  const auto index = static_cast<size_t>(dtype);
-  if (index >= kDTypes.size()) fail("dtype ", index, " is unknown");
-  return kDTypes[index];
-}
+static_assert(std::ranges::all_of(kDTypes, [](const DTypeInfo& info) {
+  return &info == &kDTypes[static_cast<size_t>(info.dtype)];
+}));
 
 }  // namespace
 
-std::string_view to_string(DType dtype) { return info(dtype).name; }
-int64_t item_size(DType dtype) { return info(dtype).item_size; }
+std::span<const DTypeInfo> dtype_infos() { return kDTypes; }
+
+const DTypeInfo& dtype_info(DType dtype) {
+  const auto index = static_cast<size_t>(dtype);
+  if (index >= std::size(kDTypes)) fail("dtype ", index, " is unknown");
+  return kDTypes[index];
+}
+
+std::string_view to_string(DType dtype) { return dtype_info(dtype).name; }
+int64_t item_size(DType dtype) { return dtype_info(dtype).item_size; }
+
+DType parse_dtype(std::string_view name) {
+  constexpr std::string_view prefix = "torch.";
+  const std::string_view bare = name.substr(name.starts_with(prefix) ? prefix.size() : 0);
+  const auto found = std::ranges::find(kDTypes, bare, &DTypeInfo::name);
+  if (found != std::end(kDTypes)) return found->dtype;
+  std::string names;
+  for (const DTypeInfo& info : kDTypes) names.append(names.empty() ? "" : ", ").append(info.name);
+  fail("dtype is \"", name, "\", expected one of: ", names);
+}
 
 }  // namespace rondel

@@ -25,6 +25,12 @@ inline std::string bracketed(const std::vector<int64_t>& sizes) {
   return "[" + text + "]";
 }
 
+inline int64_t checked_add(int64_t a, int64_t b) {
+  int64_t sum = 0;
+  if (__builtin_add_overflow(a, b, &sum)) fail("size ", a, " plus ", b, " does not fit in 64 bits");
+  return sum;
+}
+
 inline int64_t checked_multiply(int64_t a, int64_t b) {
   int64_t product = 0;
   if (__builtin_mul_overflow(a, b, &product)) fail("size ", a, " times ", b, " does not fit in 64 bits");

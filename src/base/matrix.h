@@ -11,17 +11,17 @@ struct Matrix {
   T* data = nullptr;
   int64_t stride = 0;  // elements from one row to the next
 
-  T* row(int64_t index) const { return data + index * stride; }
+  constexpr T* row(int64_t index) const { return data + index * stride; }
 
   // The view whose corner is at (row, column). An absent matrix stays absent.
-  Matrix from(int64_t row, int64_t column = 0) const {
+  constexpr Matrix from(int64_t row, int64_t column = 0) const {
     return {data == nullptr ? nullptr : data + row * stride + column, stride};
   }
 
-  explicit operator bool() const { return data != nullptr; }
+  constexpr explicit operator bool() const { return data != nullptr; }
 
   template <class Const, class = std::enable_if_t<std::is_same_v<Const, const T>>>
-  operator Matrix<Const>() const {
+  constexpr operator Matrix<Const>() const {
     return {data, stride};
   }
 };

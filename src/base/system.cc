@@ -12,6 +12,7 @@
 #include <string>
 #include <thread>
 
+#include "base/fail.h"
 #include "base/range.h"
 
 namespace rondel::system {
@@ -87,6 +88,13 @@ void prefer_huge_pages(void* data, int64_t nbytes) {
 }
 
 void* find_loaded_function(const char* name) { return dlsym(RTLD_DEFAULT, name); }
+
+const void* load_symbol(const char* library, const char* name) {
+  void* const loaded = dlopen(library, RTLD_NOW | RTLD_LOCAL);
+  const void* const symbol = loaded == nullptr ? nullptr : dlsym(loaded, name);
+  if (symbol == nullptr) fail(dlerror());
+  return symbol;
+}
 
 void after_fork_in_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
 

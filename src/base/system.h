@@ -1,4 +1,5 @@
-// Everything that Rondel asks of the operating system. A port replaces system.cc and nothing else.
+// What Rondel asks of the operating system about CPUs, pages and libraries. A port replaces the files
+// named system*.cc and nothing else.
 #pragma once
 
 #include <cstddef>
@@ -27,6 +28,9 @@ void prefer_huge_pages(void* data, int64_t nbytes);
 
 // A function that some library of this process exports, or null.
 void* find_loaded_function(const char* name);
+
+// A symbol of a library that the loader finds by its usual rules, and that then stays loaded. Throws if not.
+const void* load_symbol(const char* library, const char* name);
 
 // Has `handler` run in the child after every fork.
 void after_fork_in_child(void (*handler)());

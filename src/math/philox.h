@@ -1,7 +1,4 @@
-// Philox4x32-10 (Salmon et al. 2011), and what Rondel draws from its words.
-//
-// Element i of a draw takes word i mod 4 of block offset / 4 + i / 4, and so depends on nothing but
-// (seed, offset, i).
+// Philox4x32-10 (Salmon et al. 2011): four words from a seed, a block and a subsequence.
 #pragma once
 
 #include <cstdint>
@@ -27,15 +24,14 @@ RONDEL_INLINE PhiloxLanes<W> philox_lanes(uint64_t seed, W block, W subsequence)
   PhiloxLanes<W> counter{{block, high_half(block), subsequence, high_half(subsequence)}};
   uint64_t key0 = seed;
   uint64_t key1 = high_half(seed);
-#pragma GCC unroll 10
-  for (int round = 0; round < 10; ++round) {
+unrolled<10>([&](auto /*round*/) RONDEL_LAMBDA {
     const W a = multiply_low_halves(counter.word[0], W(0xD2511F53U));
     const W b = multiply_low_halves(counter.word[2], W(0xCD9E8D57U));
     counter = {
         {high_half(b) ^ (counter.word[1] ^ W(key0)), b, high_half(a) ^ (counter.word[3] ^ W(key1)), a}};
     key0 += 0x9E3779B9U;
     key1 += 0xBB67AE85U;
-  }
+  });
   return counter;
 }
 
@@ -47,23 +43,5 @@ RONDEL_INLINE PhiloxWords philox(uint64_t seed, uint64_t block, uint64_t subsequ
   for (int i = 0; i < 4; ++i) words.word[i] = static_cast<uint32_t>(lanes.word[i]);
   return words;
 }
-
-// In [0, 1), from the word's top 24 bits.
-RONDEL_INLINE float unit_uniform(uint32_t word) {
-  return static_cast<float>(static_cast<int32_t>(word >> 8U)) * 0x1p-24F;
-}
-
-// An element is kept where its uniform is below 1 - p.
-template <class T>
-struct DropoutRule {
-  float keep;
-  T scale;
-
-  RONDEL_INLINE explicit DropoutRule(double p)
-      : keep(static_cast<float>(1.0 - p)), scale(p < 1.0 ? static_cast<T>(1.0 / (1.0 - p)) : T(0)) {}
-
-  // A factor, so that a dropped NaN stays NaN, as in PyTorch.
-  RONDEL_INLINE T factor(uint32_t word) const { return unit_uniform(word) < keep ? scale : T(0); }
-};
 
 }  // namespace rondel::math

@@ -4,21 +4,51 @@
 // operation or moves bits, which is why every instruction set gives the same result.
 #pragma once
 
-#include <bit>
 #include <cmath>
 #include <concepts>
 #include <cstdint>
+#include <utility>
 
 // Formulas are always inlined: an out-of-line copy would pass vectors through memory, and one compiled
 // for a wide instruction set could be picked by the linker for every caller.
+#ifdef __CUDACC__
+#define RONDEL_INLINE __host__ __device__ __forceinline__
+#define RONDEL_LAMBDA
+#else
 #define RONDEL_INLINE inline __attribute__((always_inline))
+#define RONDEL_LAMBDA __attribute__((always_inline))
+#endif
 
 namespace rondel::math {
+
+// Calls body(0), ..., body(Count - 1) with constants, so that arrays indexed by them stay in registers.
+template <int Count, class Body>
+RONDEL_INLINE void unrolled(const Body& body) {
+  if constexpr (Count > 0) {
+    unrolled<Count - 1>(body);
+    body(std::integral_constant<int, Count - 1>{});
+  }
+}
+
+// std::bit_cast is not for a GPU.
+template <class To, class From>
+RONDEL_INLINE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  __builtin_memcpy(&to, &from, sizeof(To));
+  return to;
+}
 
 RONDEL_INLINE float mul_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 RONDEL_INLINE double mul_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
 
 RONDEL_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
+
+RONDEL_INLINE double magnitude(double x) { return __builtin_fabs(x); }
+RONDEL_INLINE float square_root(float x) { return __builtin_sqrtf(x); }
+RONDEL_INLINE double square_root(double x) { return __builtin_sqrt(x); }
+RONDEL_INLINE float ceiling(float x) { return __builtin_ceilf(x); }
+RONDEL_INLINE double ceiling(double x) { return __builtin_ceil(x); }
 
 // NaN stays NaN.
 RONDEL_INLINE float at_most(float x, float limit) { return limit < x ? limit : x; }
@@ -33,7 +63,7 @@ RONDEL_INLINE T zero_where(bool condition, T value) {
 
 // Moves the lowest bits of the significand into the exponent field.
 RONDEL_INLINE float low_bits_as_exponent(float x) {
-  return std::bit_cast<float>(std::bit_cast<uint32_t>(x) << 23U);
+  return bit_cast<float>(bit_cast<uint32_t>(x) << 23U);
 }
 
 }  // namespace rondel::math

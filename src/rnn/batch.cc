@@ -1,5 +1,6 @@
 #include "rnn/batch.h"
 
+#include <algorithm>
 #include <numeric>
 #include <string>
 
@@ -7,8 +8,7 @@
 
 namespace rondel {
 
-Batch::Batch(const RnnConfig& config, const RnnInput& input, DType dtype)
-    : config_(config), dtype_(dtype), units_(unit_count(config)), x_shape_(input.x.shape()) {
+Batch::Batch(const RnnConfig& config, const RnnInput& input, Place place) : config_(config), place_(place), returns_c_sequence_(input.return_c_sequence), units_(unit_count(config)), x_shape_(input.x.shape()) {
   if (!input.x.defined()) fail_in(config, "x is missing");
   if (input.packing && input.lengths)
     fail_in(config, "both lengths and packing are given, expected at most one");
@@ -30,14 +30,60 @@ Batch::Batch(const RnnConfig& config, const RnnInput& input, DType dtype)
     if (input.lengths) use_lengths(*input.lengths);
   }
   // No buffer takes more than a few dozen bytes for each of these values, so no size can overflow later.
-  const double values =
-      static_cast<double>(tape_shape()[0] + size_) * static_cast<double>(tape_width(config));
+  const int64_t callers_rows = input.packing ? x_shape_[0] : steps_ * size_;
+ const double values = static_cast<double>(callers_rows + size_) * static_cast<double>(tape_width(config));
   if (values > 0x1p52)
     fail_in(config, "x has shape ", bracketed(x_shape_), ", which no memory could hold the work for");
   check("", "x", input.x, config.input_size, input.h, input.c);
   if (input.random.offset % 4 != 0) {
     fail_in(config, "random.offset is ", input.random.offset, ", expected a multiple of 4");
   }
+  if (input.resets.defined()) {
+    check_tensor(config, "resets", input.resets, {x_shape_.begin(), x_shape_.end() - 1}, {DType::bool_, place.device});
+  }
+  if (returns_c_sequence_ && config.mode != RnnMode::LSTM) fail_in(config, "return_c_sequence is set, but only an LSTM has c");
+  map_rows(callers_rows);
+}
+
+void Batch::map_rows(int64_t callers_rows) {
+  const Schedule packed = schedule();
+  rows_ = {{packed.rows()}, {callers_rows}};
+  state_ = {{units_ * size_}, {units_ * size_}};
+  // source_of(add) calls add(caller's row) for each packed row in turn.
+  const auto fill = [](Reordering& both, const auto& source_of) {
+    both.to_packed.index.reserve(both.to_packed.rows);
+    both.to_callers.index.assign(both.to_callers.rows, -1);
+    source_of([&](int64_t row) {
+      both.to_callers.index[row] = std::ssize(both.to_packed.index);
+      both.to_packed.index.push_back(row);
+    });
+  };
+  if (!order_.empty()) {
+    fill(state_, [&](const auto& add) {
+      for (int64_t unit = 0; unit < units_; ++unit) {
+        for (const int64_t sequence : order_) add(unit * size_ + sequence);
+      }
+    });
+  }
+  if (in_order_) return;
+  fill(rows_, [&](const auto& add) {
+    for (int64_t step = 0; step < live_steps_; ++step) {
+      for (int64_t sequence = 0; sequence < packed.live(step); ++sequence) {
+        const int64_t index = order_.empty() ? sequence : order_[sequence];
+        add(config_.batch_first ? index * steps_ + step : step * size_ + index);
+      }
+    }
+  });
+}
+
+RowMap Batch::next_steps() const {
+  const Schedule packed = schedule();
+  RowMap map{packed.rows(), std::vector<int64_t>(packed.rows(), -1)};
+  for (int64_t step = 1; step < live_steps_; ++step) {
+    const auto first = map.index.begin() + packed.start(step - 1);
+    std::iota(first, first + packed.live(step), packed.start(step));
+  }
+  return map;
 }
 
 void Batch::use_lengths(const std::vector<int64_t>& lengths) {
@@ -104,19 +150,22 @@ Shape Batch::sequence_shape(int64_t features) const {
 Shape Batch::h_shape() const { return {units_, size_, config_.state_size()}; }
 Shape Batch::c_shape() const { return {units_, size_, config_.hidden_size}; }
 
-// By the rows of x with their padding, so that the size does not depend on the values of `lengths`.
-Shape Batch::tape_shape() const {
-  return {x_shape_.size() == 2 ? x_shape_[0] : steps_ * size_, tape_width(config_)};
+Shape Batch::c_sequence_shape() const { return sequence_shape(config_.directions() * config_.hidden_size); }
+
+void Batch::check_c_sequence(std::string_view name, const Tensor& tensor) const {
+  if (!tensor.defined()) return;
+  if (!returns_c_sequence_) fail_in(config_, name, " is given, expected return_c_sequence in the input");
+  check_tensor(config_, name, tensor, c_sequence_shape(), place_);
 }
 
 void Batch::check(std::string_view prefix, std::string_view name, const Tensor& sequence, int64_t features,
                   const Tensor& h, const Tensor& c) const {
   const auto named = [&](std::string_view field) { return std::string(prefix).append(field); };
-  check_tensor(config_, named(name), sequence, sequence_shape(features), dtype_);
-  check_tensor(config_, named("h"), h, h_shape(), dtype_);
+  check_tensor(config_, named(name), sequence, sequence_shape(features), place_);
+  check_tensor(config_, named("h"), h, h_shape(), place_);
   if (c.defined() && config_.mode != RnnMode::LSTM)
     fail_in(config_, named("c"), " is given, but only an LSTM has one");
-  check_tensor(config_, named("c"), c, c_shape(), dtype_);
+  check_tensor(config_, named("c"), c, c_shape(), place_);
 }
 
 }  // namespace rondel

@@ -3,12 +3,16 @@
 #include <algorithm>
 
 #include "base/system.h"
-#include "base/team.h"
 #include "rnn/config.h"
-#include "tensor/recycling.h"
 
 namespace rondel {
 namespace {
+
+template <class T, class Value>
+void gather(const Stack<T>& stack, const RowMap& map, const Value* from, int64_t width, Value* to, const Crew& crew = {}) {
+  if (to == nullptr || width == 0 || map.rows == 0) return;
+  stack.backend.gather({from, map.index.empty() ? nullptr : map.index.data(), width * int64_t{sizeof(Value)}, to, crew.share(map.rows)});
+}
 
 // The state, or its gradient, in packed order.
 template <class T>
@@ -21,17 +25,17 @@ struct SortedState {
   SortedState(const Stack<T>& stack, Arena<T>& arena)
       : h_size(stack.config.state_size()),
         c_size(layer_shape(stack.config, 0).c_size()),
-        h(arena.take(unit_count(stack.config) * stack.schedule.batch * h_size)),
-        c(arena.take(unit_count(stack.config) * stack.schedule.batch * c_size)) {}
+        h(arena.take(stack.state_rows() * h_size)),
+        c(arena.take(stack.state_rows() * c_size)) {}
 
-  void load(const Batch& batch, const Tensor& from_h, const Tensor& from_c) const {
-    batch.gather_state(from_h, h_size, h);
-    batch.gather_state(from_c, c_size, c);
+  void load(const Call<T>& call, const Tensor& from_h, const Tensor& from_c) const {
+    gather(call.stack, call.batch.state().to_packed, from_h.data<T>(), h_size, h);
+    gather(call.stack, call.batch.state().to_packed, from_c.data<T>(), c_size, c);
   }
 
-  void store(const Batch& batch, const Tensor& to_h, const Tensor& to_c) const {
-    batch.scatter_state(h, h_size, to_h);
-    batch.scatter_state(c, c_size, to_c);
+  void store(const Call<T>& call, const Tensor& to_h, const Tensor& to_c) const {
+    gather(call.stack, call.batch.state().to_callers, h, h_size, to_h.data<T>());
+    gather(call.stack, call.batch.state().to_callers, c, c_size, to_c.data<T>());
   }
 };
 
@@ -40,136 +44,193 @@ struct SortedState {
 template <class T>
 class PackedRows {
  public:
-  PackedRows(const Batch& batch, const Tensor& tensor, Arena<T>& arena)
-      : batch_(batch),
+  PackedRows(const Call<T>& call, const Tensor& tensor, Arena<T>& arena)
+      : call_(call),
         callers_(tensor.data<T>()),
         width_(tensor.defined() ? tensor.shape().back() : 0),
-        copies_(tensor.defined() && !batch.in_order()),
-        packed_(copies_ ? arena.take(batch.schedule().rows() * width_) : callers_) {}
+        copies_(tensor.defined() && !call.batch.in_order()),
+        packed_(copies_ ? arena.take(call.stack.schedule.rows() * width_) : callers_) {}
 
   T* data() const { return packed_; }
 
   void load(const Crew& crew) const {
     if (!copies_) return;
-    batch_.gather(callers_, width_, packed_, crew);
+    gather(call_.stack, call_.batch.rows().to_packed, callers_, width_, packed_, crew);
     crew.sync();
   }
 
   void store(const Crew& crew) const {
-    if (copies_) batch_.scatter(packed_, width_, callers_, crew);
+    if (copies_) gather(call_.stack, call_.batch.rows().to_callers, packed_, width_, callers_, crew);
   }
 
  private:
-  const Batch& batch_;
+  const Call<T>& call_;
   T* callers_;
   int64_t width_;
   bool copies_;
   T* packed_;
 };
 
+// The resets and the masks of recurrent dropout, which both passes make afresh.
+template <class T>
+class PackedVariants {
+ public:
+  PackedVariants(const Call<T>& call, Arena<T>& arena) : call_(call) {
+    const Stack<T>& stack = call.stack;
+    for (int64_t direction = 0; call.input.resets.defined() && direction < stack.config.directions(); ++direction) {
+      resets_[direction] = reinterpret_cast<bool*>(arena.take(ceil_div(stack.schedule.rows(), sizeof(T))));
+    }
+    if (stack.recurrent_dropout == 0.0) return;
+    callers_masks_ = arena.take(stack.h_mask_count());
+    masks_ = arena.take(stack.h_mask_count());
+  }
+
+  // For one thread.
+  StackVariants<T> load() const {
+    const Stack<T>& stack = call_.stack;
+    const bool* const resets = call_.input.resets.template data<bool>();
+    gather(stack, call_.batch.rows().to_packed, resets, 1, resets_[0]);
+    // Going backwards, a boundary comes before the step that precedes the marked one.
+    if (resets_[1] != nullptr) gather(stack, call_.batch.next_steps(), resets_[0], 1, resets_[1]);
+    if (masks_ != nullptr) stack.draw_h_masks(callers_masks_);
+    gather(stack, call_.batch.state().to_packed, callers_masks_, stack.config.state_size(), masks_);
+    return {{resets_[0], resets_[1]}, masks_};
+  }
+
+ private:
+  const Call<T>& call_;
+  bool* resets_[2] = {};
+  T* callers_masks_ = nullptr;
+  T* masks_ = nullptr;
+};
+
 template <class T>
 struct ForwardLayout {
   SortedState<T> state;
+  PackedVariants<T> variants;
   PackedRows<T> x;
   PackedRows<T> y;
+  PackedRows<T> c_sequence;
   T* unwanted_y;
   StackForward<T> layers;
 
-  ForwardLayout(const Stack<T>& stack, const Batch& batch, const RnnInput& input, const RnnOutput& output,
-                int threads, Arena<T>& arena)
-      : state(stack, arena),
-        x(batch, input.x, arena),
-        y(batch, output.y, arena),
-        unwanted_y(arena.take(output.y.defined() ? 0 : stack.output_count())),
-        layers(stack, output.tape.values.defined(), threads, arena) {}
+  ForwardLayout(const Call<T>& call, const RnnOutput& output, int threads, Arena<T>& arena)
+      : state(call.stack, arena),
+        variants(call, arena),
+        x(call, call.input.x, arena),
+        y(call, output.y, arena),
+        c_sequence(call, output.c_sequence, arena),
+        unwanted_y(arena.take(output.y.defined() ? 0 : call.stack.output_count())),
+        layers(call.stack, output.tape.values.defined(), threads, arena) {}
 };
 
 template <class T>
 struct BackwardLayout {
   SortedState<T> d_state;
+  PackedVariants<T> variants;
   PackedRows<T> x;
   PackedRows<T> dy;
+  PackedRows<T> dc_sequence;
   PackedRows<T> dx;
   T* zero_row;  // stands for every row of a dy that was left out
   StackBackward<T> layers;
 
-  BackwardLayout(const Stack<T>& stack, const Batch& batch, const RnnInput& input,
-                 const RnnOutputGradients& upstream, const RnnGradients& gradients, int threads,
+  BackwardLayout(const Call<T>& call, const RnnOutputGradients& upstream, const RnnGradients& gradients, int threads,
                  Arena<T>& arena)
-      : d_state(stack, arena),
-        x(batch, input.x, arena),
-        dy(batch, upstream.y, arena),
-        dx(batch, gradients.x, arena),
-        zero_row(arena.take(stack.config.output_size())),
-        layers(stack, gradients.x.defined(), threads, arena) {}
+      : d_state(call.stack, arena),
+        variants(call, arena),
+        x(call, call.input.x, arena),
+        dy(call, upstream.y, arena),
+        dc_sequence(call, upstream.c_sequence, arena),
+        dx(call, gradients.x, arena),
+        zero_row(arena.take(call.stack.config.output_size())),
+        layers(call.stack, gradients.x.defined(), threads, arena) {}
 };
-
-Tensor recycled_tensor(const Shape& matrix, DType dtype) {
-  return {Storage::recycled(matrix[0] * matrix[1] * item_size(dtype)), matrix, dtype};
-}
 
 // The caller's allocator may have left a large tensor that is about to be written on small pages.
 void prepare_to_fill(const Tensor& tensor) {
-  system::prefer_huge_pages(tensor.storage().data(), tensor.nbytes());
+  if (tensor.device() == kCpu) system::prefer_huge_pages(tensor.raw_data(), tensor.nbytes());
+}
+
+template <class T>
+void clear(const Stack<T>& stack, T* values, int64_t count) {
+  gather<T, T>(stack, {1}, nullptr, count, values);
 }
 
 }  // namespace
 
-RnnOutput allocate_output(const RnnConfig& config, const Batch& batch, DType dtype, bool with_tape) {
-  return {.y = Tensor::empty(batch.sequence_shape(config.output_size()), dtype),
-          .h = Tensor::empty(batch.h_shape(), dtype),
-          .c = config.mode == RnnMode::LSTM ? Tensor::empty(batch.c_shape(), dtype) : Tensor(),
-          .tape = {with_tape ? recycled_tensor(batch.tape_shape(), dtype) : Tensor()}};
+template <class T>
+Shape Call<T>::tape_shape() const {
+  if (stack.library != nullptr) return {stack.tape_size()};
+  // By the rows of x with their padding, so that the size does not depend on the values of `lengths`.
+  return {batch.rows().to_callers.rows, tape_width(stack.config)};
 }
 
 template <class T>
-void call_forward(const Stack<T>& stack, const Batch& batch, const RnnInput& input, RnnOutput& output,
-                  const RunOptions& options) {
+RnnOutput Call<T>::allocate_output() const {
+  const RnnConfig& config = stack.config;
+  const auto [dtype, device] = batch.place();
+  RnnOutput output{.y = Tensor::empty(batch.sequence_shape(config.output_size()), dtype, device),
+                   .h = Tensor::empty(batch.h_shape(), dtype, device)};
+  if (config.mode == RnnMode::LSTM) output.c = Tensor::empty(batch.c_shape(), dtype, device);
+  if (input.return_c_sequence) output.c_sequence = Tensor::empty(batch.c_sequence_shape(), dtype, device);
+  if (input.training) output.tape.values = Tensor::recycled(tape_shape(), dtype, device);
+  return output;
+}
+
+template <class T>
+void Call<T>::forward(RnnOutput& output) const {
   const RnnConfig& config = stack.config;
   batch.check("output.", "y", output.y, config.output_size(), output.h, output.c);
-  check_tensor(config, "output.tape", output.tape.values, batch.tape_shape(), dtype_of<T>);
-  const int threads = useful_threads(config, stack.schedule, requested_threads(options));
-  const Workspace<T, ForwardLayout<T>> work(scratch_storage, stack, batch, input, output, threads);
+  batch.check_c_sequence("output.c_sequence", output.c_sequence);
+  if (output.tape.values.defined()) check_tensor(config, "output.tape", output.tape.values, tape_shape(), batch.place());
+  const int threads = executor.threads_for(useful_threads(config, stack.schedule));
+  const auto scratch = [&](int64_t nbytes) { return executor.scratch(nbytes); };
+  const Workspace<T, ForwardLayout<T>> work(scratch, *this, output, threads);
   prepare_to_fill(output.y);
 
-  work->state.load(batch, input.h, input.c);
-  T* const y = output.y.defined() ? work->y.data() : work->unwanted_y;
-  const typename StackForward<T>::Args args{work->x.data(), y, work->state.h, work->state.c,
-                                            output.tape.values.data<T>()};
-  run_on_threads(threads, options.borrow_openmp, [&](const Crew& crew) {
+  work->state.load(*this, input.h, input.c);
+  const typename StackForward<T>::Args args{.x = work->x.data(),
+                                            .y = output.y.defined() ? work->y.data() : work->unwanted_y,
+                                            .h = work->state.h,
+                                            .c = work->state.c,
+                                            .tape = output.tape.values.data<T>(),
+                                            .c_sequence = work->c_sequence.data(),
+                                            .variants = work->variants.load()};
+  executor.run(threads, [&](const Crew& crew) {
     work->x.load(crew);
     if (stack.schedule.rows() > 0) work->layers.run(stack, args, crew);
     work->y.store(crew);
+    work->c_sequence.store(crew);
   });
-  work->state.store(batch, output.h, output.c);
+  work->state.store(*this, output.h, output.c);
   output.tape.training = input.training;
   output.tape.random = input.random;
-  output.random = stack.random_at(config.num_layers - 1);
+  output.random = stack.random_after();
 }
 
 template <class T>
-void call_backward(const Stack<T>& stack, const Batch& batch, const RnnInput& input, const Tensor& tape,
-                   const RnnOutputGradients& upstream, const RnnGradients& gradients,
-                   const RunOptions& options) {
+void Call<T>::backward(const Tensor& tape, const RnnOutputGradients& upstream, const RnnGradients& gradients) const {
   const RnnConfig& config = stack.config;
   if (!tape.defined()) fail_in(config, "the tape is missing: set `training` in the input of forward");
-  check_tensor(config, "tape", tape, batch.tape_shape(), dtype_of<T>);
+  check_tensor(config, "tape", tape, tape_shape(), batch.place());
   batch.check("upstream.", "y", upstream.y, config.output_size(), upstream.h, upstream.c);
+  batch.check_c_sequence("upstream.c_sequence", upstream.c_sequence);
   batch.check("gradients.", "x", gradients.x, config.input_size, gradients.h, gradients.c);
-  if (!gradients.weights.empty()) check_weights(config, gradients.weights, dtype_of<T>, " in gradients");
-  const int threads = useful_threads(config, stack.schedule, requested_threads(options));
-  const Workspace<T, BackwardLayout<T>> work(scratch_storage, stack, batch, input, upstream, gradients,
-                                             threads);
+  if (!gradients.weights.empty()) check_weights(config, gradients.weights, batch.place(), " in gradients");
+  const int threads = executor.threads_for(useful_threads(config, stack.schedule));
+  const auto scratch = [&](int64_t nbytes) { return executor.scratch(nbytes); };
+  const Workspace<T, BackwardLayout<T>> work(scratch, *this, upstream, gradients, threads);
   const std::vector<LayerWeights<T>> d_weights = weights_by_unit<T>(config, gradients.weights);
   const bool has_rows = stack.schedule.rows() > 0;
   prepare_to_fill(gradients.x);
   for (const Tensor& gradient : gradients.weights) {
     prepare_to_fill(gradient);
-    if (!has_rows) std::ranges::fill(gradient.values<T>(), T(0));
+    if (!has_rows) clear(stack, gradient.data<T>(), gradient.numel());
   }
 
-  work->d_state.load(batch, upstream.h, upstream.c);
-  std::fill_n(work->zero_row, config.output_size(), T(0));
+  work->d_state.load(*this, upstream.h, upstream.c);
+  if (!upstream.y.defined()) clear(stack, work->zero_row, config.output_size());
   const typename StackBackward<T>::Args args{
       .x = work->x.data(),
       .tape = tape.data<T>(),
@@ -179,22 +240,39 @@ void call_backward(const Stack<T>& stack, const Batch& batch, const RnnInput& in
       .dc = work->d_state.c,
       .wants_state = gradients.h.defined() || gradients.c.defined(),
       .dx = work->dx.data(),
-      .d_weights = d_weights};
-  run_on_threads(threads, options.borrow_openmp, [&](const Crew& crew) {
+      .d_weights = d_weights,
+      .dc_sequence = work->dc_sequence.data(),
+      .variants = work->variants.load()};
+  executor.run(threads, [&](const Crew& crew) {
     work->x.load(crew);
     work->dy.load(crew);
+    work->dc_sequence.load(crew);
     if (has_rows) work->layers.run(stack, args, crew);
     work->dx.store(crew);
   });
-  work->d_state.store(batch, gradients.h, gradients.c);
+  work->d_state.store(*this, gradients.h, gradients.c);
 }
 
-template void call_forward(const Stack<float>&, const Batch&, const RnnInput&, RnnOutput&, const RunOptions&);
-template void call_forward(const Stack<double>&, const Batch&, const RnnInput&, RnnOutput&,
-                           const RunOptions&);
-template void call_backward(const Stack<float>&, const Batch&, const RnnInput&, const Tensor&,
-                            const RnnOutputGradients&, const RnnGradients&, const RunOptions&);
-template void call_backward(const Stack<double>&, const Batch&, const RnnInput&, const Tensor&,
-                            const RnnOutputGradients&, const RnnGradients&, const RunOptions&);
+template <class T>
+RnnDropoutMasks Call<T>::dropout_masks() const {
+  const RnnConfig& config = stack.config;
+  const Place place = batch.place();
+  RnnDropoutMasks masks;
+  const Storage packed = executor.scratch(stack.output_count() * int64_t{sizeof(T)});
+  T* const factors = reinterpret_cast<T*>(packed.data());
+  for (int64_t layer = 0; stack.dropout > 0.0 && layer + 1 < config.num_layers; ++layer) {
+    const Tensor& mask = masks.between_layers.emplace_back(Tensor::empty(batch.sequence_shape(config.output_size()), place.dtype, place.device));
+    stack.drop(layer, nullptr, factors, Crew{});
+    gather(stack, batch.rows().to_callers, factors, config.output_size(), mask.data<T>());
+  }
+  if (stack.recurrent_dropout > 0.0) {
+    masks.recurrent = Tensor::empty(batch.h_shape(), place.dtype, place.device);
+    stack.draw_h_masks(masks.recurrent.data<T>());
+  }
+  return masks;
+}
+
+template struct Call<float>;
+template struct Call<double>;
 
 }  // namespace rondel

@@ -1,9 +1,10 @@
 // One call of a stack on a caller's tensors: check them, take working memory, bring the rows into packed
-// order, run on threads, and put the results back.
+// order, run, and put the results back.
 #pragma once
 
 #include <span>
 
+#include "backend/executor.h"
 #include "rnn/batch.h"
 #include "rnn/stack.h"
 #include "rondel/rnn.h"
@@ -14,8 +15,9 @@ namespace rondel {
 template <class T, class Layout>
 class Workspace {
  public:
-  template <class... Args>
-  explicit Workspace(Storage (*allocate)(int64_t nbytes), const Args&... args)
+  // allocate(nbytes) gives a Storage.
+  template <class Allocate, class... Args>
+  explicit Workspace(const Allocate& allocate, const Args&... args)
       : block_(allocate(count_bytes(args...))), layout_(lay_out(args...)) {}
 
   const Layout* operator->() const { return &layout_; }
@@ -38,16 +40,19 @@ class Workspace {
   Layout layout_;
 };
 
-// y, h and c, and the tape if `with_tape`.
-RnnOutput allocate_output(const RnnConfig& config, const Batch& batch, DType dtype, bool with_tape);
-
 template <class T>
-void call_forward(const Stack<T>& stack, const Batch& batch, const RnnInput& input, RnnOutput& output,
-                  const RunOptions& options);
+struct Call {
+  const Executor& executor;
+  const Stack<T>& stack;
+  const Batch& batch;
+  const RnnInput& input;
 
-template <class T>
-void call_backward(const Stack<T>& stack, const Batch& batch, const RnnInput& input, const Tensor& tape,
-                   const RnnOutputGradients& upstream, const RnnGradients& gradients,
-                   const RunOptions& options);
+  Shape tape_shape() const;
+  // What `forward` fills, with a tape if the input is for training.
+  RnnOutput allocate_output() const;
+  void forward(RnnOutput& output) const;
+  void backward(const Tensor& tape, const RnnOutputGradients& upstream, const RnnGradients& gradients) const;
+  RnnDropoutMasks dropout_masks() const;
+};
 
 }  // namespace rondel

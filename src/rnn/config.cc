@@ -14,19 +14,19 @@ void check_range(const RnnConfig& config, std::string_view name, int64_t value, 
   if (value < least || value > most) fail_in(config, name, " is ", value, ", expected ", least, " to ", most);
 }
 
+void check_probability(const RnnConfig& config, std::string_view name, double p) {
+  if (!(p >= 0.0 && p <= 1.0)) fail_in(config, name, " is ", p, ", expected 0 to 1");
+}
+
 // Calls visit(kind, unit, shape) for each weight. Names are left unbuilt: most callers, which
 // run on every call of a layer, need them only for an error.
 template <class Visitor>
 void for_each_weight(const RnnConfig& config, const Visitor& visit) {
   for (int64_t unit = 0; unit < unit_count(config); ++unit) {
-    const LayerShape shape = layer_shape(config, unit / config.directions());
-    visit("weight_ih", unit, Shape{shape.gates(), shape.input});
-    visit("weight_hh", unit, Shape{shape.gates(), shape.h_size()});
-    if (shape.bias) {
-      visit("bias_ih", unit, Shape{shape.gates()});
-      visit("bias_hh", unit, Shape{shape.gates()});
-    }
-    if (shape.projection > 0) visit("weight_hr", unit, Shape{shape.projection, shape.hidden});
+    for_each_weight(layer_shape(config, unit / config.directions()), LayerWeights<float>{},
+                    [&](const char* kind, float* /*none*/, int64_t rows, int64_t columns) {
+                      visit(kind, unit, columns == 0 ? Shape{rows} : Shape{rows, columns});
+                    });
   }
 }
 
@@ -35,8 +35,8 @@ std::string weight_name(const RnnConfig& config, std::string_view kind, int64_t 
          (unit % config.directions() == 1 ? "_reverse" : "");
 }
 
-bool fits(const Tensor& tensor, const Shape& shape, DType dtype) {
-  return !tensor.defined() || (tensor.dtype() == dtype && tensor.shape() == shape);
+bool fits(const Tensor& tensor, const Shape& shape, Place place) {
+  return !tensor.defined() || (Place{tensor.dtype(), tensor.device()} == place && tensor.shape() == shape && tensor.is_contiguous());
 }
 
 }  // namespace
@@ -63,29 +63,35 @@ void validate(const RnnConfig& config) {
     fail_in(config, "proj_size is ", config.proj_size, ", expected 0: only an LSTM has a projection");
   }
   check_range(config, "proj_size", config.proj_size, 0, config.hidden_size - 1);
-  if (!(config.dropout >= 0.0 && config.dropout <= 1.0)) {
-    fail_in(config, "dropout is ", config.dropout, ", expected 0 to 1");
-  }
+  check_probability(config, "dropout", config.dropout);
+  check_probability(config, "recurrent_dropout", config.recurrent_dropout);
 }
 
 void check_tensor(const RnnConfig& config, std::string_view name, const Tensor& tensor, const Shape& shape,
-                  DType dtype) {
-  if (fits(tensor, shape, dtype)) return;
-  if (tensor.dtype() != dtype) {
-    fail_in(config, name, " has dtype ", to_string(tensor.dtype()), ", expected ", to_string(dtype));
+                  Place place) {
+  if (fits(tensor, shape, place)) return;
+  if (tensor.dtype() != place.dtype) {
+    fail_in(config, name, " has dtype ", to_string(tensor.dtype()), ", expected ", to_string(place.dtype));
   }
-  fail_in(config, name, " has shape ", bracketed(tensor.shape()), ", expected ", bracketed(shape));
+  if (tensor.device() != place.device) {
+    fail_in(config, name, " is on ", to_string(tensor.device()), ", expected ", to_string(place.device));
+  }
+if (tensor.shape() == shape) {
+ fail_in(config, name, " has strides ", bracketed(tensor.strides()), ", expected it contiguous");
+}
+ fail_in(config, name, " has shape ", bracketed(tensor.shape()), ", expected ", bracketed(shape));
 }
 
-void check_weights(const RnnConfig& config, std::span<const Tensor> tensors, DType dtype,
+void check_weights(const RnnConfig& config, std::span<const Tensor> tensors, Place place,
                    std::string_view suffix) {
-  const int64_t count = unit_count(config) * (2 + (config.bias ? 2 : 0) + (config.proj_size > 0 ? 1 : 0));
+  int64_t count = 0;
+ for_each_weight(layer_shape(config, 0), LayerWeights<float>{}, [&](auto&&...) { count += unit_count(config); });
   if (std::ssize(tensors) != count)
     fail_in(config, "weights", suffix, " has ", tensors.size(), " tensors, expected ", count);
   auto tensor = tensors.begin();
   for_each_weight(config, [&](std::string_view kind, int64_t unit, const Shape& shape) {
-    if (!fits(*tensor, shape, dtype)) {
-      check_tensor(config, weight_name(config, kind, unit).append(suffix), *tensor, shape, dtype);
+    if (!fits(*tensor, shape, place)) {
+      check_tensor(config, weight_name(config, kind, unit).append(suffix), *tensor, shape, place);
     }
     ++tensor;
   });

@@ -17,34 +17,40 @@ template <class... Parts>
   fail(to_string(config.mode), ": ", parts...);
 }
 
+// What all the tensors of a call have in common.
+struct Place {
+  DType dtype = DType::float32;
+  Device device = kCpu;
+
+  friend bool operator==(const Place&, const Place&) = default;
+};
+
 void validate(const RnnConfig& config);
 
-// Throws unless `tensor`, if it is there, has this shape and dtype.
+// Throws unless `tensor`, if it is there, is contiguous and has this shape and place.
 void check_tensor(const RnnConfig& config, std::string_view name, const Tensor& tensor, const Shape& shape,
-                  DType dtype);
+                  Place place);
 
 // The same for each of a list that follows weight_infos. `suffix` is added to their names.
-void check_weights(const RnnConfig& config, std::span<const Tensor> tensors, DType dtype,
+void check_weights(const RnnConfig& config, std::span<const Tensor> tensors, Place place,
                    std::string_view suffix);
 
 inline int64_t unit_count(const RnnConfig& config) { return config.num_layers * config.directions(); }
 
 inline LayerShape layer_shape(const RnnConfig& config, int64_t layer) {
   return {config.mode, layer == 0 ? config.input_size : config.output_size(), config.hidden_size,
-          config.proj_size, config.bias};
+          config.proj_size, config.bias, config.layer_norm, config.recurrent_dropout > 0.0};
 }
 
 // Sorts a list that follows weight_infos, or is empty, by unit.
 template <class T>
 std::vector<LayerWeights<T>> weights_by_unit(const RnnConfig& config, std::span<const Tensor> tensors) {
   std::vector<LayerWeights<T>> units(unit_count(config));
+  if (tensors.empty()) return units;
+  const LayerShape shape = layer_shape(config, 0);
   auto tensor = tensors.begin();
-  const auto next_if = [&](bool present) {
-    return present && !tensors.empty() ? (tensor++)->data<T>() : nullptr;
-  };
   for (LayerWeights<T>& unit : units) {
-    unit = {next_if(true), next_if(true), next_if(config.bias), next_if(config.bias),
-            next_if(config.proj_size > 0)};
+    for_each_weight(shape, unit, [&](const char*, T*& weight, int64_t, int64_t) { weight = (tensor++)->data<T>(); });
   }
   return units;
 }

@@ -1,5 +1,6 @@
 #include "rondel/rnn.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -14,44 +15,69 @@ namespace {
 // Dropout draws from subsequence 0, so one seed can serve both without tying masks to weights.
 constexpr uint64_t kWeightSubsequence = 1;
 
-std::vector<Tensor> random_weights(const RnnConfig& config, uint64_t seed) {
+std::vector<Tensor> initial_weights(const RnnConfig& config, uint64_t seed) {
   const IeeeFloatMode mode;
   std::vector<Tensor> weights;
   uint64_t index = 0;
   math::PhiloxWords block{};
   for (RnnWeightInfo& info : weight_infos(config)) {
+    const std::span<float> values = weights.emplace_back(Tensor::zeros(std::move(info.shape))).values();
+    if (info.name.starts_with("gain")) std::ranges::fill(values, 1.0F);
+    if (info.name.starts_with("gain") || info.name.starts_with("bias_c")) continue;
     const float bound = 1.0F / std::sqrt(static_cast<float>(config.hidden_size));
-    for (float& value : weights.emplace_back(Tensor::empty(std::move(info.shape))).values()) {
+    for (float& value : values) {
       if (index % 4 == 0) block = math::philox(seed, index / 4, kWeightSubsequence);
-      value = (2.0F * math::unit_uniform(block.word[index++ % 4]) - 1.0F) * bound;
+      value = (2.0F * math::unit_below_one<float>(&block.word[index++ % 4]) - 1.0F) * bound;
     }
   }
   return weights;
 }
 
-// Calls body(stack) with a Stack of the weights' own type.
+// Calls body(call) with a Call of the weights' own type.
 template <class Body>
-void with_stack(const Rnn& rnn, const Batch& batch, bool training, RandomState random, const Body& body) {
+void with_call(const Rnn& rnn, const RnnInput& input, const RnnTape& drawn, const RunOptions& options, const char* range,
+               const Body& body) {
+  const RnnConfig& config = rnn.config();
+  const Batch batch(config, input, {rnn.dtype(), rnn.device()});
+  const Executor executor(rnn.device(), options, range);
   const auto call = [&]<class T>(T) {
-    const RnnConfig& config = rnn.config();
-    const double dropout = training && config.num_layers > 1 ? config.dropout : 0.0;
+    const Backend<T>& backend = executor.backend<T>();
     const auto weights = weights_by_unit<const T>(config, rnn.weights());
-    body(Stack<T>{config, backend_for<T>(), weights, {}, batch.schedule(), dropout, random});
+    const double recurrent_dropout = drawn.training ? config.recurrent_dropout : 0.0;
+    const bool has_variants = config.layer_norm || config.recurrent_dropout > 0.0 || input.resets.defined() || input.return_c_sequence;
+    const bool uses_library = !has_variants && backend.library != nullptr && batch.schedule().steps <= backend.library->max_steps;
+ const Stack<T> stack{.config = config,
+                         .backend = backend,
+                         .weights = weights,
+                         .packed = {},
+                         .schedule = batch.schedule(),
+                         .dropout = drawn.training && config.num_layers > 1 ? config.dropout : 0.0,
+                         .recurrent_dropout = recurrent_dropout,
+                         .random = drawn.random,
+                         .library = uses_library ? backend.library : nullptr};
+    body(Call<T>{executor, stack, batch, input});
   };
   if (rnn.dtype() == DType::float64) return call(0.0);
   call(0.0F);
 }
 
+RnnTape draws_of(const RnnInput& input) { return {{}, input.training, input.random}; }
+
 }  // namespace
 
-Rnn::Rnn(const RnnConfig& config, uint64_t seed) : config_(config), weights_(random_weights(config, seed)) {}
+Rnn::Rnn(const RnnConfig& config, uint64_t seed) : config_(config), weights_(initial_weights(config, seed)) {}
 
 Rnn::Rnn(const RnnConfig& config, std::vector<Tensor> weights)
     : config_(config), weights_(std::move(weights)) {
   validate(config);
-  check_weights(config, weights_, weights_.empty() ? DType::float32 : dtype(), "");
+  const Place place = weights_.empty() ? Place{} : Place{dtype(), device()};
+  check_weights(config, weights_, place, "");
   for (size_t i = 0; i < weights_.size(); ++i) {
     if (!weights_[i].defined()) fail_in(config, weight_infos(config)[i].name, " is missing");
+  }
+  if (place.device == kMeta || (place.dtype != DType::float32 && place != Place{DType::float64, kCpu})) {
+    fail_in(config, "the weights are ", to_string(place.dtype), " on ", to_string(place.device),
+            ", expected float32 on cpu or cuda, or float64 on cpu");
   }
 }
 
@@ -64,54 +90,54 @@ const Tensor& Rnn::weight(std::string_view name) const {
           infos.back().name);
 }
 
+Rnn Rnn::to(Device device) const {
+  std::vector<Tensor> moved;
+  for (const Tensor& weight : weights_) moved.push_back(weight.to(device));
+  return {config_, std::move(moved)};
+}
+
+Shape Rnn::tape_shape(const RnnInput& input, const RunOptions& options) const {
+  Shape shape;
+  with_call(*this, input, {}, options, "rondel tape", [&](const auto& call) { shape = call.tape_shape(); });
+  return shape;
+}
+
 RnnOutput Rnn::forward(const RnnInput& input, const RunOptions& options) const {
-  RnnOutput output = allocate_output(config_, Batch(config_, input, dtype()), dtype(), input.training);
-  forward_into(input, output, options);
+  RnnOutput output;
+  with_call(*this, input, draws_of(input), options, "rondel forward", [&](const auto& call) {
+    output = call.allocate_output();
+    call.forward(output);
+  });
   return output;
 }
 
 void Rnn::forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options) const {
-  const Batch batch(config_, input, dtype());
-  with_stack(*this, batch, input.training, input.random,
-             [&](const auto& stack) { call_forward(stack, batch, input, output, options); });
+  with_call(*this, input, draws_of(input), options, "rondel forward", [&](const auto& call) { call.forward(output); });
 }
 
 RnnGradients Rnn::backward(const RnnInput& input, const RnnTape& tape, const RnnOutputGradients& upstream,
                            const RunOptions& options) const {
-  const Batch batch(config_, input, dtype());
-  RnnGradients gradients{.x = Tensor::empty(input.x.shape(), dtype()),
-                         .h = Tensor::empty(batch.h_shape(), dtype())};
-  if (config_.mode == RnnMode::LSTM) gradients.c = Tensor::empty(batch.c_shape(), dtype());
-  for (const Tensor& weight : weights_) gradients.weights.push_back(Tensor::empty(weight.shape(), dtype()));
-  backward_into(input, tape, upstream, gradients, options);
+  RnnGradients gradients;
+  with_call(*this, input, tape, options, "rondel backprop", [&](const auto& call) {
+    const auto empty = [&](const Shape& shape) { return Tensor::empty(shape, dtype(), device()); };
+    gradients = {.x = empty(input.x.shape()), .h = empty(call.batch.h_shape())};
+    if (config_.mode == RnnMode::LSTM) gradients.c = empty(call.batch.c_shape());
+    for (const Tensor& weight : weights_) gradients.weights.push_back(empty(weight.shape()));
+    call.backward(tape.values, upstream, gradients);
+  });
   return gradients;
 }
 
 void Rnn::backward_into(const RnnInput& input, const RnnTape& tape, const RnnOutputGradients& upstream,
                         const RnnGradients& gradients, const RunOptions& options) const {
-  const Batch batch(config_, input, dtype());
-  with_stack(*this, batch, tape.training, tape.random, [&](const auto& stack) {
-    call_backward(stack, batch, input, tape.values, upstream, gradients, options);
-  });
+  with_call(*this, input, tape, options, "rondel backprop",
+            [&](const auto& call) { call.backward(tape.values, upstream, gradients); });
 }
 
-std::vector<Tensor> Rnn::dropout_masks(const RnnInput& input) const {
-  const Batch batch(config_, input, dtype());
+RnnDropoutMasks Rnn::dropout_masks(const RnnInput& input, const RunOptions& options) const {
   const IeeeFloatMode mode;
-  std::vector<Tensor> masks;
-  with_stack(*this, batch, input.training, input.random, [&]<class T>(const Stack<T>& stack) {
-    for (int64_t layer = 0; stack.dropout > 0.0 && layer + 1 < config_.num_layers; ++layer) {
-      std::vector<T> packed(stack.output_count(), T(1));
-      stack.drop(layer, packed.data(), packed.data(), Crew{});
-      T* const mask =
-          masks.emplace_back(Tensor::empty(batch.sequence_shape(config_.output_size()), dtype())).data<T>();
-      if (batch.in_order()) {
-        std::ranges::copy(packed, mask);
-      } else {
-        batch.scatter(packed.data(), config_.output_size(), mask, Crew{});
-      }
-    }
-  });
+  RnnDropoutMasks masks;
+  with_call(*this, input, draws_of(input), options, "rondel masks", [&](const auto& call) { masks = call.dropout_masks(); });
   return masks;
 }
 

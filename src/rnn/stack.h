@@ -1,5 +1,5 @@
 // A stack of layers over rows in packed order: directions side by side, and dropout between layers.
-// Like a kernel it neither allocates nor throws, and every member of the crew makes the same call. A run
+// It allocates and throws only where its back end does, and every member of the crew makes the same call. A run
 // has at least one row.
 #pragma once
 
@@ -8,6 +8,7 @@
 
 #include "backend/backend.h"
 #include "base/arena.h"
+#include "rondel/execution.h"
 #include "rondel/rnn_config.h"
 
 namespace rondel {
@@ -19,26 +20,49 @@ struct Stack {
   std::span<const LayerWeights<const T>> weights;  // by unit; empty if there is `packed`
   std::span<const T* const> packed;                // by unit; may be empty
   Schedule schedule;
-  double dropout = 0.0;  // 0 unless training
+  double dropout = 0.0;  // both 0 unless training
+  double recurrent_dropout = 0.0;
   RandomState random = {};
+  const LayerLibrary<T>* library = nullptr;  // if set, it runs the layers
 
-  // Values in one layer's output.
+  // Values in one layer's output, rows of a state, and values in the masks of recurrent dropout.
   int64_t output_count() const { return schedule.rows() * config.output_size(); }
+  int64_t state_rows() const { return config.num_layers * config.directions() * schedule.batch; }
+  int64_t h_mask_count() const { return state_rows() * config.state_size(); }
+  int64_t tape_size() const;
 
-  // Where the dropout on this layer's output starts to draw.
+  // Where the dropout on this layer's output starts to draw. Recurrent dropout follows the last of them.
   RandomState random_at(int64_t layer) const {
     const int64_t words = dropout > 0.0 ? layer * round_up(output_count(), 4) : 0;
     return {random.seed, random.offset + static_cast<uint64_t>(words)};
   }
+  RandomState random_after() const {
+    const int64_t words = recurrent_dropout > 0.0 ? round_up(h_mask_count(), 4) : 0;
+    return {random.seed, random_at(config.num_layers - 1).offset + static_cast<uint64_t>(words)};
+  }
 
-  // The crew member's share of the dropout on this layer's output, or on its gradient.
+  // The crew member's share of the dropout on this layer's output, or on its gradient. No x gives the factors.
   void drop(int64_t layer, const T* x, T* y, const Crew& crew) const {
-    backend.dropout({x, y, crew.share(output_count(), Arena<T>::kLine), dropout, random_at(layer)});
+    backend.draw({math::DrawKind::dropout, dtype_of<T>, random_at(layer), output_count(), y, dropout, 0, x},
+                 crew.share(output_count(), Arena<T>::kLine));
+  }
+
+  // [state_rows, state_size], in the order of the caller's h.
+  void draw_h_masks(T* factors) const {
+    backend.draw({math::DrawKind::dropout, dtype_of<T>, random_at(config.num_layers - 1), h_mask_count(), factors, recurrent_dropout},
+                 {0, h_mask_count()});
   }
 };
 
-// How many of `requested` threads have enough work to repay waking them.
-int useful_threads(const RnnConfig& config, const Schedule& schedule, int requested);
+// Each may be null.
+template <class T>
+struct StackVariants {
+  const bool* resets[2] = {};  // [rows] for each direction
+  const T* h_masks = nullptr;  // [units, batch, state_size]
+};
+
+// How many threads have enough work to repay waking them.
+int useful_threads(const RnnConfig& config, const Schedule& schedule);
 
 template <class T>
 class StackForward {
@@ -49,6 +73,8 @@ class StackForward {
     T* h;        // [units, batch, state_size] the initial state, which becomes the final one
     T* c;        // [units, batch, hidden_size] likewise, for an LSTM
     T* tape;     // null unless `records`
+    T* c_sequence = nullptr;  // [rows, directions * hidden_size]
+    StackVariants<T> variants = {};
   };
 
   // Takes its working memory from `arena`. It may then run a stack with fewer steps, too.
@@ -73,6 +99,8 @@ class StackBackward {
     bool wants_state;
     T* dx;                                       // may be null
     std::span<const LayerWeights<T>> d_weights;  // by unit
+    const T* dc_sequence;
+    StackVariants<T> variants;
   };
 
   StackBackward(const Stack<T>& stack, bool wants_dx, int threads, Arena<T>& arena);

@@ -15,6 +15,18 @@ struct FrozenRnn::Packed {
   std::vector<const float*> units = {};
 
   Stack<float> stack(const Schedule& schedule) const { return {config, backend, {}, units, schedule}; }
+
+  void forward(const RnnInput& input, RnnOutput& output, const RunOptions& options, bool allocates) const {
+    if (input.training || output.tape.values.defined())
+      fail_in(config, "a frozen layer cannot train; use the Rnn it came from");
+    const Batch batch(config, input, {});
+    const Executor executor(kCpu, options, "");
+    Stack<float> layers = stack(batch.schedule());
+    layers.random = input.random;
+    const Call<float> call{executor, layers, batch, input};
+    if (allocates) output = call.allocate_output();
+    call.forward(output);
+  }
 };
 
 FrozenRnn::FrozenRnn(const Rnn& rnn) {
@@ -22,7 +34,8 @@ FrozenRnn::FrozenRnn(const Rnn& rnn) {
   if (rnn.dtype() != DType::float32) {
     fail_in(config, "the weights have dtype ", to_string(rnn.dtype()), ", freezing expects float32");
   }
-  auto packed = std::make_shared<Packed>(Packed{config, cpu_backend()});
+  if (rnn.device() != kCpu) fail_in(config, "the weights are on ", to_string(rnn.device()), ", freezing expects cpu");
+ auto packed = std::make_shared<Packed>(Packed{config, cpu_backend()});
   const auto weights = weights_by_unit<const float>(config, rnn.weights());
   for (int64_t unit = 0; unit < unit_count(config); ++unit) {
     const LayerShape shape = layer_shape(config, unit / config.directions());
@@ -37,18 +50,13 @@ FrozenRnn::FrozenRnn(const Rnn& rnn) {
 const RnnConfig& FrozenRnn::config() const { return packed_->config; }
 
 RnnOutput FrozenRnn::forward(const RnnInput& input, const RunOptions& options) const {
-  RnnOutput output = allocate_output(config(), Batch(config(), input, DType::float32), DType::float32, false);
-  forward_into(input, output, options);
+  RnnOutput output;
+  packed_->forward(input, output, options, true);
   return output;
 }
 
 void FrozenRnn::forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options) const {
-  if (input.training || output.tape.values.defined())
-    fail_in(config(), "a frozen layer cannot train; use the Rnn it came from");
-  const Batch batch(config(), input, DType::float32);
-  Stack<float> stack = packed_->stack(batch.schedule());
-  stack.random = input.random;
-  call_forward(stack, batch, input, output, options);
+  packed_->forward(input, output, options, false);
 }
 
 struct RnnStream::State {
@@ -61,7 +69,9 @@ struct RnnStream::State {
         c(weights->config.mode == RnnMode::LSTM
               ? Tensor::zeros({weights->config.num_layers, batch, weights->config.hidden_size})
               : Tensor()),
-        longest{ceil_div(kPieceRows, batch), batch},
+        h_bytes(h.storage().hold()),
+ c_bytes(c.storage().hold()),
+ longest{ceil_div(kPieceRows, batch), batch},
         threads(options.threads == 0 ? 1 : requested_threads(options)),
         borrow_openmp(options.borrow_openmp),
         layers([](int64_t nbytes) { return Storage(nbytes); }, weights->stack(longest), false, threads) {}
@@ -69,6 +79,9 @@ struct RnnStream::State {
   std::shared_ptr<const FrozenRnn::Packed> weights;
   Tensor h;
   Tensor c;
+  // So that nothing can move the state.
+  std::shared_ptr<std::byte> h_bytes;
+  std::shared_ptr<std::byte> c_bytes;
   Schedule longest;
   int threads;
   bool borrow_openmp;
@@ -100,9 +113,9 @@ void RnnStream::step(std::span<const float> x, std::span<float> y) {
     fail_in(config, "y has ", y.size(), " values, expected ", steps * y_step, " for the ", steps,
             " steps of x");
   }
-  float* const h = state.h.data();
-  float* const c = state.c.data();
-  run_on_threads(useful_threads(config, {steps, batch}, state.threads), state.borrow_openmp,
+    auto* const h = reinterpret_cast<float*>(state.h_bytes.get());
+  auto* const c = reinterpret_cast<float*>(state.c_bytes.get());
+  run_on_threads(std::min(useful_threads(config, {steps, batch}), state.threads), state.borrow_openmp,
                  [&](const Crew& crew) {
                    for (int64_t done = 0; done < steps; done += state.longest.steps) {
                      const Schedule piece{std::min(state.longest.steps, steps - done), batch};
@@ -113,9 +126,8 @@ void RnnStream::step(std::span<const float> x, std::span<float> y) {
 }
 
 void RnnStream::reset() noexcept {
-  for (const Tensor* state : {&state_->h, &state_->c}) {
-    std::fill_n(state->storage().data(), state->storage().nbytes(), std::byte{0});
-  }
+  std::fill_n(state_->h_bytes.get(), state_->h.storage().nbytes(), std::byte{0});
+ std::fill_n(state_->c_bytes.get(), state_->c.storage().nbytes(), std::byte{0});
 }
 
 const Tensor& RnnStream::h() const { return state_->h; }

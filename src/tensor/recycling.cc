@@ -10,6 +10,8 @@
 
 #include "base/range.h"
 #include "base/system.h"
+#include "tensor/block.h"
+#include "tensor/loans.h"
 
 namespace rondel {
 namespace {
@@ -22,14 +24,15 @@ constexpr size_t kMostBlocks = 256;
 // simply allocates or frees.
 class Spares {
  public:
-  Spares() { blocks_.reserve(kMostBlocks); }
+  // Sizes are rounded up to `grain`, and a spare serves a need of at least 1 / `slack` of it.
+  Spares(int64_t grain, int64_t slack) : grain_(grain), slack_(slack) { blocks_.reserve(kMostBlocks); }
 
-  // The smallest spare of `nbytes` to `most`. If there is none, the smaller spares are freed: they have
-  // been outgrown.
-  Storage take(int64_t nbytes, int64_t most) {
+  // The smallest spare that serves. If there is none, the smaller spares are freed: they have been outgrown.
+  Storage take(int64_t wanted) {
+ const int64_t nbytes = round_up(wanted, grain_);
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
       const auto fit = first_of_at_least(nbytes);
-      if (fit != blocks_.end() && fit->nbytes() <= most) {
+      if (fit != blocks_.end() && fit->nbytes() <= slack_ * nbytes) {
         Storage block = std::move(*fit);
         blocks_.erase(fit);
         total_ -= block.nbytes();
@@ -68,7 +71,9 @@ class Spares {
     return freed;
   }
 
-  std::mutex mutex_;
+  int64_t grain_;
+ int64_t slack_;
+ std::mutex mutex_;
   std::vector<Storage> blocks_;  // by size
   int64_t total_ = 0;
 };
@@ -77,18 +82,16 @@ enum Use { kLasting, kScratch };
 
 // Never destroyed: a tensor may outlive the static objects.
 Spares& spares(Use use) {
-  static auto* const instances = new Spares[2];
+  static auto* const instances = new Spares[2]{{1, 4}, {system::kHugePage, kMaxSpareBytes}};
   return instances[use];
 }
 
 Storage recycle(Use use, int64_t nbytes) {
   if (nbytes < kSmallestRecycled || nbytes > kMaxSpareBytes) return Storage(nbytes);
-  Storage block = spares(use).take(use == kScratch ? round_up(nbytes, system::kHugePage) : nbytes,
-                                   use == kScratch ? kMaxSpareBytes : 4 * nbytes);
+  Storage block = spares(use).take(nbytes);
   std::byte* const bytes = block.data();
-  return Storage::adopt(
-      {bytes, [use, block = std::move(block)](std::byte*) mutable { spares(use).keep(std::move(block)); }},
-      nbytes);
+  const auto give_back = [use, block](std::byte*) mutable { spares(use).keep(std::move(block)); };
+  return Block::wrap({{bytes, give_back}, nbytes, MemoryKind::owned});
 }
 
 }  // namespace
@@ -96,6 +99,10 @@ Storage recycle(Use use, int64_t nbytes) {
 Storage Storage::recycled(int64_t nbytes) { return recycle(kLasting, nbytes); }
 Storage scratch_storage(int64_t nbytes) { return recycle(kScratch, nbytes); }
 
-int64_t release_memory() { return spares(kLasting).release() + spares(kScratch).release(); }
+int64_t release_memory() {
+  collect_loans();
+  const CudaModule* const cuda = loaded_cuda_module();
+  return spares(kLasting).release() + spares(kScratch).release() + (cuda ? cuda->release_scratch() : 0);
+}
 
 }  // namespace rondel

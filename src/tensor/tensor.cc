@@ -1,6 +1,7 @@
 #include "rondel/tensor.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/fail.h"
 
@@ -8,6 +9,7 @@ namespace rondel {
 namespace {
 
 int64_t count_bytes(const Shape& shape, DType dtype) {
+  if (shape.size() > kMaxRank) fail("tensor: the shape has ", shape.size(), " axes, the limit is ", kMaxRank);
   int64_t nbytes = item_size(dtype);
   bool empty = false;
   for (const int64_t size : shape) {
@@ -19,48 +21,157 @@ int64_t count_bytes(const Shape& shape, DType dtype) {
   return empty ? 0 : nbytes;
 }
 
+Shape row_major_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) {
+    strides[axis - 1] = strides[axis] * std::max<int64_t>(shape[axis], 1);
+  }
+  return strides;
+}
+
+// Copies between two layouts of one shape.
+struct StridedCopy {
+  const Shape& shape;
+  Shape from_strides;
+  Shape to_strides;
+  int64_t item;
+
+  void run(const std::byte* from, std::byte* to, size_t axis = 0) const {
+    if (axis == shape.size()) return static_cast<void>(std::memcpy(to, from, item));
+    if (axis + 1 == shape.size() && from_strides[axis] == 1 && to_strides[axis] == 1) {
+      return static_cast<void>(std::memcpy(to, from, shape[axis] * item));
+    }
+    for (int64_t i = 0; i < shape[axis]; ++i) {
+      run(from + i * from_strides[axis] * item, to + i * to_strides[axis] * item, axis + 1);
+    }
+  }
+};
+
 }  // namespace
 
 Tensor::Tensor(Storage storage, Shape shape, DType dtype)
     : storage_(std::move(storage)), shape_(std::move(shape)), dtype_(dtype), defined_(true) {
-  const int64_t nbytes = count_bytes(shape_, dtype);
-  if (nbytes > storage_.nbytes()) {
-    fail("tensor: ", to_string(dtype), " of shape ", bracketed(shape_), " needs ", nbytes,
-         " bytes, the storage has ", storage_.nbytes());
-  }
-  if (reinterpret_cast<uintptr_t>(storage_.data()) % item_size(dtype) != 0) {
-    fail("tensor: ", to_string(dtype), " needs an address that is a multiple of ", item_size(dtype));
-  }
-  numel_ = nbytes / item_size(dtype);
+  end_ = count_bytes(shape_, dtype);
+  numel_ = end_ / item_size(dtype);
+  check_fits();
 }
 
-Tensor Tensor::empty(Shape shape, DType dtype) {
-  Storage storage(count_bytes(shape, dtype));
+Tensor::Tensor(Storage storage, Shape shape, DType dtype, Shape strides, int64_t offset)
+    : storage_(std::move(storage)), shape_(std::move(shape)), dtype_(dtype), defined_(true) {
+  const int64_t item = item_size(dtype);
+  numel_ = count_bytes(shape_, dtype) / item;
+  if (strides.size() != shape_.size()) {
+    fail("tensor: strides ", bracketed(strides), " do not match shape ", bracketed(shape_));
+  }
+  if (numel_ > 0) {
+    const Shape row_major = row_major_strides(shape_);
+    bool is_row_major = true;
+    offset_ = offset;
+    begin_ = checked_multiply(offset, item);
+    end_ = checked_add(begin_, item);
+    for (size_t axis = 0; axis < shape_.size(); ++axis) {
+      const int64_t reach = checked_multiply(strides[axis], (shape_[axis] - 1) * item);
+      int64_t& bound = reach < 0 ? begin_ : end_;
+      bound = checked_add(bound, reach);
+      is_row_major = is_row_major && (shape_[axis] == 1 || strides[axis] == row_major[axis]);
+    }
+    if (begin_ < 0) {
+      fail("tensor: strides ", bracketed(strides), " from offset ", offset, " reach before the storage");
+    }
+    if (!is_row_major) strides_ = std::move(strides);
+  }
+  check_fits();
+}
+
+void Tensor::check_fits() const {
+  const int word = dtype_info(dtype_).word_size();
+  if (end_ > storage_.nbytes()) {
+    fail("tensor: ", to_string(dtype_), " of shape ", bracketed(shape_), " needs ", end_,
+         " bytes, the storage has ", storage_.nbytes());
+  }
+  if ((reinterpret_cast<uintptr_t>(storage_.data()) & (word - 1U)) != 0) {
+    fail("tensor: ", to_string(dtype_), " needs an address that is a multiple of ", word);
+  }
+}
+
+Tensor Tensor::empty(Shape shape, DType dtype, Device device) {
+  Storage storage(count_bytes(shape, dtype), device);
   return {std::move(storage), std::move(shape), dtype};
 }
 
-Tensor Tensor::zeros(Shape shape, DType dtype) {
-  Tensor tensor = empty(std::move(shape), dtype);
-  std::fill_n(tensor.storage_.data(), tensor.nbytes(), std::byte{0});
+Tensor Tensor::zeros(Shape shape, DType dtype, Device device) {
+  Tensor tensor = empty(std::move(shape), dtype, device);
+  tensor.storage_.fill(std::byte{0});
   return tensor;
 }
 
-Tensor Tensor::borrow(void* data, Shape shape, DType dtype) {
-  Storage storage = Storage::borrow(data, count_bytes(shape, dtype));
+Tensor Tensor::recycled(Shape shape, DType dtype, Device device) {
+  if (device != kCpu) return empty(std::move(shape), dtype, device);
+  Storage storage = Storage::recycled(count_bytes(shape, dtype));
   return {std::move(storage), std::move(shape), dtype};
+}
+
+Tensor Tensor::borrow(void* data, Shape shape, DType dtype, Device device) {
+  Storage storage = Storage::borrow(data, count_bytes(shape, dtype), device);
+  return {std::move(storage), std::move(shape), dtype};
+}
+
+Storage Tensor::extent() const {
+  check_fits();
+  return storage_.slice(begin_, end_);
+}
+
+void Tensor::copy_from(const Tensor& source, const CopyOptions& options) const {
+  if (source.defined_ != defined_ || source.shape_ != shape_ || source.dtype_ != dtype_) {
+    fail("tensor: the source of a copy is ", to_string(source.dtype_), " of shape ", bracketed(source.shape_),
+         ", expected ", to_string(dtype_), " of shape ", bracketed(shape_));
+  }
+  if (numel_ == 0 || device() == kMeta) return;
+  const Storage target = extent();
+  if (is_contiguous() && source.is_contiguous()) return target.copy_from(source.extent(), options);
+
+  // Strided values are arranged on the host.
+  if (target.is_read_only()) fail("tensor: it is read-only; write to a clone");
+  Storage from = source.extent().to(kCpu, {options.stream});
+  const Storage to = target.to(kCpu, {options.stream});
+  if (from.data() < to.data() + to.nbytes() && to.data() < from.data() + from.nbytes()) from = from.clone();
+  const int64_t item = item_size(dtype_);
+  const StridedCopy copy{shape_, source.strides(), strides(), item};
+  copy.run(from.hold().get() + (source.offset_ * item - source.begin_), to.hold().get() + (offset_ * item - begin_));
+  target.copy_from(to, {options.stream});
 }
 
 Tensor Tensor::clone() const {
   if (!defined_) return {};
-  Tensor copy = empty(shape_, dtype_);
-  std::copy_n(storage_.data(), nbytes(), copy.storage_.data());
+  Tensor copy = empty(shape_, dtype_, device());
+  copy.copy_from(*this);
   return copy;
 }
 
-void* Tensor::typed_data(DType wanted) const {
+Tensor Tensor::to(Device device, const CopyOptions& options) const {
+  if (!defined_ || device == this->device()) return *this;
+  Tensor copy = empty(shape_, dtype_, device);
+  copy.copy_from(*this, options);
+  return copy;
+}
+
+Shape Tensor::strides() const { return is_contiguous() ? row_major_strides(shape_) : strides_; }
+
+std::byte* Tensor::raw_data() const {
+  if (!defined_) return nullptr;
+  if (device() == kMeta) fail("tensor: it is on meta, which has no data");
+  if (end_ > storage_.nbytes()) check_fits();  // the storage has been resized
+  return storage_.data() + (offset_ == 0 ? 0 : offset_ * item_size(dtype_));
+}
+
+void Tensor::check_dtype(DType wanted) const {
   if (defined_ && wanted != dtype_)
     fail("tensor: dtype is ", to_string(dtype_), ", read as ", to_string(wanted));
-  return storage_.data();
+}
+
+void Tensor::check_is_span() const {
+  if (device() != kCpu) fail("tensor: it is on ", to_string(device()), ", expected cpu to read its values");
+  if (!is_contiguous()) fail("tensor: strides are ", bracketed(strides_), ", expected contiguous values");
 }
 
 }  // namespace rondel

@@ -73,7 +73,7 @@ def test_layers_match_pytorch_in_float64(seed):
 
 @pytest.mark.parametrize("seed", range(45))
 def test_the_reference_back_end_matches_pytorch_in_float64(seed, monkeypatch):
-    monkeypatch.setattr(_layers, "reason_to_decline", lambda tensors: None)
+    monkeypatch.setattr(_layers, "reason_to_decline", lambda *_: None)
     drawn = Drawn(seed)
     stock = drawn.stock.double()
     ours = drawn.results(rt.accelerate(copy.deepcopy(stock)))
@@ -83,7 +83,7 @@ def test_the_reference_back_end_matches_pytorch_in_float64(seed, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(45))
 def test_the_loop_of_pytorch_ops_matches_pytorch_in_float64(seed, monkeypatch):
-    monkeypatch.setattr(_layers, "reason_to_decline", lambda tensors: None)
+    monkeypatch.setattr(_layers, "reason_to_decline", lambda *_: None)
     monkeypatch.setattr(_layers._Layer, "_rondel_run", lambda self, call: _loop.run(call))
     drawn = Drawn(seed)
     stock = drawn.stock.double()
@@ -126,7 +126,7 @@ def test_dropout_matches_stock_layers_with_the_same_masks_between_them(kind):
     ours = getattr(rt, kind)(5, 17, 3, dropout=0.4, bidirectional=True)
     x = torch.randn(20, 6, 5, requires_grad=True)
     torch.manual_seed(1)
-    masks = _kernels.dropout_masks(_layers._seeded(Call(ours._rondel_spec(), ours._rondel_weights(), x)))
+    masks, _ = _kernels.dropout_masks(_layers._seeded(Call(ours._rondel_spec(), ours._rondel_weights(), x)))
     assert [round(float((mask == 0).double().mean()), 1) for mask in masks] == [0.4, 0.4]
 
     layers = torch.nn.ModuleList(

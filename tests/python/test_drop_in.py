@@ -294,11 +294,9 @@ def test_runs_on_the_threads_of_torch_and_survives_a_fork():
 def test_releases_the_gil():
     layer, x = rt.LSTM(8, 256).requires_grad_(False), torch.ones(4000, 4, 8)
     y = torch.full((4000, 4, 256), 2.0)
-    engine = _core.Rnn(
-        _kernels._config(layer._rondel_spec()), [_kernels._view(w) for w in layer._rondel_weights()]
-    )
-    arguments = _kernels._inputs(Call(layer._rondel_spec(), [], x)), [_kernels._view(y), None, None], None, 1
-    worker = threading.Thread(target=engine.forward, args=arguments)
+    engine = _kernels._Engine(Call(layer._rondel_spec(), layer._rondel_weights(), x))
+    arguments = engine.inputs, engine.views([y, None, None, None]), None, (1, 0, False)
+    worker = threading.Thread(target=engine.layer().forward, args=arguments)
     worker.start()
     # Only a thread that runs during the call can see the first step written and the last one not.
     values, seen_halfway = y.numpy(), False

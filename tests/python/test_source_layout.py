@@ -4,7 +4,7 @@ import re
 
 from helpers import ROOT
 
-LAYERS = ["base", "math", "tensor", "backend", "rnn"]
+LAYERS = ["base", "math", "tensor", "backend", "random", "rnn"]
 
 
 def includes(*folders):
@@ -12,17 +12,21 @@ def includes(*folders):
         (path.relative_to(ROOT), name)
         for folder in folders
         for path in (ROOT / folder).rglob("*")
-        if path.suffix in (".h", ".cc")
+        if path.suffix in (".h", ".cc", ".cu")
         for name in re.findall(r'^#include ["<](.+)[">]', path.read_text(), re.MULTILINE)
     ]
     assert found
     return found
 
 
+def layer_of(name):
+    return name.split("/")[0] if "/" in name else None
+
+
 def test_each_layer_includes_only_those_below_it():
     assert {path.name for path in (ROOT / "src").iterdir()} == set(LAYERS)
     for path, name in includes("src"):
-        layer = name.split("/")[0]
+        layer = layer_of(name)
         assert layer not in LAYERS or LAYERS.index(layer) <= LAYERS.index(path.parts[1]), f"{path}: {name}"
 
 
@@ -39,10 +43,10 @@ def test_public_headers_include_only_each_other_and_the_standard_library():
 
 def test_the_bindings_and_examples_use_only_public_headers():
     for path, name in includes("python", "examples"):
-        assert name.split("/")[0] not in LAYERS, f"{path}: {name}"
+        assert layer_of(name) not in LAYERS, f"{path}: {name}"
 
 
-def test_system_calls_stay_in_one_file():
+def test_system_calls_stay_in_the_system_files():
     for path, name in includes("src", "include"):
         is_system = name.startswith("sys/") or name in {
             "unistd.h",
@@ -50,5 +54,6 @@ def test_system_calls_stay_in_one_file():
             "sched.h",
             "dlfcn.h",
             "fcntl.h",
+            "poll.h",
         }
-        assert not is_system or path.name == "system.cc", f"{path}: {name}"
+        assert not is_system or path.match("base/system*.cc"), f"{path}: {name}"

@@ -78,7 +78,7 @@ def test_explain_says_where_each_layer_runs_and_why():
     ]
     with torch.autocast("cpu"):
         assert rt.explain(model)[0].reason == "autocast is on"
-    assert rt.explain(rt.GRU(1, 1, device="meta"))[0].reason == "the device is meta, not cpu"
+    assert rt.explain(rt.GRU(1, 1, device="meta"))[0].reason == "the device is meta, not cpu or cuda"
     assert rt.explain(rt.freeze(model))[0].reason.endswith(", frozen")
     assert str(rt.explain(nn.ReLU())) == "no recurrent layers"
 

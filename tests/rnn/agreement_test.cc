@@ -9,13 +9,7 @@
 namespace rondel::testing {
 namespace {
 
-void expect_agreement(const Case& test) {
-  SCOPED_TRACE(describe(test));
-  const Results exact = run(to_float64(test));
-  const Results ours = run(test);
-  for (size_t i = 0; i < exact.size(); ++i)
-    EXPECT_LT(relative_error(ours[i], exact[i]), 1e-5) << "tensor " << i;
-}
+void expect_agreement(const Case& test) { testing::expect_agreement(test, run(test)); }
 
 TEST(Agreement, RandomConfigurationsMatchTheReference) {
   for (uint32_t seed = 0; seed < 160; ++seed) expect_agreement(random_case(seed));
@@ -37,13 +31,15 @@ double loss_of(const Case& test) {
   const auto dot = [](const Tensor& a, const Tensor& b) {
     return std::inner_product(a.data<double>(), a.data<double>() + a.numel(), b.data<double>(), 0.0);
   };
-  return dot(output.y, test.upstream.y) + dot(output.h, test.upstream.h) + dot(output.c, test.upstream.c);
+  return dot(output.y, test.upstream.y) + dot(output.h, test.upstream.h) + dot(output.c, test.upstream.c) + dot(output.c_sequence, test.upstream.c_sequence);
 }
 
 TEST(Agreement, TheReferenceMatchesFiniteDifferences) {
-  for (const RnnMode mode : kModes) {
-    const RnnConfig config{mode, 2, 3, 2, true, false, 0.25, true, mode == RnnMode::LSTM ? 2 : 0};
-    const Case test = to_float64(make_case(config, 4, 3, true));
+  for (uint32_t choice = 0; choice < 8; ++choice) {
+ const RnnMode mode = kModes[choice % 4];
+ const RnnConfig config{mode, 2, 3, 2, true, false, 0.25, true, mode == RnnMode::LSTM ? 2 : 0};
+    const Case plain = make_case(config, 4, 3, true);
+ const Case test = to_float64(choice < 4 ? plain : with_variants(plain, 15));
     const Results results = run(test);
     std::vector<Tensor> leaves{test.input.x, test.input.h, test.input.c};
     leaves.insert(leaves.end(), test.rnn.weights().begin(), test.rnn.weights().end());

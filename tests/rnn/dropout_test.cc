@@ -13,7 +13,7 @@ TEST(Dropout, EachElementTakesItsOwnWordOfTheStream) {
   test.input.random = {0xfedcba9876543210, (uint64_t{1} << 34U) - 400};  // the counter carries on the way
   constexpr uint64_t words_per_layer = 31 * 9 * 37 + 1;                  // rounded up to a multiple of 4
   for_each_isa([&] {
-    const std::vector<Tensor> masks = test.rnn.dropout_masks(test.input);
+    const std::vector<Tensor> masks = test.rnn.dropout_masks(test.input).between_layers;
     ASSERT_EQ(masks.size(), 2U);
     for (uint64_t layer = 0; layer < 2; ++layer) {
       uint64_t at = test.input.random.offset + layer * words_per_layer;
@@ -34,7 +34,7 @@ TEST(Dropout, TheMasksAreThoseThatForwardApplies) {
   const Rnn second({RnnMode::GRU, 5, 5, 1, true, true}, {weights.begin() + 4, weights.end()});
   const Tensor between =
       first.forward({test.input.x, slice(test.input.h, 0, 0, 1), {}, test.input.lengths}).y;
-  const Tensor mask = test.rnn.dropout_masks(test.input).front();
+  const Tensor mask = test.rnn.dropout_masks(test.input).between_layers.front();
   for (int64_t i = 0; i < mask.numel(); ++i) between.data()[i] *= mask.data()[i];
   EXPECT_TRUE(same_bits(second.forward({between, slice(test.input.h, 0, 1, 2), {}, test.input.lengths}).y,
                         test.rnn.forward(test.input).y));
@@ -55,13 +55,13 @@ TEST(Dropout, ActsInTrainingOnly) {
   const RnnOutput output = test.rnn.forward(test.input);
   EXPECT_TRUE(same_bits(output.y, without));
   EXPECT_EQ(output.random, test.input.random);
-  EXPECT_TRUE(test.rnn.dropout_masks(test.input).empty());
+  EXPECT_TRUE(test.rnn.dropout_masks(test.input).between_layers.empty());
 }
 
 TEST(Dropout, OfOneCutsTheInputOff) {
   const Case test = dropout_case(1.0);
   const Results results = run(test);
-  EXPECT_EQ(std::ranges::count(test.rnn.dropout_masks(test.input).back().values(), 0.0F), 31 * 9 * 37);
+  EXPECT_EQ(std::ranges::count(test.rnn.dropout_masks(test.input).between_layers.back().values(), 0.0F), 31 * 9 * 37);
   std::ranges::fill(test.input.x.values(), 1.0F);
   EXPECT_TRUE(same_bits(run(test)[0], results[0]));
 }

@@ -80,12 +80,49 @@ std::vector<Case> threaded_cases() {
   };
 }
 
+Case with_variants(const Case& test, uint32_t choice) {
+  RnnConfig config = test.rnn.config();
+  Random random(choice);
+  config.layer_norm = (choice & 1U) != 0;
+  config.recurrent_dropout = (choice & 2U) != 0 ? 0.25 : 0.0;
+  Case result{Rnn(config, choice), test.input, test.upstream};
+  for (const RnnWeightInfo& info : weight_infos(config)) {
+    if (!info.name.starts_with("gain") && !info.name.starts_with("bias_c")) continue;
+    // Small gains, or rounding errors would grow from step to step.
+    for (float& value : result.rnn.weight(info.name).values()) value = 0.1F * static_cast<float>(random.between(2, 6));
+  }
+  Shape shape = test.input.x.shape();
+  if ((choice & 4U) != 0) {
+    result.input.resets = Tensor::empty({shape[0], shape[1]}, DType::bool_);
+    for (bool& reset : result.input.resets.values<bool>()) reset = random.one_in(4);
+  }
+  if ((choice & 8U) != 0 && config.mode == RnnMode::LSTM) {
+    shape.back() = config.directions() * config.hidden_size;
+    result.input.return_c_sequence = true;
+    result.upstream.c_sequence = random.tensor(shape);
+  }
+  return result;
+}
+
+Case random_variant_case(uint32_t seed) {
+  const Case test = random_case(seed);
+  // A norm over a few values is ill-conditioned wherever they are close.
+  const uint32_t allowed = test.rnn.config().hidden_size < 6 ? ~1U : ~0U;
+  return with_variants(test, (seed / 4 % 15 + 1) & allowed);
+}
+
+std::vector<Case> threaded_variant_cases() {
+  std::vector<Case> cases = threaded_cases();
+  for (Case& test : cases) test = with_variants(test, 15);
+  return cases;
+}
+
 std::string describe(const Case& test) {
   const RnnConfig& config = test.rnn.config();
   std::ostringstream text;
   text << to_string(config.mode) << " hidden " << config.hidden_size << " layers " << config.num_layers
        << " directions " << config.directions() << " projection " << config.proj_size << " dropout "
-       << config.dropout << " x " << bracketed(test.input.x.shape()) << (test.input.lengths ? " ragged" : "");
+       << config.dropout << " x " << bracketed(test.input.x.shape()) << (test.input.lengths ? " ragged" : "") << (config.layer_norm ? " normed" : "") << (config.recurrent_dropout > 0 ? " masked" : "") << (test.input.resets.defined() ? " resets" : "");
   return text.str();
 }
 
@@ -96,23 +133,49 @@ Tensor to_float64(const Tensor& tensor) {
   return result;
 }
 
-Case to_float64(const Case& test) {
+namespace {
+
+Case convert(const Case& test, const std::function<Tensor(const Tensor&)>& change) {
   std::vector<Tensor> weights;
-  for (const Tensor& weight : test.rnn.weights()) weights.push_back(to_float64(weight));
+  for (const Tensor& weight : test.rnn.weights()) weights.push_back(change(weight));
   Case result{Rnn(test.rnn.config(), weights), test.input, test.upstream};
   for (Tensor* tensor : {&result.input.x, &result.input.h, &result.input.c, &result.upstream.y,
-                         &result.upstream.h, &result.upstream.c}) {
-    *tensor = to_float64(*tensor);
+                         &result.upstream.h, &result.upstream.c, &result.upstream.c_sequence}) {
+    *tensor = change(*tensor);
   }
   return result;
 }
 
-Results run(const Case& test, int threads) {
-  const RnnOutput output = test.rnn.forward(test.input, {threads});
-  const RnnGradients gradients = test.rnn.backward(test.input, output.tape, test.upstream, {threads});
+}  // namespace
+
+Case to_float64(const Case& test) {
+  return convert(test, [](const Tensor& tensor) { return to_float64(tensor); });
+}
+
+Case to_device(const Case& test, Device device) {
+  Case result = convert(test, [&](const Tensor& tensor) { return tensor.to(device); });
+  result.input.resets = test.input.resets.to(device);
+  return result;
+}
+
+Results run(const Case& test, int threads) { return run(test, RunOptions{threads}); }
+
+Results run(const Case& test, const RunOptions& options) {
+  const RnnOutput output = test.rnn.forward(test.input, options);
+  const RnnGradients gradients = test.rnn.backward(test.input, output.tape, test.upstream, options);
   Results results{output.y, output.h, output.c, gradients.x, gradients.h, gradients.c};
   results.insert(results.end(), gradients.weights.begin(), gradients.weights.end());
+  if (test.input.return_c_sequence) results.push_back(output.c_sequence);
+  for (Tensor& result : results) result = result.to(kCpu, {options.stream});
   return results;
+}
+
+void expect_agreement(const Case& test, const Results& ours, double tolerance) {
+  const Results exact = run(to_float64(test));
+  ASSERT_EQ(ours.size(), exact.size());
+  for (size_t i = 0; i < exact.size(); ++i) {
+    EXPECT_LT(relative_error(ours[i], exact[i]), tolerance) << describe(test) << ", tensor " << i;
+  }
 }
 
 void for_each_isa(const std::function<void()>& body) {
@@ -134,8 +197,8 @@ void for_each_isa(const std::function<void()>& body) {
     return ::testing::AssertionFailure()
            << "shapes " << bracketed(a.shape()) << " and " << bracketed(b.shape());
   }
-  const std::byte* const bytes = a.storage().data();
-  const int64_t equal = std::mismatch(bytes, bytes + a.nbytes(), b.storage().data()).first - bytes;
+  const std::byte* const bytes = a.raw_data();
+  const int64_t equal = std::mismatch(bytes, bytes + a.nbytes(), b.raw_data()).first - bytes;
   if (equal == a.nbytes()) return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure() << "element " << equal / item_size(a.dtype()) << " differs";
 }

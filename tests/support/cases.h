@@ -44,14 +44,27 @@ Case random_case(uint32_t seed);
 // Cases large enough for threads, which between them divide work in each way that the kernels can.
 std::vector<Case> threaded_cases();
 
+// The case with some of layer norm, recurrent dropout, resets and c_sequence: one for each bit of `choice`.
+Case with_variants(const Case& test, uint32_t choice);
+
+// random_case and threaded_cases, each with a few variants.
+Case random_variant_case(uint32_t seed);
+std::vector<Case> threaded_variant_cases();
+
 std::string describe(const Case& test);
 
 Tensor to_float64(const Tensor& tensor);
 Case to_float64(const Case& test);
+Case to_device(const Case& test, Device device);
 
-// y, h, c, then the gradients of x, h, c and each weight. Those that the mode lacks are not defined.
+// y, h, c, then the gradients of x, h, c and each weight, then c_sequence if it is asked for; all on
+// the CPU. Those that the mode lacks are not defined.
 using Results = std::vector<Tensor>;
 Results run(const Case& test, int threads = 1);
+Results run(const Case& test, const RunOptions& options);
+
+// Expects each of `ours` to be within `tolerance` of the float64 reference.
+void expect_agreement(const Case& test, const Results& ours, double tolerance = 1e-5);
 
 // Calls `body` with each CPU back end in use in turn.
 void for_each_isa(const std::function<void()>& body);

@@ -1,9 +1,9 @@
 #include "rondel/tensor.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "support/cases.h"
-#include "tensor/recycling.h"
 
 namespace rondel::testing {
 namespace {
@@ -50,44 +50,43 @@ TEST(Tensor, RefusesWhatCannotBe) {
   EXPECT_THROW(Tensor::empty({1LL << 58}), std::bad_alloc);
 }
 
-TEST(Storage, IsAlignedAndWholeAtEverySize) {
-  for (const int64_t nbytes : {1, 100, 1 << 21, (5 << 20) + 1}) {
-    const Storage storage(nbytes);
-    EXPECT_EQ(reinterpret_cast<uintptr_t>(storage.data()) % 64, 0U);
-    std::fill_n(storage.data(), nbytes, std::byte{1});
-  }
+std::vector<float> values_of(const Tensor& tensor) {
+  const Tensor dense = tensor.contiguous();
+  return {dense.values().begin(), dense.values().end()};
 }
 
-TEST(Recycling, ReusesABlockOnlyOnceItIsFree) {
-  release_memory();
-  Storage first = Storage::recycled(1 << 20);
-  const std::byte* const address = first.data();
-  const Storage second = Storage::recycled(1 << 20);
-  EXPECT_NE(second.data(), address);
-  first = {};
-  EXPECT_EQ(Storage::recycled(1 << 19).data(), address);
-  EXPECT_EQ(release_memory(), 1 << 20);
-  EXPECT_EQ(release_memory(), 0);
+TEST(Tensor, ViewsWithAnyStrides) {
+  const Tensor base = Tensor::empty({6});
+  std::iota(base.data(), base.data() + 6, 0.0F);
+  const auto view = [&](Shape shape, Shape strides, int64_t offset) {
+    return Tensor(base.storage(), std::move(shape), DType::float32, std::move(strides), offset);
+  };
+  EXPECT_EQ(values_of(view({3, 2}, {1, 3}, 0)), (std::vector<float>{0, 3, 1, 4, 2, 5}));
+  EXPECT_EQ(values_of(view({2, 2}, {0, -2}, 5)), (std::vector<float>{5, 3, 5, 3}));
+  EXPECT_TRUE(view({1, 2}, {99, 1}, 4).is_contiguous());
+  EXPECT_EQ(view({1, 2}, {99, 1}, 4).values()[1], 5);
+
+  base.copy_from(view({6}, {-1}, 5));
+  EXPECT_EQ(values_of(base), (std::vector<float>{5, 4, 3, 2, 1, 0}));
+  view({3}, {2}, 0).copy_from(Tensor::zeros({3}));
+  EXPECT_EQ(values_of(base), (std::vector<float>{0, 4, 0, 2, 0, 0}));
+
+  EXPECT_EQ(error_of([&] { view({3}, {-1}, 1); }), "tensor: strides [-1] from offset 1 reach before the storage");
+  EXPECT_EQ(error_of([&] { view({3}, {3}, 0); }), "tensor: float32 of shape [3] needs 28 bytes, the storage has 24");
+  EXPECT_EQ(error_of([&] { view({3}, {2}, 0).values(); }), "tensor: strides are [2], expected contiguous values");
+  EXPECT_THROW(view({3}, {1LL << 62}, 0), Error);
 }
 
-TEST(Recycling, DropsBlocksThatWereOutgrown) {
-  release_memory();
-  for (int64_t nbytes = 1 << 18; nbytes <= 1 << 23; nbytes *= 2) Storage::recycled(nbytes);
-  EXPECT_EQ(release_memory(), 1 << 23);
+TEST(Tensor, NoticesThatItsStorageHasShrunk) {
+  const Tensor tensor = Tensor::zeros({4});
+  tensor.storage().resize(8);
+  EXPECT_EQ(error_of([&] { tensor.data(); }), "tensor: float32 of shape [4] needs 16 bytes, the storage has 8");
 }
 
-TEST(Recycling, DoesNotSpendALargeBlockOnASmallNeed) {
-  release_memory();
-  const std::byte* const large = Storage::recycled(1 << 24).data();
-  const Storage small = Storage::recycled(1 << 18);
-  EXPECT_NE(small.data(), large);
-  EXPECT_EQ(Storage::recycled(1 << 24).data(), large);
-}
-
-TEST(Recycling, KeepsScratchFromBlocksThatLast) {
-  release_memory();
-  const std::byte* const scratch = scratch_storage(1 << 21).data();
-  EXPECT_NE(Storage::recycled(1 << 21).data(), scratch);
+TEST(DType, NamesGoBothWays) {
+  for (const DTypeInfo& info : dtype_infos()) EXPECT_EQ(parse_dtype(to_string(info.dtype)), info.dtype);
+  EXPECT_EQ(parse_dtype("torch.bfloat16"), DType::bfloat16);
+  EXPECT_TRUE(error_of([] { parse_dtype("float24"); }).starts_with("dtype is \"float24\", expected one of: float32"));
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ def gradients(ctx: Any, upstream: Gradients, wanted: Sequence[bool], kernel: Bac
     upstream = [None if gradient is None or gradient._is_zerotensor() else gradient for gradient in upstream]
     if torch.is_grad_enabled() or not all(g is None or torch._C._has_storage(g) for g in upstream):
         return _gradients_by_loop(call, upstream, wanted)
-    if tape.dim() != 2:  # captured with gradients off, so the forward pass kept nothing
+    if tape.dim() == 1 and len(tape) == 0:  # captured with gradients off, so the forward pass kept nothing
         return _gradients_by_loop(call, upstream, wanted)
     return kernel(call, tape, upstream, wanted)
 

@@ -34,8 +34,8 @@ class _Cell(Accelerated, nn.RNNCellBase):
         if any(part is not None and part.shape != state_shape for part in state):
             return stock(x, hx)
         if x.dim() == 2:
-            return join_state(*self._rondel_run(Call(spec, weights, x, *state))[1:])
-        _, h, c = self._rondel_run(
+            return join_state(*self._rondel_run(Call(spec, weights, x, *state))[1:3])
+        _, h, c, _ = self._rondel_run(
             Call(spec, weights, x[None], *[None if part is None else part[None] for part in state])
         )
         return join_state(h[0], None if c is None else c[0])

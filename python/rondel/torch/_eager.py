@@ -36,6 +36,8 @@ def run(call: Call) -> Outputs:
     copies_x = not call.weights[0].requires_grad
     copies_state = call.sorted_indices is not None or not call.weights[1].requires_grad
     inputs = _copy_if(copies_x, call.x), _copy_if(copies_state, call.h), _copy_if(copies_state, call.c)
-    indices = call.lengths, _copy_if(True, call.batch_sizes), call.sorted_indices, call.seed
+    # Autograd cannot save a tensor that was made in inference mode.
+    batch_sizes = _copy_if(call.batch_sizes is not None and call.batch_sizes.is_inference(), call.batch_sizes)
+    indices = call.lengths, batch_sizes, call.sorted_indices, call.seed, call.resets
     outputs: Outputs = RondelRnn.apply(call.spec, indices, *inputs, *call.weights)
     return outputs

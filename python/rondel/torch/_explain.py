@@ -33,15 +33,16 @@ class Explanation(list[Placement]):
 def _place(name: str, module: nn.Module, stock: type) -> Placement:
     kind = parametrize.type_before_parametrizations(module)
     if isinstance(module, Accelerated):
-        reason = reason_to_decline(module._rondel_weights())
+        reason = reason_to_decline(module._rondel_weights(), module._rondel_has_variants())
     elif kind is stock:
         reason = "not swapped: call rondel.torch.accelerate"
     else:
         reason = f"a subclass of nn.{stock.__name__}: derive it from rondel.torch.{stock.__name__}"
     if reason:
         return Placement(name, kind.__name__, "pytorch", reason)
+    where = "cuda" if any(weight.is_cuda for weight in module.parameters()) else isa()
     return Placement(
-        name, kind.__name__, "rondel", f"float32 on {isa()}" + (", frozen" if module._rondel_frozen else "")
+        name, kind.__name__, "rondel", f"float32 on {where}" + (", frozen" if module._rondel_frozen else "")
     )
 
 

@@ -33,7 +33,7 @@ def to_tensor(spec: Spec, lengths: Any, batch: int) -> Tensor:
     return tensor.to("cpu", torch.int64, copy=True)
 
 
-def run_on_stock(stock: Any, call: Call) -> Outputs:
+def run_on_pytorch(stock: Any, call: Call) -> Outputs:
     """Packs the batch for the stock layer, which takes no empty rows. Loops where packing is untraceable."""
     lengths, x, steps = call.lengths, call.x, call.x.shape[0]
     assert lengths is not None
@@ -47,6 +47,8 @@ def run_on_stock(stock: Any, call: Call) -> Outputs:
                 )
         if x.shape[1] == 0:
             return _loop.run(call)
+    if call.has_variants():
+        return _loop.run(call)
 
     live = (lengths > 0).to(x.device).view(1, -1, 1)
     packed = pack_padded_sequence(torch.where(live, x, 0), lengths.clamp(min=1), enforce_sorted=False)
@@ -57,4 +59,4 @@ def run_on_stock(stock: Any, call: Call) -> Outputs:
         return torch.where(live, result, result.new_zeros(()) if otherwise is None else otherwise)
 
     y = where_live(pad_packed_sequence(y, total_length=steps)[0], None)
-    return y, where_live(h, call.h), None if c is None else where_live(c, call.c)
+    return y, where_live(h, call.h), None if c is None else where_live(c, call.c), None

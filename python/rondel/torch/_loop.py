@@ -1,20 +1,48 @@
 """A Call as a loop of PyTorch ops: slow, but differentiable any number of times, and traceable."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from rondel.torch._call import Call, Outputs, Spec
+from rondel.torch._call import Call, Masks, Outputs, Spec
 
 
-def _step(spec: Spec, a: Tensor, r: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
+class _Weights(NamedTuple):
+    ih: Tensor
+    hh: Tensor
+    bias_ih: Tensor | None
+    bias_hh: Tensor | None
+    hr: Tensor | None
+    gain_ih: Tensor | None
+    gain_hh: Tensor | None
+    gain_c: Tensor | None
+    bias_c: Tensor | None
+
+
+def _next_weights(spec: Spec, weights: Iterator[Tensor]) -> _Weights:
+    norms_c = spec.layer_norm and spec.mode == "LSTM"
+    optional = spec.bias, spec.bias, spec.proj_size > 0, spec.layer_norm, spec.layer_norm, norms_c, norms_c and spec.bias
+    return _Weights(next(weights), next(weights), *[next(weights) if present else None for present in optional])
+
+
+def _norm(x: Tensor, gain: Tensor | None, bias: Tensor | None) -> Tensor:
+    return x if gain is None else functional.layer_norm(x, x.shape[-1:], gain, bias)
+
+
+def _linear(x: Tensor, weight: Tensor, gain: Tensor | None, bias: Tensor | None) -> Tensor:
+    return _norm(functional.linear(x, weight, bias if gain is None else None), gain, bias)
+
+
+def _step(spec: Spec, weights: _Weights, a: Tensor, r: Tensor, h: Tensor, c: Tensor) -> tuple[Tensor, Tensor]:
     """The next state, from the input and recurrent pre-activations."""
     if spec.mode == "LSTM":
         i, f, g, o = (a + r).chunk(4, -1)
         c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-        return o.sigmoid() * c.tanh(), c
+        h = o.sigmoid() * _norm(c, weights.gain_c, weights.bias_c).tanh()
+        return h if weights.hr is None else functional.linear(h, weights.hr), c
     if spec.mode == "GRU":
         (a_r, a_z, a_n), (r_r, r_z, r_n) = a.chunk(3, -1), r.chunk(3, -1)
         z = (a_z + r_z).sigmoid()
@@ -23,72 +51,88 @@ def _step(spec: Spec, a: Tensor, r: Tensor, h: Tensor, c: Tensor) -> tuple[Tenso
 
 
 def _direction(
-    spec: Spec, weights: Sequence[Tensor], x: Tensor, h: Tensor, c: Tensor, live: Tensor | None, reverse: bool
-) -> tuple[Tensor, Tensor, Tensor]:
-    bias_ih, bias_hh = (weights[2], weights[3]) if spec.bias else (None, None)
-    inputs = functional.linear(x, weights[0], bias_ih).unbind()
-    outputs = []
+    call: Call, weights: _Weights, x: Tensor, h: Tensor, c: Tensor, h_mask: Tensor | None, live: Tensor | None, reverse: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    inputs = _linear(x, weights.ih, weights.gain_ih, weights.bias_ih).unbind()
+    states = []
     for step in range(len(inputs) - 1, -1, -1) if reverse else range(len(inputs)):
-        next_h, next_c = _step(spec, inputs[step], functional.linear(h, weights[1], bias_hh), h, c)
-        if spec.proj_size:
-            next_h = functional.linear(next_h, weights[-1])
+        boundary = step + 1 if reverse else step
+        if call.resets is not None and boundary < len(inputs):
+            h, c = torch.where(call.resets[boundary], 0, h), torch.where(call.resets[boundary], 0, c)
+        r = _linear(h if h_mask is None else h * h_mask, weights.hh, weights.gain_hh, weights.bias_hh)
+        next_h, next_c = _step(call.spec, weights, inputs[step], r, h, c)
         if live is None:
             h, c = next_h, next_c
         else:
             h, c = torch.where(live[step], next_h, h), torch.where(live[step], next_c, c)
-        outputs.append(h)
-    y = torch.stack(outputs[::-1] if reverse else outputs)
-    return y if live is None else torch.where(live, y, 0), h, c
+        states.append((h, c))
+
+    def sequence(part: int) -> Tensor:
+        stacked = torch.stack([state[part] for state in (states[::-1] if reverse else states)])
+        return stacked if live is None else torch.where(live, stacked, 0)
+
+    return sequence(0), h, c, sequence(1) if call.spec.return_c_sequence else None
 
 
-def _padded(call: Call, live: Tensor | None, masks: Sequence[Tensor] | None) -> Outputs:
+def _padded(call: Call, live: Tensor | None, masks: Masks | None) -> Outputs:
     """`live` is [steps, batch, 1]."""
     spec = call.spec
     x = call.x if live is None else torch.where(live, call.x, 0)
+    if call.resets is not None:
+        call = call._replace(resets=call.resets[..., None] if live is None else call.resets[..., None] & live)
     h_shape, c_shape = spec.state_shapes(x.shape[1])
     h = x.new_zeros(h_shape) if call.h is None else call.h
     c = x.new_zeros(c_shape) if call.c is None else call.c
-    directions = 2 if spec.bidirectional else 1
-    count = len(call.weights) // (spec.num_layers * directions)
+    h_masks = None if masks is None else masks.recurrent
+    if masks is None and spec.recurrent_dropout:
+        h_masks = functional.dropout(torch.ones_like(h), spec.recurrent_dropout)
+    weights, directions = iter(call.weights), spec.directions()
     results = []
     for layer in range(spec.num_layers):
         if layer > 0 and spec.dropout:
-            x = functional.dropout(x, spec.dropout) if masks is None else x * masks[layer - 1]
-        for direction in range(directions):
-            unit = layer * directions + direction
-            weights = call.weights[unit * count : (unit + 1) * count]
-            results.append(_direction(spec, weights, x, h[unit], c[unit], live, reverse=direction == 1))
-        x = torch.cat([y for y, _, _ in results[-directions:]], -1)
-    final_c = torch.stack([c for _, _, c in results]) if spec.mode == "LSTM" else None
-    return x, torch.stack([h for _, h, _ in results]), final_c
+            x = functional.dropout(x, spec.dropout) if masks is None else x * masks.between_layers[layer - 1]
+        for unit in range(layer * directions, (layer + 1) * directions):
+            own = _next_weights(spec, weights)
+            results.append(_direction(call, own, x, h[unit], c[unit], _index(h_masks, unit), live, unit % directions == 1))
+        x = torch.cat([result[0] for result in results[-directions:]], -1)
+    c_sequences = [result[3] for result in results[-directions:] if result[3] is not None]
+    return (
+        x,
+        torch.stack([result[1] for result in results]),
+        torch.stack([result[2] for result in results]) if spec.mode == "LSTM" else None,
+        torch.cat(c_sequences, -1) if c_sequences else None,
+    )
 
 
-def _index(state: Tensor | None, index: tuple[slice, Tensor] | int | None) -> Tensor | None:
+def _index(state: Tensor | None, index: tuple[slice, Tensor] | Tensor | int | None) -> Tensor | None:
     return None if state is None else state[index]
 
 
-def _packed(call: Call, batch_sizes: Tensor, masks: Sequence[Tensor] | None) -> Outputs:
-    sequences = torch.arange(int(batch_sizes[0]))
-    live = sequences < batch_sizes[:, None]
+def _packed(call: Call, batch_sizes: Tensor, masks: Masks | None) -> Outputs:
+    sequences = torch.arange(int(batch_sizes[0]), device=call.x.device)
+    live = sequences < batch_sizes[:, None].to(sequences.device)
 
     def pad(rows: Tensor) -> Tensor:
-        return rows.new_zeros((*live.shape, rows.shape[-1])).index_put((live,), rows)
+        return rows.new_zeros((*live.shape, *rows.shape[1:])).index_put((live,), rows)
 
     order = sequences if call.sorted_indices is None else call.sorted_indices
     there, back = (slice(None), order), (slice(None), order.argsort())
-    padded = Call(call.spec, call.weights, pad(call.x), _index(call.h, there), _index(call.c, there))
-    y, h, c = _padded(padded, live[..., None], None if masks is None else [pad(mask) for mask in masks])
-    return y[live], h[back], _index(c, back)
+    resets = None if call.resets is None else pad(call.resets)
+    padded = Call(call.spec, call.weights, pad(call.x), _index(call.h, there), _index(call.c, there), resets=resets)
+    if masks is not None:
+        masks = Masks([pad(mask) for mask in masks.between_layers], _index(masks.recurrent, there))
+    y, h, c, c_sequence = _padded(padded, live[..., None], masks)
+    return y[live], h[back], _index(c, back), _index(c_sequence, live)
 
 
-def run(call: Call, masks: Sequence[Tensor] | None = None) -> Outputs:
-    """`masks` are the dropout factors between layers; without them, PyTorch draws its own."""
+def run(call: Call, masks: Masks | None = None) -> Outputs:
+    """Without `masks`, PyTorch draws its own."""
     if call.batch_sizes is not None:
         return _packed(call, call.batch_sizes, masks)
     if call.is_one_step():
         sequence = Call(call.spec, call.weights, call.x[None], _index(call.h, None), _index(call.c, None))
-        y, h, c = _padded(sequence, None, None)
-        return y[0], h[0], _index(c, 0)
+        y, h, c, _ = _padded(sequence, None, None)
+        return y[0], h[0], _index(c, 0), None
     if call.lengths is None:
         return _padded(call, None, masks)
     steps = torch.arange(call.x.shape[0], device=call.x.device)

@@ -46,6 +46,9 @@ class Accelerated(nn.Module):
     def _rondel_weights(self) -> list[Tensor]:
         raise NotImplementedError
 
+    def _rondel_has_variants(self) -> bool:
+        return False
+
     def _rondel_pack(self, spec: Spec, weights: Iterable[Tensor]) -> _core.FrozenRnn:
         if self._rondel_packed is None:
             self._rondel_packed = PackedWeights()
@@ -68,7 +71,7 @@ class Accelerated(nn.Module):
     def _rondel_run(self, call: Call) -> Outputs:
         captured = is_captured()
         if self._rondel_frozen:
-            if not captured and not call._replace(weights=()).needs_gradients():
+            if not captured and call.x.is_cpu and not call._replace(weights=()).needs_gradients():
                 return _kernels.forward(call, False, self._rondel_pack(call.spec, call.weights))[0]
             call = call._replace(weights=[weight.detach() for weight in call.weights])
         return _ops.run(call) if captured else _eager.run(call)

@@ -1,7 +1,7 @@
 """A Call as the op `rondel::rnn`, which torch.compile and torch.export capture with symbolic sizes.
 
 Saved programs name `rondel::rnn` and, once decomposed, `rondel::rnn_forward`: their schemas may only grow
-by arguments with defaults. An op cannot return None, so an absent c or tape is an empty tensor.
+by arguments with defaults. An op cannot return None, so an absent result is an empty tensor.
 """
 
 from collections.abc import Sequence
@@ -16,13 +16,14 @@ from rondel.torch._routing import is_transformed
 
 _CALL = (
     "str mode, int input_size, int hidden_size, int num_layers, bool bias, float dropout, "
-    "bool bidirectional, int proj_size, Tensor[] weights, Tensor x, Tensor? h, Tensor? c, "
-    "Tensor? lengths, Tensor? batch_sizes, Tensor? sorted_indices, Tensor? seed"
+    "bool bidirectional, int proj_size, bool layer_norm, float recurrent_dropout, bool return_c_sequence, "
+    "Tensor[] weights, Tensor x, Tensor? h, Tensor? c, "
+    "Tensor? lengths, Tensor? batch_sizes, Tensor? sorted_indices, Tensor? seed, Tensor? resets"
 )
 _WEIGHTS = len(Spec._fields)  # where the tensors start
 
 _library = torch.library.Library("rondel", "DEF")
-_library.define(f"rnn({_CALL}) -> (Tensor, Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
+_library.define(f"rnn({_CALL}) -> (Tensor, Tensor, Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
 
 
 def _to_call(arguments: Sequence[Any]) -> Call:
@@ -40,7 +41,7 @@ def _present(call: Call, outputs: Outputs, tape: Tensor | None) -> tuple[Tensor,
 @torch.library.custom_op(
     "rondel::rnn_forward",
     mutates_args=(),
-    schema=f"(bool record, {_CALL}) -> (Tensor, Tensor, Tensor, Tensor)",
+    schema=f"(bool record, {_CALL}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
 )
 def _forward(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
     call = _to_call(arguments)
@@ -83,15 +84,15 @@ def backward(call: Call, tape: Tensor, upstream: Gradients, wanted: Sequence[boo
 
 
 def _save(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-    ctx.mark_non_differentiable(output[3])
-    _autograd.save(ctx, _to_call(inputs[1:]), output[3])
+    ctx.mark_non_differentiable(output[4])
+    _autograd.save(ctx, _to_call(inputs[1:]), output[4])
 
 
 def _differentiate(
-    ctx: Any, dy: Tensor | None, dh: Tensor | None, dc: Tensor | None, _: Any
+    ctx: Any, dy: Tensor | None, dh: Tensor | None, dc: Tensor | None, dc_sequence: Tensor | None, _: Any
 ) -> tuple[Any, ...]:
     wants_weights, *wants_rest = ctx.needs_input_grad[1 + _WEIGHTS :]
-    upstream = dy, dh, dc if ctx.spec.mode == "LSTM" else None
+    upstream = dy, dh, dc if ctx.spec.mode == "LSTM" else None, dc_sequence if ctx.spec.return_c_sequence else None
     found = _autograd.gradients(ctx, upstream, [*wants_rest[:3], *wants_weights], backward)
     return *[None] * (1 + _WEIGHTS), list(found[3:]), *found[:3], *[None] * len(wants_rest[3:])
 
@@ -102,14 +103,15 @@ _forward.register_autograd(_differentiate, setup_context=_save)
 def _rnn(*arguments: Any) -> tuple[Tensor, ...]:
     """Decides on a tape when it runs, so one exported program serves both training and inference."""
     call = _to_call(arguments)
-    if is_transformed():
-        return _present(call, _loop.run(call), None)[:3]
-    return tuple(_forward(call.needs_gradients(), *arguments)[:3])
+    # cuDNN's tape has a size that no tracer can know.
+    if is_transformed() or (call.x.is_cuda and not call.has_variants()):
+        return _present(call, _loop.run(call), None)[:4]
+    return tuple(_forward(call.needs_gradients(), *arguments)[:4])
 
 
 _library.impl("rnn", _rnn, "CompositeImplicitAutograd")
 
 
 def run(call: Call) -> Outputs:
-    y, h, c = torch.ops.rondel.rnn(*_to_arguments(call))
-    return y, h, c if call.spec.mode == "LSTM" else None
+    y, h, c, c_sequence = torch.ops.rondel.rnn(*_to_arguments(call))
+    return y, h, c if call.spec.mode == "LSTM" else None, c_sequence if call.spec.return_c_sequence else None

@@ -1,5 +1,6 @@
 """Which calls the kernels take, and which are left to PyTorch."""
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -7,7 +8,21 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
 
+from rondel import cuda
+
 _PLAIN_TYPES = (Tensor, nn.Parameter)
+
+# Standard cells on a GPU stay with PyTorch's own call of cuDNN. Tests and bench/gpu.py set this.
+standard_cells_on_gpu = False
+
+_cuda_unavailable_reason = functools.cache(cuda.unavailable_reason)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _reason_to_decline_gpu(has_variants: bool) -> str | None:
+    if not has_variants and not standard_cells_on_gpu:
+        return "on a GPU, standard cells run on PyTorch's cuDNN"
+    return _cuda_unavailable_reason()
 
 
 def is_captured() -> bool:
@@ -20,7 +35,7 @@ def is_transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def reason_to_decline(tensors: Iterable[Any]) -> str | None:
+def reason_to_decline(tensors: Iterable[Any], has_variants: bool = False) -> str | None:
     """Why PyTorch's own code must run a call on these tensors now, if it must."""
     if torch.is_autocast_enabled("cpu"):
         return "autocast is on"
@@ -28,7 +43,7 @@ def reason_to_decline(tensors: Iterable[Any]) -> str | None:
         return "torch.jit.trace or torch.onnx.export is recording"
     if is_transformed():
         return "a torch.func transform or forward-mode differentiation is on"
-    captured = is_captured()
+    captured, on_gpu = is_captured(), False
     for tensor in tensors:
         if tensor is None:
             continue
@@ -37,7 +52,11 @@ def reason_to_decline(tensors: Iterable[Any]) -> str | None:
         if tensor.dtype is not torch.float32:
             return f"the dtype is {tensor.dtype}, not torch.float32"
         if not tensor.is_cpu:
-            return f"the device is {tensor.device}, not cpu"
+            if not tensor.is_cuda:
+                return f"the device is {tensor.device}, not cpu or cuda"
+            on_gpu = True
         if tensor.layout is not torch.strided or tensor.is_nested:
             return "a tensor is not dense"
+    if on_gpu:
+        return "autocast is on" if torch.is_autocast_enabled("cuda") else _reason_to_decline_gpu(has_variants)
     return None

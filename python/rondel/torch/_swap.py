@@ -36,7 +36,7 @@ def _change_classes(model: nn.Module, classes: dict[type, type]) -> None:
         if isinstance(module, Accelerated):
             module._rondel_thaw()
         replacement = classes.get(parametrize.type_before_parametrizations(module))
-        if replacement is None:
+        if replacement is None or (isinstance(module, Accelerated) and module._rondel_has_variants()):
             continue
         if parametrize.is_parametrized(module):
             # PyTorch keeps parametrisations in a subclass that it makes, and later drops for its base.
@@ -58,7 +58,7 @@ def accelerate(model: _Model) -> _Model:
 def restore(model: _Model) -> _Model:
     """Swaps the stock classes back, in place, for torch.jit.script or quantize_dynamic. Returns `model`.
 
-    Your own subclasses of the drop-in modules stay as they are.
+    Layers with layer norm or recurrent dropout, and your own subclasses, stay as they are.
     """
     _change_classes(model, _STOCK)
     return model
@@ -77,6 +77,6 @@ def freeze(model: _Model, precision: str | None = None) -> _Model:
         if isinstance(module, Accelerated):
             module._rondel_frozen = True
             spec, weights = module._rondel_spec(), module._rondel_weights()
-            if spec.mode and not reason_to_decline(weights):
+            if spec.mode and not reason_to_decline(weights) and weights[0].is_cpu:
                 module._rondel_pack(spec, weights)
     return model

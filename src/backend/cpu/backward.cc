@@ -2,7 +2,9 @@
 // gradients of the input and the weights while they are in cache. The tape is only read.
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/time_loop.h"
+#include "backend/cpu/vector_row.h"
 #include "backend/cpu/weight_gradients.h"
+#include "backend/step_backward.h"
 #include "base/arena.h"
 
 namespace rondel::cpu::RONDEL_ISA {
@@ -38,6 +40,8 @@ struct BackwardScratch {
   Matrix<float> d_recurrent;    // the same matrix, if all the cell's gates are summed
   Matrix<float> d_projected;    // [run rows, projection]
   Matrix<float> d_unprojected;  // [batch, unprojected_size]
+  Matrix<float> d_masked_h;  // [batch, masked_size]
+  Matrix<float> norm_terms;  // [run rows, 2 * normed_size]
   // The operands, packed.
   float* x;
   float* h;
@@ -54,7 +58,9 @@ struct BackwardScratch {
     d_recurrent = shape.summed_gates() < shape.gates() ? arena.take_padded(rows, shape.gates()) : d_input;
     d_projected = arena.take_dense(rows, shape.projection);
     d_unprojected = arena.take_dense(schedule.batch, shape.unprojected_size());
-    x = arena.take(sizes.x.packed_size());
+    d_masked_h = arena.take_dense(schedule.batch, shape.masked_size());
+ norm_terms = arena.take_dense(rows, 2 * shape.normed_size());
+ x = arena.take(sizes.x.packed_size());
     h = arena.take(sizes.h.packed_size());
     unprojected = arena.take(sizes.unprojected.packed_size());
     hh = arena.take(sizes.hh.packed_size());
@@ -64,45 +70,10 @@ struct BackwardScratch {
   }
 };
 
-// A few sequences at one step. Every matrix starts at the first of them.
-struct CellGradientRows {
-  int64_t hidden;
-  Matrix<const float> saved;
-  Matrix<const float> previous_h;
-  Matrix<const float> previous_c;
-  Matrix<const float> dy;  // added to dh; absent with a projection, which has taken it in already
-  Matrix<float> dh;
-  Matrix<float> dc;
-  Matrix<float> d_input;
-  Matrix<float> d_recurrent;
-};
-
-template <class Cell>
-void differentiate_cell(const CellGradientRows& all_rows, Range range) {
-  const CellGradientRows rows = all_rows;  // a copy, which the stores below cannot alias
-  const int64_t hidden = rows.hidden;
-  for (int64_t row = range.begin; row < range.end; ++row) {
-    for_each_vector(hidden, [&](int64_t unit, auto lanes) RONDEL_LAMBDA {
-      const auto load_if = [&](bool present, Matrix<const float> from) RONDEL_LAMBDA {
-        return present ? lanes.load(from.row(row) + unit) : Vec(0.0F);
-      };
-      Vec saved[Cell::kSaved];
-      Vec d_input[Cell::kGates];
-      Vec d_recurrent[Cell::kGates];
-      load_blocks(lanes, rows.saved.row(row) + unit, hidden, saved);
-      const Vec dh = load_if(true, rows.dh) + load_if(static_cast<bool>(rows.dy), rows.dy);
-      const math::CellState<Vec> d_previous = Cell::backward(
-          saved, {load_if(Cell::kReadsH, rows.previous_h), load_if(Cell::kHasC, rows.previous_c)},
-          {dh, load_if(Cell::kHasC, rows.dc)}, d_input, d_recurrent);
-      store_blocks(lanes, d_input, rows.d_input.row(row) + unit, hidden);
-      if constexpr (Cell::kSummedGates < Cell::kGates) {
-        unrolled<Cell::kSummedGates>([&](auto gate) RONDEL_LAMBDA { d_recurrent[gate] = d_input[gate]; });
-        store_blocks(lanes, d_recurrent, rows.d_recurrent.row(row) + unit, hidden);
-      }
-      if constexpr (Cell::kReadsH) lanes.store(d_previous.h, rows.dh.row(row) + unit);
-      if constexpr (Cell::kHasC) lanes.store(d_previous.c, rows.dc.row(row) + unit);
-    });
-  }
+template <class Cell, bool Normed>
+void differentiate_cell(const CellGradientRows<float>& all_rows, Range range) {
+  const CellGradientRows<float> rows = all_rows;  // a copy, which the stores cannot alias
+  for (int64_t row = range.begin; row < range.end; ++row) rows.differentiate<Cell, VectorRow, Normed>(row);
 }
 
 class BackwardLoop {
@@ -111,12 +82,11 @@ class BackwardLoop {
       : args_(args),
         crew_(crew),
         operands_(args.shape, args.weights, 0),
-        scratch_(args.shape, args.schedule, crew.size, arena) {
-    math::visit_cell(args.shape.mode, [&]<class Cell>(Cell) {
-      differentiate_cell_ = differentiate_cell<Cell>;
-      cell_reads_h_ = Cell::kReadsH;
-    });
-  }
+        norms_(args.shape, args.weights),
+ scratch_(args.shape, args.schedule, crew.size, arena),
+ differentiate_cell_(math::visit_cell(args.shape.mode, [&]<class Cell>(Cell) {
+          return args.shape.layer_norm ? &differentiate_cell<Cell, true> : &differentiate_cell<Cell, false>;
+        })) {}
 
   void run() {
     if (args_.dx) pack_share(operands_.ih, scratch_.ih, crew_);
@@ -145,12 +115,15 @@ class BackwardLoop {
         const int64_t run_row = row - run.rows.begin;
         form_gate_gradients(block, row, run_row, share.crew);
         if (step == last_step && !args_.wants_dh) return;
-        const Matrix<float> dh = args_.dh.from(block.begin);
-        Prefetcher prefetcher =
+        const auto start = StepStartGradient<float>::of(args_, block.begin, row, scratch_.d_masked_h);
+ Prefetcher prefetcher =
             prefetcher_for(args_.tape, args_.dy, args_.shape.h_size(), rows_after(step, block, share));
-        multiply_columns({block.size(), scratch_.d_recurrent.from(run_row), operands_.hh, dh,
-                          cell_reads_h_ ? dh : Matrix<float>{}, step % 2 == 1, &prefetcher},
+        multiply_columns({block.size(), scratch_.d_recurrent.from(run_row), operands_.hh, start.product(), start.adds_to_product() ? start.dh : Matrix<float>{}, step % 2 == 1, &prefetcher},
                          share.crew);
+        share.crew.sync();
+        if (!start.is_needed()) return;
+        const Range mine = share.crew.share(block.size());
+        for (int64_t i = mine.begin; i < mine.end; ++i) start.apply<VectorRow>(i);
         share.crew.sync();
       });
     }
@@ -175,27 +148,16 @@ class BackwardLoop {
   void form_gate_gradients(Range block, int64_t row, int64_t run_row, const Crew& crew) const {
     const LayerShape& shape = args_.shape;
     const Range mine = crew.share(block.size());
-    Matrix<const float> dy = args_.dy.from(row);
-    Matrix<float> dh = args_.dh.from(block.begin);
+    const auto cell = CellGradientRows<float>::of(args_, norms_, block.begin, row, scratch_.d_unprojected, scratch_.d_input.from(run_row),
+        scratch_.d_recurrent.from(run_row), scratch_.norm_terms.from(run_row));
     if (shape.projection > 0) {
-      const Matrix<float> d_projected = scratch_.d_projected.from(run_row);
-      for (int64_t i = mine.begin; i < mine.end; ++i) {
-        for_each_vector(shape.projection, [&](int64_t unit, auto lanes) RONDEL_LAMBDA {
-          const Vec sum = lanes.load(dh.row(i) + unit) + lanes.load(dy.row(i) + unit);
-          lanes.store(math::flush_tiny(sum), d_projected.row(i) + unit);
-        });
-      }
+      const ProjectedGradient<float> projected{args_.dh.from(block.begin), args_.dy.from(row), scratch_.d_projected.from(run_row)};
+      for (int64_t i = mine.begin; i < mine.end; ++i) projected.apply<VectorRow>(i);
       crew.sync();
-      dy = {};
-      dh = scratch_.d_unprojected.from(block.begin);
-      multiply_columns({block.size(), d_projected, operands_.hr, dh}, crew);
+      multiply_columns({block.size(), projected.sum, operands_.hr, cell.dh}, crew);
       crew.sync();
     }
-    const LayerTape<const float>& tape = args_.tape;
-    differentiate_cell_(
-        {shape.hidden, tape.saved.from(row), tape.h.from(row), tape.c.from(row), dy, dh,
-         args_.dc.from(block.begin), scratch_.d_input.from(run_row), scratch_.d_recurrent.from(run_row)},
-        mine);
+    differentiate_cell_(cell, mine);
     crew.sync();
   }
 
@@ -207,13 +169,13 @@ class BackwardLoop {
       if (wanted != nullptr) pack_share(operand, packed, crew_);
     };
     pack_rows(args_.d_weights.ih, operands_.x, args_.x, scratch_.x);
-    pack_rows(args_.d_weights.hh, operands_.h, args_.tape.h, scratch_.h);
+    pack_rows(args_.d_weights.hh, operands_.h, args_.recurrent_inputs(), scratch_.h);
     pack_rows(args_.d_weights.hr, operands_.unprojected, args_.tape.unprojected, scratch_.unprojected);
   }
 
   void finish_run(Range rows, bool first_run) const {
     const LayerShape& shape = args_.shape;
-    const LayerWeights<float>& wanted = args_.d_weights;
+    const LayerWeights<float> wanted = without_norms(shape, args_.d_weights);
     if (args_.dx)
       multiply_share({rows.size(), scratch_.d_input, operands_.ih, args_.dx.from(rows.begin)}, crew_);
 
@@ -229,14 +191,17 @@ class BackwardLoop {
     add_weight_gradients(from(scratch_.d_recurrent, others), {recurrent});
     add_weight_gradients(from(scratch_.d_projected, {0, shape.projection}),
                          {{operands_.unprojected, wanted.hr, nullptr}});
+    norms_.for_each_gradient(args_.d_weights, [&](int64_t column, int64_t size, float* gradient) {
+      add_weight_gradients(from(scratch_.norm_terms.from(0, column), {0, size}), {{{}, nullptr, gradient}});
+    });
   }
 
   const LayerBackward<float>& args_;
   const Crew& crew_;
   BackwardOperands operands_;
-  BackwardScratch scratch_;
-  void (*differentiate_cell_)(const CellGradientRows&, Range) = nullptr;
-  bool cell_reads_h_ = false;
+  LayerNorms<float> norms_;
+ BackwardScratch scratch_;
+ void (*differentiate_cell_)(const CellGradientRows<float>&, Range);
 };
 
 }  // namespace

@@ -12,6 +12,6 @@ constinit const Backend<float> kBackend{.name = RONDEL_NAME_OF(RONDEL_ISA),
                                         .forward = forward,
                                         .backward_scratch = backward_scratch,
                                         .backward = backward,
-                                        .dropout = dropout};
+                                        .draw = draw, .gather = gather_on_host, .add = add_on_host<float>};
 
 }  // namespace rondel::cpu::RONDEL_ISA

@@ -16,7 +16,7 @@ void forward(const LayerForward<float>& args, float* scratch, const Crew& crew);
 int64_t backward_scratch(const LayerShape& shape, const Schedule& schedule, int threads);
 void backward(const LayerBackward<float>& args, float* scratch, const Crew& crew);
 
-void dropout(const DropoutArgs<float>& args);
+void draw(const math::Draw& draw, Range elements);
 
 extern const Backend<float> kBackend;
 

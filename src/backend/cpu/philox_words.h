@@ -54,4 +54,11 @@ RONDEL_INLINE void store_philox_blocks(uint64_t seed, uint64_t first, uint32_t* 
 
 #endif
 
+// The words of `count` blocks from `first`, and up to the next multiple of kPhiloxBlocks.
+inline void store_philox_words(uint64_t seed, uint64_t first, int64_t count, uint32_t* words) {
+  for (int64_t block = 0; block < count; block += kPhiloxBlocks) {
+    store_philox_blocks(seed, first + static_cast<uint64_t>(block), words + 4 * block);
+  }
+}
+
 }  // namespace rondel::cpu::RONDEL_ISA

@@ -17,17 +17,14 @@ namespace rondel::cpu::RONDEL_ISA {
 
 inline constexpr int64_t kLineFloats = 16;  // in a cache line
 
-// Marks a lambda in a kernel, which the compiler would otherwise be free to call.
-#define RONDEL_LAMBDA __attribute__((always_inline))
+using math::unrolled;
 
-// Calls body(0), ..., body(Count - 1) with constants, so that arrays indexed by them stay in registers.
-template <int Count, class Body>
-RONDEL_INLINE void unrolled(const Body& body) {
-  [&]<int... Index>(std::integer_sequence<int, Index...>) RONDEL_LAMBDA {
-    (body(std::integral_constant<int, Index>{}), ...);
-  }
-  (std::make_integer_sequence<int, Count>{});
-}
+// Before a loop that the compiler may vectorise without proving that its pointers differ.
+#ifdef __clang__
+#define RONDEL_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define RONDEL_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
+#endif
 
 struct AllLanes {
   RONDEL_INLINE Vec load(const float* from) const { return Vec::load(from); }

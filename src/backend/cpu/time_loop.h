@@ -81,6 +81,7 @@ template <class T>
 RONDEL_INLINE Prefetcher prefetcher_for(const LayerTape<T>& tape, Matrix<T> y, int64_t y_width, Range rows) {
   Prefetcher prefetcher;
   prefetcher.add(y, rows, y_width);
+  prefetcher.add(tape.norms, rows, tape.norms.stride);
   prefetcher.add(tape.c, rows, tape.c.stride);
   prefetcher.add(tape.h, rows, tape.h.stride);
   prefetcher.add(tape.saved, rows, tape.saved.stride);
@@ -106,17 +107,6 @@ inline void multiply_share(const Product& product, const Crew& crew) {
 inline void pack_share(Operand& operand, float* packed, const Crew& crew) {
   pack(operand, crew.share(operand.columns, kPanelWidth), packed);
   operand.packed = packed;
-}
-
-// A unit's values in each of Count blocks of `hidden` floats.
-template <int Count, class Lanes>
-RONDEL_INLINE void load_blocks(Lanes lanes, const float* unit, int64_t hidden, Vec (&values)[Count]) {
-  unrolled<Count>([&](auto block) RONDEL_LAMBDA { values[block] = lanes.load(unit + block * hidden); });
-}
-
-template <int Count, class Lanes>
-RONDEL_INLINE void store_blocks(Lanes lanes, const Vec (&values)[Count], float* unit, int64_t hidden) {
-  unrolled<Count>([&](auto block) RONDEL_LAMBDA { lanes.store(values[block], unit + block * hidden); });
 }
 
 }  // namespace rondel::cpu::RONDEL_ISA

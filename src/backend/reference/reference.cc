@@ -2,10 +2,15 @@
 #include <algorithm>
 
 #include "backend/backend.h"
-#include "math/philox.h"
+#include "backend/step_backward.h"
+#include "backend/step_forward.h"
+#include "base/arena.h"
+#include "math/draw_layout.h"
 
 namespace rondel {
 namespace {
+
+using Row = math::ScalarRow<double>;
 
 // y = W x + bias, for W of [outputs, inputs].
 void linear(const double* weight, const double* bias, const double* x, int64_t outputs, int64_t inputs,
@@ -28,6 +33,10 @@ void linear_backward(const double* weight, const double* x, const double* dy, in
   }
 }
 
+void clear(double* values, int64_t size) {
+  if (values != nullptr) std::fill_n(values, size, 0.0);
+}
+
 // Calls body(sequence, row) for every row, in the order of time or against it.
 template <class Body>
 void for_each_row(const Schedule& schedule, bool descending, const Body& body) {
@@ -39,104 +48,79 @@ void for_each_row(const Schedule& schedule, bool descending, const Body& body) {
   }
 }
 
-// A unit's values lie `hidden` apart.
-template <int Count>
-void get_blocks(const double* unit, int64_t hidden, double (&values)[Count]) {
-  for (int block = 0; block < Count; ++block) values[block] = unit[block * hidden];
-}
-
-template <int Count>
-void put_blocks(const double (&values)[Count], double* unit, int64_t hidden) {
-  for (int block = 0; block < Count; ++block) unit[block * hidden] = values[block];
-}
-
-// One row's pre-activations and unprojected output, or their gradients.
+// One row's values or their gradients. With a stride of 0, each matrix serves every sequence.
 struct RowScratch {
-  double* input;
-  double* recurrent;
-  double* unprojected;
+  Matrix<double> input;
+  Matrix<double> recurrent;
+  Matrix<double> unprojected;
+  Matrix<double> h;
+  Matrix<double> norm_terms;
 
-  RowScratch(const LayerShape& shape, double* block)
-      : input(block), recurrent(input + shape.gates()), unprojected(recurrent + shape.gates()) {}
+  RowScratch(const LayerShape& shape, Arena<double>&& arena) : RowScratch(shape, arena) {}
+  RowScratch(const LayerShape& shape, Arena<double>& arena)
+      : input{arena.take(shape.saved())},
+        recurrent{arena.take(shape.gates())},
+        unprojected{arena.take(shape.hidden)},
+        h{arena.take(shape.h_size())},
+        norm_terms{arena.take(2 * shape.normed_size())} {}
 
-  static int64_t size(const LayerShape& shape) { return 2 * shape.gates() + shape.hidden; }
+  static int64_t size(const LayerShape& shape) {
+    Arena<double> counter;
+    RowScratch(shape, counter);
+    return counter.used;
+  }
 };
 
 template <class Cell>
 void forward_row(const LayerForward<double>& args, const RowScratch& scratch, int64_t sequence, int64_t row) {
   const LayerShape& shape = args.shape;
-  const LayerWeights<const double>& weights = args.weights;
-  const LayerTape<double>& tape = args.tape;
-  double* const h = args.h.row(sequence);
-  double* const c = args.c.row(sequence);
-  if (tape.saved) {
-    std::copy_n(h, shape.h_size(), tape.h.row(row));
-    std::copy_n(c, shape.c_size(), tape.c.row(row));
-  }
-  linear(weights.ih, weights.bias_ih, args.x.row(row), shape.gates(), shape.input, scratch.input);
-  linear(weights.hh, weights.bias_hh, h, shape.gates(), shape.h_size(), scratch.recurrent);
-  double* const cell_h = shape.projection > 0 ? scratch.unprojected : h;
-  for (int64_t unit = 0; unit < shape.hidden; ++unit) {
-    double input[Cell::kGates];
-    double recurrent[Cell::kGates];
-    double saved[Cell::kSaved];
-    get_blocks(scratch.input + unit, shape.hidden, input);
-    get_blocks(scratch.recurrent + unit, shape.hidden, recurrent);
-    Cell::activate(input, recurrent, saved);
-    if (tape.saved) put_blocks(saved, tape.saved.row(row) + unit, shape.hidden);
-    const auto state = Cell::update(saved, {Cell::kReadsH ? h[unit] : 0.0, Cell::kHasC ? c[unit] : 0.0});
-    cell_h[unit] = state.h;
-    if (Cell::kHasC) c[unit] = state.c;
-  }
+  const LayerWeights<const double> weights = without_norms(shape, args.weights);
+  const LayerNorms<double> norms(shape, args.weights);
+  const auto start = StepStart<double>::of(args, sequence, row, scratch.h);
+  start.apply<Row>(0);
+  linear(weights.ih, weights.bias_ih, args.x.row(row), shape.gates(), shape.input, scratch.input.data);
+  linear(weights.hh, weights.bias_hh, start.recurrent_input().data, shape.gates(), shape.h_size(), scratch.recurrent.data);
+  const auto cell = CellRows<double>::of(args, norms, sequence, row, scratch.input, scratch.recurrent, scratch.unprojected);
+  cell.apply<Cell, Row>(0);
   if (shape.projection > 0) {
-    if (tape.saved) std::copy_n(cell_h, shape.hidden, tape.unprojected.row(row));
-    linear(weights.hr, nullptr, cell_h, shape.projection, shape.hidden, h);
+    linear(weights.hr, nullptr, cell.y.data, shape.projection, shape.hidden, start.h.data);
+    std::copy_n(start.h.data, shape.projection, args.y.row(row));
   }
-  std::copy_n(h, shape.h_size(), args.y.row(row));
 }
 
 template <class Cell>
 void backward_row(const LayerBackward<double>& args, const RowScratch& scratch, int64_t sequence,
                   int64_t row) {
   const LayerShape& shape = args.shape;
-  const LayerTape<const double>& tape = args.tape;
-  const LayerWeights<double>& d_weights = args.d_weights;
-  double* const dh = args.dh.row(sequence);
-  double* const dc = args.dc.row(sequence);
-  for (int64_t i = 0; i < shape.h_size(); ++i) dh[i] += args.dy.row(row)[i];
+  const LayerWeights<double> d_weights = without_norms(shape, args.d_weights);
+  const LayerNorms<double> norms(shape, args.weights);
   if (shape.projection > 0) {
-    std::fill_n(scratch.unprojected, shape.hidden, 0.0);
-    linear_backward(args.weights.hr, tape.unprojected.row(row), dh, shape.projection, shape.hidden,
-                    d_weights.hr, nullptr, scratch.unprojected);
-  } else {
-    std::copy_n(dh, shape.hidden, scratch.unprojected);
+    ProjectedGradient<double>{args.dh.from(sequence), args.dy.from(row), scratch.h}.apply<Row>(0);
+    clear(scratch.unprojected.data, shape.hidden);
+    linear_backward(args.weights.hr, args.tape.unprojected.row(row), scratch.h.data, shape.projection, shape.hidden,
+                    d_weights.hr, nullptr, scratch.unprojected.data);
   }
-  std::fill_n(dh, shape.h_size(), 0.0);
-  for (int64_t unit = 0; unit < shape.hidden; ++unit) {
-    double saved[Cell::kSaved];
-    double d_input[Cell::kGates];
-    double d_recurrent[Cell::kGates];
-    get_blocks(tape.saved.row(row) + unit, shape.hidden, saved);
-    const auto d_previous = Cell::backward(
-        saved, {Cell::kReadsH ? tape.h.row(row)[unit] : 0.0, Cell::kHasC ? tape.c.row(row)[unit] : 0.0},
-        {scratch.unprojected[unit], Cell::kHasC ? dc[unit] : 0.0}, d_input, d_recurrent);
-    put_blocks(d_input, scratch.input + unit, shape.hidden);
-    std::copy_n(d_input, Cell::kSummedGates, d_recurrent);
-    put_blocks(d_recurrent, scratch.recurrent + unit, shape.hidden);
-    if (Cell::kReadsH) dh[unit] = d_previous.h;
-    if (Cell::kHasC) dc[unit] = d_previous.c;
-  }
+  const Matrix<double> d_recurrent = shape.summed_gates() < shape.gates() ? scratch.recurrent : scratch.input;
+  CellGradientRows<double>::of(args, norms, sequence, row, scratch.unprojected, scratch.input, d_recurrent, scratch.norm_terms)
+      .apply<Cell, Row>(0);
+  norms.for_each_gradient(args.d_weights, [&](int64_t column, int64_t size, double* gradient) {
+    add_on_host(scratch.norm_terms.data + column, gradient, {0, size});
+  });
+
   double* const dx = args.dx.from(row).data;
-  if (dx != nullptr) std::fill_n(dx, shape.input, 0.0);
-  linear_backward(args.weights.ih, args.x.row(row), scratch.input, shape.gates(), shape.input, d_weights.ih,
+  clear(dx, shape.input);
+  linear_backward(args.weights.ih, args.x.row(row), scratch.input.data, shape.gates(), shape.input, d_weights.ih,
                   d_weights.bias_ih, dx);
-  linear_backward(args.weights.hh, tape.h.row(row), scratch.recurrent, shape.gates(), shape.h_size(),
-                  d_weights.hh, d_weights.bias_hh, dh);
+  const auto start = StepStartGradient<double>::of(args, sequence, row, scratch.h);
+  if (!start.adds_to_product()) clear(start.product().data, shape.h_size());
+  linear_backward(args.weights.hh, args.recurrent_inputs().row(row), d_recurrent.data, shape.gates(), shape.h_size(),
+                  d_weights.hh, d_weights.bias_hh, start.product().data);
+  start.apply<Row>(0);
 }
 
 void forward(const LayerForward<double>& args, double* block, const Crew& crew) {
   if (crew.rank != 0) return;
-  const RowScratch scratch(args.shape, block);
+  const RowScratch scratch(args.shape, {block});
   math::visit_cell(args.shape.mode, [&]<class Cell>(Cell) {
     for_each_row(args.schedule, args.reverse,
                  [&](int64_t sequence, int64_t row) { forward_row<Cell>(args, scratch, sequence, row); });
@@ -146,27 +130,20 @@ void forward(const LayerForward<double>& args, double* block, const Crew& crew) 
 void backward(const LayerBackward<double>& args, double* block, const Crew& crew) {
   if (crew.rank != 0) return;
   const LayerShape& shape = args.shape;
-  const auto clear = [](double* gradient, int64_t size) {
-    if (gradient != nullptr) std::fill_n(gradient, size, 0.0);
-  };
-  clear(args.d_weights.ih, shape.gates() * shape.input);
-  clear(args.d_weights.hh, shape.gates() * shape.h_size());
-  clear(args.d_weights.bias_ih, shape.gates());
-  clear(args.d_weights.bias_hh, shape.gates());
-  clear(args.d_weights.hr, shape.projection * shape.hidden);
-  const RowScratch scratch(shape, block);
+  for_each_weight(shape, args.d_weights, [](std::string_view, double* gradient, int64_t rows, int64_t columns) {
+    clear(gradient, rows * std::max<int64_t>(columns, 1));
+  });
+  const RowScratch scratch(shape, {block});
   math::visit_cell(shape.mode, [&]<class Cell>(Cell) {
     for_each_row(args.schedule, !args.reverse,
                  [&](int64_t sequence, int64_t row) { backward_row<Cell>(args, scratch, sequence, row); });
   });
 }
 
-void dropout(const DropoutArgs<double>& args) {
-  const math::DropoutRule<double> rule(args.p);
-  for (int64_t i = args.elements.begin; i < args.elements.end; ++i) {
-    const uint64_t block = args.random.offset / 4 + static_cast<uint64_t>(i / 4);
-    args.y[i] = args.x[i] * rule.factor(math::philox(args.random.seed, block).word[i % 4]);
-  }
+void draw(const math::Draw& args, Range elements) {
+  math::visit_any_rule(args, [&](const auto& rule) {
+    for (int64_t i = elements.begin; i < elements.end; ++i) math::draw_element(args, rule, i);
+  });
 }
 
 }  // namespace
@@ -181,7 +158,9 @@ const Backend<double>& reference_backend() {
                                            .backward_scratch = [](const LayerShape& shape, const Schedule&,
                                                                   int) { return RowScratch::size(shape); },
                                            .backward = backward,
-                                           .dropout = dropout};
+                                           .draw = draw,
+                                           .gather = gather_on_host,
+                                           .add = add_on_host<double>};
   return backend;
 }
 

@@ -1,5 +1,5 @@
 // What a cell is: a stateless struct that works on one hidden unit, templated on the value type V
-// (double in the reference, a vector of floats on a CPU).
+// (double in the reference, a vector of floats on a CPU, float on a GPU).
 //
 //   kGates   blocks of hidden_size rows in its weights
 //   kSaved   values per unit that `activate` leaves for `update` and `backward`
@@ -13,7 +13,8 @@
 //   backward(saved, previous, d_state, d_input, d_recurrent) -> d_previous
 //
 // d_previous.h leaves out what flows through the recurrent product, and is zero unless kReadsH.
-// d_recurrent is written only for the gates from kSummedGates on.
+// d_recurrent is written only for the gates from kSummedGates on. A cell with c also offers the halves of
+// `update` and `backward`, as lstm.h does.
 #pragma once
 
 #include "math/pointwise.h"

@@ -29,12 +29,13 @@ struct CellTraits {
   int gates;
   int saved;
   bool has_c;
+  bool reads_h;
   int summed_gates;
 };
 
 RONDEL_INLINE CellTraits traits_of(RnnMode mode) {
   return visit_cell(mode, []<class Cell>(Cell) {
-    return CellTraits{Cell::kGates, Cell::kSaved, Cell::kHasC, Cell::kSummedGates};
+    return CellTraits{Cell::kGates, Cell::kSaved, Cell::kHasC, Cell::kReadsH, Cell::kSummedGates};
   });
 }
 

@@ -26,22 +26,39 @@ struct Lstm {
     return flush_tiny(mul_add(saved[F], c, saved[I] * saved[G]));
   }
 
+  // A layer norm comes between the two halves: its result is then the `c` of `output`.
+  template <class V>
+  RONDEL_INLINE static V output(const V* saved, V c) {
+    return flush_tiny(saved[O] * tanh(c));
+  }
+
   template <class V>
   RONDEL_INLINE static CellState<V> update(const V* saved, CellState<V> previous) {
     const V c = next_c(saved, previous.c);
-    return {flush_tiny(saved[O] * tanh(c)), c};
+    return {output(saved, c), c};
+  }
+
+  // Each returns the gradient of its `c`.
+  template <class V>
+  RONDEL_INLINE static V output_backward(const V* saved, V c, V dh, V& d_output_gate) {
+    const V squashed = tanh(c);
+    d_output_gate = flush_tiny(sigmoid_gradient(saved[O], dh * squashed));
+    return tanh_gradient(squashed, dh * saved[O]);
+  }
+
+  template <class V>
+  RONDEL_INLINE static V next_c_backward(const V* saved, V c, V d_next, V* d_input) {
+    d_input[I] = flush_tiny(sigmoid_gradient(saved[I], d_next * saved[G]));
+    d_input[F] = flush_tiny(sigmoid_gradient(saved[F], d_next * c));
+    d_input[G] = flush_tiny(tanh_gradient(saved[G], d_next * saved[I]));
+    return flush_tiny(d_next * saved[F]);
   }
 
   template <class V>
   RONDEL_INLINE static CellState<V> backward(const V* saved, CellState<V> previous, CellState<V> d_state,
                                              V* d_input, V* /*d_recurrent*/) {
-    const V squashed = tanh(next_c(saved, previous.c));
-    const V dc = d_state.c + tanh_gradient(squashed, d_state.h * saved[O]);
-    d_input[I] = flush_tiny(sigmoid_gradient(saved[I], dc * saved[G]));
-    d_input[F] = flush_tiny(sigmoid_gradient(saved[F], dc * previous.c));
-    d_input[G] = flush_tiny(tanh_gradient(saved[G], dc * saved[I]));
-    d_input[O] = flush_tiny(sigmoid_gradient(saved[O], d_state.h * squashed));
-    return {V(0.0F), flush_tiny(dc * saved[F])};
+    const V dc = d_state.c + output_backward(saved, next_c(saved, previous.c), d_state.h, d_input[O]);
+    return {V(0.0F), next_c_backward(saved, previous.c, dc, d_input)};
   }
 };
 

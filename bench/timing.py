@@ -1,0 +1,19 @@
+"""How every benchmark times a call."""
+
+import statistics
+import time
+from collections.abc import Callable
+
+
+def best_median(call: Callable[[], object], rounds: int = 1, seconds: float = 0.3) -> float:
+    """After one call to warm up: the least of the rounds' medians, in seconds."""
+    call()
+    medians = []
+    for _ in range(rounds):
+        samples: list[float] = []
+        while len(samples) < 3 or sum(samples) < seconds:
+            start = time.perf_counter()
+            call()
+            samples.append(time.perf_counter() - start)
+        medians.append(statistics.median(samples))
+    return min(medians)

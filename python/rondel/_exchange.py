@@ -1,0 +1,37 @@
+"""Tensors from other libraries' arrays."""
+
+from typing import Any
+
+import numpy as np
+
+from rondel import _core
+from rondel._core import Error, Tensor
+
+_DLPACK_CUDA = 2
+_DEFAULT_STREAM = 1  # DLPack's name for it
+
+
+def from_dlpack(array: Any) -> Tensor:
+    """A Tensor over the memory of a NumPy array, a PyTorch tensor, or anything else that speaks DLPack."""
+    if isinstance(array, Tensor):
+        return array
+    if not hasattr(array, "__dlpack__"):
+        raise Error(f"from_dlpack: a {type(array).__name__} has no __dlpack__")
+    try:
+        on_gpu = array.__dlpack_device__()[0] == _DLPACK_CUDA
+        capsule = array.__dlpack__(stream=_DEFAULT_STREAM if on_gpu else None, max_version=(1, 0))
+    except (BufferError, ValueError) as error:
+        raise Error(f"from_dlpack: {error}") from error
+    return _core.import_array(capsule)
+
+
+def as_tensor(values: Any) -> Tensor:
+    """As `from_dlpack`, but copies what it cannot share: lists, numbers, or another byte order."""
+    if hasattr(values, "__dlpack__") and not isinstance(values, np.ndarray):
+        return from_dlpack(values.detach() if getattr(values, "requires_grad", False) else values)
+    array = np.asarray(values)
+    if array.dtype.kind not in "biufc":
+        raise Error(f"the values have dtype {array.dtype}, expected numbers")
+    if not (array.dtype.isnative and array.flags.aligned) or any(s % array.itemsize for s in array.strides):
+        array = array.astype(array.dtype.newbyteorder("="))
+    return from_dlpack(array)

@@ -1,0 +1,78 @@
+"""Storages and tensors through pickle, deepcopy and multiprocessing. Views of one block stay so.
+
+Stored pickles name `_load_block`, `_load_storage` and `_load_tensor`: keep their names and arguments.
+"""
+
+import copyreg
+import os
+import weakref
+from multiprocessing import reduction
+from typing import Any
+
+from rondel import _core
+from rondel._core import Storage, Tensor
+
+
+class _Block:
+    """Stands for a block while it is being pickled, so that the pickler's memo writes it once."""
+
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        storage = self.storage
+        return _load_block, (len(storage) if storage.device == "meta" else bytes(storage.cpu()), storage.device)
+
+    def __deepcopy__(self, memo: object) -> Storage:
+        return self.storage.clone()
+
+
+_blocks: "weakref.WeakValueDictionary[int, _Block]" = weakref.WeakValueDictionary()
+
+
+def _load_block(contents: bytes | int, device: str) -> Storage:
+    return Storage(contents, device) if isinstance(contents, int) else Storage.from_buffer(contents).to(device)
+
+
+def _load_storage(block: Storage, start: int, stop: int) -> Storage:
+    return block if (start, stop) == (0, len(block)) else block[start:stop]
+
+
+def _load_tensor(storage: Storage, dtype: str, shape: list[int], strides: list[int], offset: int) -> Tensor:
+    return storage.view(dtype, shape, strides, offset)
+
+
+def _reduce_storage(storage: Storage) -> tuple[Any, ...]:
+    block = _blocks.setdefault(storage._identity, _Block(storage._base))
+    return _load_storage, (block, storage._offset, storage._offset + len(storage))
+
+
+def _reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:
+    return _load_tensor, (tensor.storage, tensor.dtype, tensor.shape, tensor.strides, tensor.offset)
+
+
+def _receive_block(duplicate: Any, details: bytes) -> Storage:
+    descriptor = duplicate.detach()
+    try:
+        return _core.import_storage(descriptor, details)
+    finally:
+        os.close(descriptor)
+
+
+def _send_block(block: _Block) -> tuple[Any, ...]:
+    if block.storage.device == "meta":
+        return block.__reduce__()
+    descriptor, details = _core.export_storage(block.storage)
+    duplicate = reduction.DupFd(descriptor)
+    # For a process that is being started, the descriptor is not duplicated until it starts.
+    starting = reduction.context.get_spawning_popen()  # type: ignore[attr-defined]
+    if starting is None:
+        os.close(descriptor)
+    else:
+        weakref.finalize(starting, os.close, descriptor)
+    return _receive_block, (duplicate, details)
+
+
+copyreg.pickle(Storage, _reduce_storage)
+copyreg.pickle(Tensor, _reduce_tensor)
+reduction.ForkingPickler.register(_Block, _send_block)

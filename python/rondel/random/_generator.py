@@ -1,0 +1,212 @@
+"""The Generator: arguments as Python users give them, on the way to the engine's draws."""
+
+import operator
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, ParamSpec
+
+import numpy as np
+
+from rondel import _core
+from rondel._core import Error, Tensor
+from rondel._exchange import as_tensor, from_dlpack
+
+Shape = int | Sequence[int] | None
+_Arguments = ParamSpec("_Arguments")
+
+
+def _integer(name: str, value: Any, least: int = 0, most: int = 2**64 - 1) -> int:
+    if not hasattr(value, "__index__") or not least <= operator.index(value) <= most:
+        raise Error(f"random: {name} is {value!r}, expected an integer from {least} to {most}")
+    return operator.index(value)
+
+
+def _signed(name: str, value: Any) -> int:
+    return _integer(name, value, -(2**63), 2**63 - 1)
+
+
+def _sizes(shape: Shape) -> list[int]:
+    return [_signed("a size", size) for size in (() if shape is None else np.ravel(np.array(shape, object)))]
+
+
+def to_result(tensor: Tensor) -> Any:
+    """An ndarray, unless it is on another device."""
+    return tensor.numpy() if tensor.device == "cpu" else tensor
+
+
+def _like(method: "Callable[Concatenate[Generator, Any, _Arguments], Any]") -> "Callable[Concatenate[Generator, Any, _Arguments], Any]":
+    def like(self: "Generator", model: Any, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
+        """As the plain draw, with the shape, dtype and device of `model`."""
+        tensor = as_tensor(model)
+        kwargs.setdefault("dtype", tensor.dtype)
+        kwargs.setdefault("device", tensor.device)
+        return method(self, tensor.shape, *args, **kwargs)
+
+    return like
+
+
+def _in_place(method: "Callable[Concatenate[Generator, Any, _Arguments], Any]", takes_input: bool = False) -> "Callable[Concatenate[Generator, Any, _Arguments], Any]":
+    def in_place(self: "Generator", out: Any, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
+        """As the plain draw, into `out`, which may be any writable array that speaks DLPack."""
+        kwargs["out"] = out
+        return method(self, out if takes_input else None, *args, **kwargs)
+
+    return in_place
+
+
+class Generator:
+    """A place in a Philox stream, which each draw moves on. Threads may share one, but `split` replays.
+
+    Draws return NumPy arrays, float32 unless `dtype` says otherwise; with `device="cuda"`, Tensors with the
+    same bits. `cuda_blocks`, a number or a card's name, makes it draw as PyTorch does on that GPU.
+    """
+
+    def __init__(self, seed: int = 0, offset: int = 0, cuda_blocks: int | str | None = None, threads: int | None = None) -> None:
+        if isinstance(cuda_blocks, str):
+            cuda_blocks = _core.cuda_blocks_of(cuda_blocks)
+        self._cuda_blocks = None if cuda_blocks is None else _integer("cuda_blocks", cuda_blocks, 1, 2**31 - 1)
+        self._threads = None if threads is None else _integer("threads", threads, 1, 1024)
+        self._engine = _core.Generator(_integer("seed", seed), _integer("offset", offset), self._cuda_blocks or 0, self._threads or 0)
+        self._lock = threading.Lock()
+
+    @property
+    def seed(self) -> int:
+        return self._engine.state()[0]
+
+    @property
+    def offset(self) -> int:
+        """The 32-bit words drawn so far: a multiple of 4."""
+        return self._engine.state()[1]
+
+    @offset.setter
+    def offset(self, offset: int) -> None:
+        with self._lock:
+            self._engine.set_state(self.seed, _integer("offset", offset))
+
+    @property
+    def cuda_blocks(self) -> int | None:
+        return self._cuda_blocks
+
+    def get_state(self) -> bytes:
+        """16 bytes, laid out as torch.cuda.get_rng_state() is."""
+        return self._engine.save()
+
+    def set_state(self, state: Any) -> "Generator":
+        saved = bytes(state) if isinstance(state, (bytes, bytearray, memoryview)) else np.asarray(state).tobytes()
+        with self._lock:
+            self._engine.load(saved)
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Generator, (self.seed, self.offset, self._cuda_blocks, self._threads)
+
+    def __repr__(self) -> str:
+        layout = "" if self._cuda_blocks is None else f", cuda_blocks={self._cuda_blocks}"
+        return f"Generator(seed={self.seed}, offset={self.offset}{layout})"
+
+    def skip(self, words: int) -> "Generator":
+        with self._lock:
+            self._engine.skip(_integer("words", words))
+        return self
+
+    def fold_in(self, data: int) -> "Generator":
+        """Another stream, which differs for each state and each `data`. This generator does not move."""
+        return self._child(self._engine.fold_in(_integer("data", data)))
+
+    def split(self, count: int = 2) -> "list[Generator]":
+        """fold_in(0) to fold_in(count - 1). Then this generator moves on, so that the next split differs."""
+        with self._lock:
+            return [self._child(engine) for engine in self._engine.split(_signed("count", count))]
+
+    def _child(self, engine: _core.Generator) -> "Generator":
+        return Generator(*engine.state(), self._cuda_blocks, self._threads)
+
+    def _draw(self, distribution: Any, shape: Shape, *, dtype: Any = None, device: Any = "cpu", out: Any = None) -> Any:
+        if out is None:
+            dtype = _core.natural_dtype(distribution) if dtype is None else dtype
+            tensor = _core.recycled_tensor(_sizes(shape), dtype, device)
+        else:
+            tensor = from_dlpack(out)
+            if shape is not None and tuple(_sizes(shape)) != tensor.shape:
+                raise Error(f"random: out has shape {list(tensor.shape)}, expected {_sizes(shape)}")
+        with self._lock:
+            self._engine.fill(distribution, tensor)
+        return to_result(tensor) if out is None else out
+
+    # In each of these, `where` may give `dtype`, `device` or `out`.
+
+    def uniform(self, shape: Shape = None, low: float = 0.0, high: float = 1.0, **where: Any) -> Any:
+        """From `low` up to, and never, `high`."""
+        return self._draw(_core.Uniform(low, high), shape, **where)
+
+    def normal(self, shape: Shape = None, mean: float = 0.0, std: float = 1.0, **where: Any) -> Any:
+        return self._draw(_core.Normal(mean, std), shape, **where)
+
+    def log_normal(self, shape: Shape = None, mean: float = 1.0, std: float = 2.0, **where: Any) -> Any:
+        """`mean` and `std` are those of the logarithm."""
+        return self._draw(_core.LogNormal(mean, std), shape, **where)
+
+    def cauchy(self, shape: Shape = None, median: float = 0.0, sigma: float = 1.0, **where: Any) -> Any:
+        return self._draw(_core.Cauchy(median, sigma), shape, **where)
+
+    def exponential(self, shape: Shape = None, rate: float = 1.0, **where: Any) -> Any:
+        return self._draw(_core.Exponential(rate), shape, **where)
+
+    def geometric(self, shape: Shape = None, p: float = 0.5, **where: Any) -> Any:
+        """The trials up to and including the first success."""
+        return self._draw(_core.Geometric(p), shape, **where)
+
+    def bernoulli(self, shape: Shape = None, p: Any = 0.5, **where: Any) -> Any:
+        """Ones and zeros. `p` is a number, or an array that gives the shape, dtype and device as well."""
+        if np.ndim(p) == 0:
+            return self._draw(_core.Bernoulli(float(p)), shape, **where)
+        each = as_tensor(p)
+        if where.get("out") is None:
+            shape, where = each.shape if shape is None else shape, {"device": each.device, **where}
+        return self._draw(_core.BernoulliEach(each), shape, **where)
+
+    def integers(self, shape: Shape = None, low: int = 0, high: int = 2, **where: Any) -> Any:
+        """int64, from `low` up to, and never, `high`."""
+        return self._draw(_core.Integers(_signed("low", low), _signed("high", high)), shape, **where)
+
+    def permutation(self, count: int, **where: Any) -> Any:
+        """0 to count - 1, shuffled."""
+        return self._draw(_core.Permutation(), count, **where)
+
+    def bits(self, shape: Shape = None, **where: Any) -> Any:
+        """The stream's own words, as uint32."""
+        return self._draw(_core.RandomBits(), shape, **where)
+
+    def dropout(self, x: Any, p: float = 0.5, *, out: Any = None, return_mask: bool = True) -> Any:
+        """(y, keep): x / (1 - p) where keep is true, and x * 0 elsewhere. y alone without `return_mask`."""
+        tensor, y = _input_and_output(x, out)
+        keep = _core.recycled_tensor(tensor.shape, "bool", tensor.device) if return_mask else None
+        with self._lock:
+            self._engine.dropout(tensor, p, y, keep)
+        result = to_result(y) if out is None else out
+        return result if keep is None else (result, to_result(keep))
+
+    def rrelu(self, x: Any, lower: float = 1 / 8, upper: float = 1 / 3, *, out: Any = None) -> tuple[Any, Any]:
+        """(y, noise), with y = x * noise. The noise is uniform where x <= 0, and 1 elsewhere."""
+        tensor, y = _input_and_output(x, out)
+        noise = _core.recycled_tensor(tensor.shape, tensor.dtype, tensor.device)
+        with self._lock:
+            self._engine.rrelu(tensor, _core.Uniform(lower, upper), y, noise)
+        return to_result(y) if out is None else out, to_result(noise)
+
+    uniform_like, uniform_ = _like(uniform), _in_place(uniform)
+    normal_like, normal_ = _like(normal), _in_place(normal)
+    log_normal_like, log_normal_ = _like(log_normal), _in_place(log_normal)
+    cauchy_like, cauchy_ = _like(cauchy), _in_place(cauchy)
+    exponential_like, exponential_ = _like(exponential), _in_place(exponential)
+    geometric_like, geometric_ = _like(geometric), _in_place(geometric)
+    bernoulli_like, bernoulli_ = _like(bernoulli), _in_place(bernoulli)
+    integers_like, integers_ = _like(integers), _in_place(integers)
+    dropout_ = _in_place(dropout, takes_input=True)
+    rrelu_ = _in_place(rrelu, takes_input=True)
+
+
+def _input_and_output(x: Any, out: Any) -> tuple[Tensor, Tensor]:
+    tensor = as_tensor(x)
+    y = _core.recycled_tensor(tensor.shape, tensor.dtype, tensor.device) if out is None else from_dlpack(out)
+    return tensor, y

@@ -1,0 +1,89 @@
+"""What the drop-in layers add to the stock ones: layer norm, recurrent dropout and resets."""
+
+import numbers
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from rondel._core import Error
+from rondel.torch import _kernels
+from rondel.torch._call import Spec
+from rondel.torch._module import Accelerated
+
+
+class Variants(Accelerated, nn.RNNBase):
+    # With layer norm, the names of all the weights in the engine's order.
+    _rondel_normed_names: list[str] | None = None
+
+    def __init__(self, *args: Any, layer_norm: bool = False, recurrent_dropout: float = 0.0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not isinstance(layer_norm, bool):
+            raise Error(f"{self.mode}: layer_norm is {layer_norm!r}, expected True or False")
+        if not isinstance(recurrent_dropout, numbers.Real) or not 0 <= recurrent_dropout <= 1:
+            raise Error(f"{self.mode}: recurrent_dropout is {recurrent_dropout!r}, expected 0 to 1")
+        self.layer_norm = layer_norm
+        self.recurrent_dropout = float(recurrent_dropout)
+        if layer_norm:
+            shapes = _kernels.config(self._rondel_spec()._replace(layer_norm=True)).weight_shapes()
+            self._rondel_normed_names = list(shapes)
+            for name in self._rondel_norm_names():
+                self.register_parameter(name, nn.Parameter(self.weight_ih_l0.new_empty(shapes[name])))  # type: ignore[operator]
+            self._rondel_reset_norms()
+
+    def _rondel_norm_names(self) -> list[str]:
+        return [name for name in self._rondel_normed_names or () if name not in self._flat_weights_names]
+
+    def _rondel_reset_norms(self) -> None:
+        for name in self._rondel_norm_names():
+            nn.init.constant_(getattr(self, name), 1.0 if name.startswith("gain") else 0.0)
+
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self._rondel_reset_norms()
+
+    def _rondel_recurrent_dropout(self) -> float:
+        # A swapped stock layer has none, and a subclass may keep a module of its own under the name.
+        return float(self.__dict__.get("recurrent_dropout", 0.0))
+
+    def _rondel_has_variants(self) -> bool:
+        return self._rondel_normed_names is not None or self._rondel_recurrent_dropout() > 0
+
+    def extra_repr(self) -> str:
+        text = super().extra_repr() + (", layer_norm=True" if self._rondel_normed_names else "")
+        p = self._rondel_recurrent_dropout()
+        return text + (f", recurrent_dropout={p}" if p else "")
+
+    def _rondel_spec(self) -> Spec:
+        return Spec(
+            self.mode,
+            self.input_size,
+            self.hidden_size,
+            self.num_layers,
+            self.bias,
+            float(self.dropout) if self.training and self.num_layers > 1 else 0.0,
+            bool(self.bidirectional),
+            self.proj_size,
+            self._rondel_normed_names is not None,
+            self._rondel_recurrent_dropout() if self.training else 0.0,
+        )
+
+    def _rondel_weights(self) -> list[Tensor]:
+        # By name, as weight norm, parametrisations and functional_call all replace the attributes.
+        return [getattr(self, name) for name in self._rondel_normed_names or self._flat_weights_names]
+
+
+def resets_for(spec: Spec, resets: Any, x: Tensor) -> Tensor:
+    """A private bool copy on x's device, shaped as x without its features. Any number but 0 marks a step."""
+    try:
+        mask = torch.as_tensor(resets, device=x.device)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise Error(f"{spec.mode}: resets is not a mask: {error}") from error
+    if mask.dim() == x.dim() and mask.shape[-1] == 1:
+        mask = mask.squeeze(-1)
+    if mask.shape != x.shape[:-1]:
+        raise Error(
+            f"{spec.mode}: resets has shape {list(mask.shape)}, "
+            f"expected {list(x.shape[:-1])}, that of the input without its features"
+        )
+    return mask != 0

@@ -1,0 +1,41 @@
+// Random draws. The words of a stretch of elements are made first, and a loop that the compiler
+// vectorises then applies the rule.
+#include "backend/cpu/kernels.h"
+#include "backend/cpu/philox_words.h"
+#include "math/draw_layout.h"
+
+namespace rondel::cpu::RONDEL_ISA {
+namespace {
+
+template <class Rule>
+__attribute__((noinline)) void draw_in_order(const math::Draw& draw, const Rule rule, Range elements) {
+  constexpr int64_t blocks = 64;
+  constexpr int64_t per_block = math::kValuesPerBlock<Rule>;
+  constexpr int64_t stretch = blocks * per_block;
+  for (int64_t start = elements.begin; start < elements.end; start += stretch) {
+    const int64_t count = Range{start, start + stretch}.below(elements.end).size();
+    const uint64_t first_block = draw.random.offset / 4 + static_cast<uint64_t>(start / per_block);
+    alignas(64) uint32_t words[4 * blocks];
+    store_philox_words(draw.random.seed, first_block, ceil_div(count, per_block), words);
+    const int64_t groups = count / Rule::kValues;
+    RONDEL_INDEPENDENT_ITERATIONS
+    for (int64_t group = 0; group < groups; ++group) {
+      rule.store(start + group * Rule::kValues, words + group * Rule::kWords, 0);
+      if constexpr (Rule::kValues == 2) rule.store(start + group * 2 + 1, words + group * Rule::kWords, 1);
+    }
+    if (groups * Rule::kValues < count) rule.store(start + count - 1, words + groups * Rule::kWords, 0);
+  }
+}
+
+}  // namespace
+
+void draw(const math::Draw& draw, Range elements) {
+  if (draw.cuda_threads == 0) {
+    return math::visit_rule<false>(draw, [&](const auto& rule) RONDEL_LAMBDA { draw_in_order(draw, rule, elements); });
+  }
+  math::visit_rule<true>(draw, [&](const auto& rule) RONDEL_LAMBDA {
+    for (int64_t i = elements.begin; i < elements.end; ++i) math::draw_element(draw, rule, i);
+  });
+}
+
+}  // namespace rondel::cpu::RONDEL_ISA
