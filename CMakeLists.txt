@@ -5,6 +5,7 @@ option(RONDEL_BUILD_TESTS "Build the C++ tests" OFF)
 option(RONDEL_BUILD_EXAMPLES "Build the C++ examples" OFF)
 option(RONDEL_BUILD_PYTHON "Build the Python extension" OFF)
 option(RONDEL_BUILD_CUDA "Build the CUDA module, which needs nvcc, cuBLAS and cuDNN 9" OFF)
+option(RONDEL_BUILD_FUZZERS "Build the libFuzzer targets, which need clang" OFF)
 option(RONDEL_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -24,13 +25,15 @@ find_package(Threads REQUIRED)
 rondel_find_headers(highway
   HEADER hwy/highway.h APT libhwy-dev GIT https://github.com/google/highway.git TAG 1.4.0)
 
-add_library(rondel
-  src/base/barrier.cc
+rondel_find_headers(json
+  HEADER nlohmann/json.hpp APT nlohmann-json3-dev GIT https://github.com/nlohmann/json.git TAG v3.11.3 FOLDER include)
+
+# What the readers of files need, which is all that the fuzzers build.
+set(reader_sources
   src/base/dtype.cc
   src/base/system.cc
   src/base/system_files.cc
   src/base/system_sharing.cc
-  src/base/team.cc
   src/base/version.cc
   src/tensor/block.cc
   src/tensor/device.cc
@@ -39,10 +42,20 @@ add_library(rondel
   src/tensor/sharing.cc
   src/tensor/storage.cc
   src/tensor/tensor.cc
+  src/io/files.cc
+  src/io/json.cc
+  src/io/npy.cc
+  src/io/safetensors.cc)
+
+add_library(rondel
+  ${reader_sources}
+  src/base/barrier.cc
+  src/base/team.cc
   src/backend/executor.cc
   src/backend/host.cc
   src/backend/cpu/dispatch.cc
   src/backend/reference/reference.cc
+  src/cast/cast.cc
   src/random/cards.cc
   src/random/draws.cc
   src/random/generator.cc
@@ -51,14 +64,15 @@ add_library(rondel
   src/rnn/config.cc
   src/rnn/rnn.cc
   src/rnn/stack.cc
-  src/rnn/stream.cc)
+  src/rnn/stream.cc
+  src/io/state_dict.cc)
 add_library(rondel::rondel ALIAS rondel)
 rondel_set_options(rondel)
 target_compile_features(rondel PUBLIC cxx_std_20)
 target_include_directories(rondel
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
-target_link_libraries(rondel PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(rondel PRIVATE $<BUILD_INTERFACE:rondel_json> Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(rondel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
 set_property(SOURCE src/base/version.cc PROPERTY COMPILE_DEFINITIONS RONDEL_VERSION="${PROJECT_VERSION}")
 
@@ -83,6 +97,9 @@ else()
 endif()
 if(RONDEL_BUILD_EXAMPLES)
   add_subdirectory(examples)
+endif()
+if(RONDEL_BUILD_FUZZERS)
+  include(tests/fuzz/fuzzers.cmake)
 endif()
 if(RONDEL_BUILD_TESTS)
   enable_testing()

@@ -23,7 +23,10 @@ def seconds(step: Callable[[], object]) -> float:
 
 
 def compare(title: str, steps: dict[str, tuple[Callable[[], object], Callable[[], object]]]) -> None:
-    print(f"\n{title:28}" + "".join(f"{name + ' PyTorch':>14}{'Rondel':>9}{'ratio':>7}" for name in ("ieee", "tf32")))
+    print(
+        f"\n{title:28}"
+        + "".join(f"{name + ' PyTorch':>14}{'Rondel':>9}{'ratio':>7}" for name in ("ieee", "tf32"))
+    )
     ratios: dict[str, list[float]] = {"ieee": [], "tf32": []}
     for name, (theirs, ours) in steps.items():
         print(f"{name:28}", end="")
@@ -33,15 +36,21 @@ def compare(title: str, steps: dict[str, tuple[Callable[[], object], Callable[[]
             found.append(their_time / our_time)
             print(f"{their_time * 1e3:14.2f}{our_time * 1e3:9.2f}{found[-1]:7.2f}", end="")
         print(flush=True)
-    print(f"{'geometric mean':28}" + "".join(f"{statistics.geometric_mean(found):30.2f}" for found in ratios.values()))
+    print(
+        f"{'geometric mean':28}"
+        + "".join(f"{statistics.geometric_mean(found):30.2f}" for found in ratios.values())
+    )
 
 
 def main() -> None:
     warnings.simplefilter("ignore")
-    print(f"{rondel.cuda.device_info().name}, PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}; ms")
+    versions = f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}"
+    print(f"{rondel.cuda.device_info().name}, {versions}; times in ms")
     _routing.standard_cells_on_gpu = True
     standard = partial(Step, device="cuda")
-    compare("standard cells", {case.name: (standard(case, "torch"), standard(case, "rondel")) for case in CASES})
+    compare(
+        "standard cells", {case.name: (standard(case, "torch"), standard(case, "rondel")) for case in CASES}
+    )
     compare("variants", {f"{cell} {name}": pair(cell, name, "cuda") for cell, name in VARIANTS})
 
 

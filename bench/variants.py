@@ -18,13 +18,19 @@ import rondel.torch as rt
 
 STEPS, BATCH, INPUT, HIDDEN = 128, 32, 64, 64
 VARIANTS = [
-    *((cell, name) for name in ("resets", "recurrent_dropout", "layer_norm") for cell in ("LSTM", "GRU", "RNN")),
+    *(
+        (cell, name)
+        for name in ("resets", "recurrent_dropout", "layer_norm")
+        for cell in ("LSTM", "GRU", "RNN")
+    ),
     ("LSTM", "c_sequence"),
 ]
 Step = Callable[[], list[Tensor]]
 
 
-def cell_op_loop(layer: Any, x: Tensor, keep: Tensor | None, mask: Tensor | None) -> tuple[list[Tensor], list[Tensor]]:
+def cell_op_loop(
+    layer: Any, x: Tensor, keep: Tensor | None, mask: Tensor | None
+) -> tuple[list[Tensor], list[Tensor]]:
     h = c = x.new_zeros(BATCH, HIDDEN)
     weights = layer.weight_ih_l0, layer.weight_hh_l0, layer.bias_ih_l0, layer.bias_hh_l0
     hs, cs = [], []
@@ -68,7 +74,10 @@ def gate_loop(layer: Any, x: Tensor, mask: Tensor | None) -> list[Tensor]:
 def pair(cell: str, variant: str, device: str = "cpu") -> tuple[Step, Step]:
     """The loop's step and the layer's, over the same weights."""
     torch.manual_seed(0)
-    options = {"layer_norm": variant == "layer_norm", "recurrent_dropout": 0.2 * (variant == "recurrent_dropout")}
+    options = {
+        "layer_norm": variant == "layer_norm",
+        "recurrent_dropout": 0.2 * (variant == "recurrent_dropout"),
+    }
     layer = getattr(rt, cell)(INPUT, HIDDEN, **options).to(device)
     for name, weight in layer.named_parameters():
         if name.startswith("gain"):
@@ -85,7 +94,9 @@ def pair(cell: str, variant: str, device: str = "cpu") -> tuple[Step, Step]:
         if layer.layer_norm or (cell == "GRU" and mask is not None):  # a GRU's own h is not masked
             return with_gradients([torch.stack(gate_loop(layer, x, mask))])
         hs, cs = cell_op_loop(layer, x, None if resets is None else (~resets)[..., None].float(), mask)
-        return with_gradients([torch.stack(hs), torch.stack(cs)] if variant == "c_sequence" else [torch.stack(hs)])
+        return with_gradients(
+            [torch.stack(hs), torch.stack(cs)] if variant == "c_sequence" else [torch.stack(hs)]
+        )
 
     def fused() -> list[Tensor]:
         if variant == "c_sequence":

@@ -3,8 +3,9 @@
 include(FetchContent)
 
 # Defines the interface target rondel_<name>. FETCHCONTENT_SOURCE_DIR_<NAME> overrides both sources.
+# FOLDER is where the repository keeps its headers, if not at its top.
 function(rondel_find_headers name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;APT;GIT;TAG" "")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "HEADER;APT;GIT;TAG;FOLDER" "")
   string(TOUPPER ${name} upper)
   if(NOT FETCHCONTENT_SOURCE_DIR_${upper})
     find_path(RONDEL_${upper}_INCLUDE_DIR ${arg_HEADER})
@@ -17,7 +18,7 @@ function(rondel_find_headers name)
       "  sudo apt install ${arg_APT}\n"
       "or set FETCHCONTENT_SOURCE_DIR_${upper} to a copy of ${arg_GIT}")
     # A failed download ends the run with git's message alone, so ask first whether it can work.
-    if(NOT FETCHCONTENT_SOURCE_DIR_${upper} AND NOT EXISTS ${FETCHCONTENT_BASE_DIR}/${name}-src/${arg_HEADER})
+    if(NOT FETCHCONTENT_SOURCE_DIR_${upper} AND NOT EXISTS ${FETCHCONTENT_BASE_DIR}/${name}-src/${arg_FOLDER}/${arg_HEADER})
       find_package(Git QUIET)
       set(status "skipped")
       if(GIT_FOUND AND NOT FETCHCONTENT_FULLY_DISCONNECTED)
@@ -31,7 +32,7 @@ function(rondel_find_headers name)
     # SOURCE_SUBDIR names no folder, so the dependency's own build is not run.
     FetchContent_Declare(${name} GIT_REPOSITORY ${arg_GIT} GIT_TAG ${arg_TAG} GIT_SHALLOW ON SOURCE_SUBDIR none)
     FetchContent_MakeAvailable(${name})
-    set(headers ${${name}_SOURCE_DIR})
+    set(headers ${${name}_SOURCE_DIR}/${arg_FOLDER})
     if(NOT EXISTS ${headers}/${arg_HEADER})
       message(FATAL_ERROR "${advice}")
     endif()

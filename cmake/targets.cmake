@@ -12,7 +12,8 @@ endfunction()
 # Compiles the CPU kernels into namespace rondel::cpu::<isa> with the remaining arguments as options, and
 # adds them to `target`.
 function(rondel_add_kernels target isa)
-  set(sources backward.cc draw.cc forward.cc kernels.cc panels.cc product.cc weight_gradients.cc)
+  set(sources backward.cc cast.cc draw.cc forward.cc kernels.cc narrow_floats.cc panels.cc
+    product.cc weight_gradients.cc)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/backend/cpu/)
   set(kernels rondel_${isa})
   add_library(${kernels} OBJECT ${sources})
@@ -28,6 +29,9 @@ function(rondel_add_kernels target isa)
     target_compile_options(${kernels} PRIVATE
       -fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,object-size,pointer-overflow,bounds)
   endif()
+  # A draw is long chains of latency, which g++ interleaves only if told to.
+  set_source_files_properties(${PROJECT_SOURCE_DIR}/src/backend/cpu/draw.cc PROPERTIES
+    COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
   # The options above already give every function the instruction set, so Highway need add no attribute.
   target_compile_definitions(${kernels} PRIVATE RONDEL_ISA=${isa} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_ATTR)
   target_include_directories(${kernels} PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)

@@ -22,12 +22,15 @@ rondel_add_tests(rondel_tests
   support/cases.cc
   base/system_test.cc
   base/team_test.cc
+  cast/cast_test.cc
   cuda/devices.cc
   cuda/host_launcher.cc
   cuda/layers_test.cc
   cuda/random_test.cc
   cuda/storage_test.cc
   ../src/backend/cuda/loops.cc
+  io/readers_test.cc
+  io/state_dict_test.cc
   math/elementary_test.cc
   math/philox_test.cc
   math/pointwise_test.cc
@@ -61,6 +64,10 @@ endif()
 # AVX-512's vector width and tile shapes, in portable code.
 rondel_add_kernels(rondel_tests portable16 -DRONDEL_PORTABLE_LANES=16)
 target_compile_definitions(rondel_tests PRIVATE RONDEL_TEST_PORTABLE16)
+
+# A program of its own, since it stands between the library and the system.
+rondel_add_tests(rondel_save_tests io/save_test.cc)
+target_link_options(rondel_save_tests PRIVATE LINKER:--wrap=write,--wrap=fsync,--wrap=renameat)
 
 # A program of its own, since it replaces operator new.
 rondel_add_tests(rondel_realtime_tests rnn/realtime_test.cc)

@@ -31,9 +31,22 @@ enum class DType : uint8_t {
   float8_e5m2fnuz,
   float8_e8m0fnu,
   float4_e2m1fn_x2,
+  qint8,
+  qint32,
+  quint8,
+  quint4x2,
+  quint2x4,
 };
 
-enum class DTypeKind : uint8_t { boolean, signed_integer, unsigned_integer, floating, complex };
+enum class DTypeKind : uint8_t {
+  boolean,
+  signed_integer,
+  unsigned_integer,
+  floating,
+  complex,
+  signed_quantized,
+  unsigned_quantized
+};
 
 struct DTypeInfo {
   DType dtype;
@@ -41,10 +54,30 @@ struct DTypeInfo {
   DTypeKind kind;
   int item_size;        // bytes per element
   int values_per_item;  // more than 1 in a packed type, whose first value has the lowest bits
+  // What other formats call it: -1, 0 or empty where they have no such type.
   int dlpack_code;
+  char numpy_kind;
+  std::string_view safetensors_name;
 
   // The bytes of one number: half an element of a complex type. Elements are aligned to this.
   int word_size() const { return kind == DTypeKind::complex ? item_size / 2 : item_size; }
+
+  bool is_quantized() const {
+    return kind == DTypeKind::signed_quantized || kind == DTypeKind::unsigned_quantized;
+  }
+  // The range of a quantised type's integers.
+  int64_t least_code() const {
+    return kind == DTypeKind::signed_quantized ? -(int64_t{1} << (8 * item_size - 1)) : 0;
+  }
+  int64_t most_code() const { return least_code() + (int64_t{1} << (8 * item_size / values_per_item)) - 1; }
+};
+
+// A quantised integer q stands for (q - zero_point) * scale.
+struct Quantization {
+  double scale = 1;
+  int64_t zero_point = 0;
+
+  friend bool operator==(const Quantization&, const Quantization&) = default;
 };
 
 // Every dtype, in the order of the enum.

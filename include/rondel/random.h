@@ -130,7 +130,8 @@ class Generator {
   // fold_in(0) to fold_in(count - 1). Then it moves on, so that the next split differs.
   std::vector<Generator> split(int64_t count);
 
-  Tensor draw(const Distribution& distribution, Shape shape, std::optional<DType> dtype = {}, Device device = kCpu);
+  Tensor draw(const Distribution& distribution, Shape shape, std::optional<DType> dtype = {},
+              Device device = kCpu);
   Tensor draw_like(const Distribution& distribution, const Tensor& model);
   void fill(const Distribution& distribution, const Tensor& out);
 

@@ -84,7 +84,7 @@ struct RnnGradients {
 // The factors that dropout applies: 0 or 1 / (1 - p).
 struct RnnDropoutMasks {
   std::vector<Tensor> between_layers = {};  // for the output of each layer but the last, shaped as y
-  Tensor recurrent = {};  // shaped as h
+  Tensor recurrent = {};                    // shaped as h
 };
 
 class Rnn {

@@ -54,7 +54,8 @@ struct RnnWeightInfo {
 // are followed by gain_ih, gain_hh and, in an LSTM, gain_c and bias_c. Throws if it is invalid.
 std::vector<RnnWeightInfo> weight_infos(const RnnConfig& config);
 
-// The values that training keeps for each row of x, except through cuDNN. Throws if the configuration is invalid.
+// The values that training keeps for each row of x, except through cuDNN. Throws if the configuration is
+// invalid.
 int64_t tape_width(const RnnConfig& config);
 
 }  // namespace rondel

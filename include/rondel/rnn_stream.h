@@ -10,8 +10,8 @@
 
 namespace rondel {
 
-// The weights of a float32 Rnn on the CPU, copied into the order that the kernels read. It never changes; copies share
-// the weights, and any number of threads may use it at once.
+// The weights of a float32 Rnn on the CPU, copied into the order that the kernels read. It never changes;
+// copies share the weights, and any number of threads may use it at once.
 class FrozenRnn {
  public:
   explicit FrozenRnn(const Rnn& rnn);

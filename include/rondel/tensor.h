@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <type_traits>
 #include <utility>
@@ -52,6 +53,11 @@ class Tensor {
   // Sets the values to those of a tensor with the same shape and dtype, on any device.
   void copy_from(const Tensor& source, const CopyOptions& options = {}) const;
 
+  // The same bytes as another dtype whose elements are as large.
+  Tensor view(DType dtype) const;
+  // The same integers of a quantised dtype, with this meaning. Copies of the result keep it.
+  Tensor with_quantization(Quantization quantization) const;
+
   bool defined() const { return defined_; }
   DType dtype() const { return dtype_; }
   Device device() const { return storage_.device(); }
@@ -62,6 +68,7 @@ class Tensor {
   int64_t numel() const { return numel_; }
   int64_t nbytes() const { return numel_ * item_size(dtype_); }
   const Storage& storage() const { return storage_; }
+  std::optional<Quantization> quantization() const { return quantization_; }
 
   // The first element, or null for no tensor. `data` throws if T is not the dtype.
   std::byte* raw_data() const;
@@ -82,6 +89,7 @@ class Tensor {
   void check_dtype(DType wanted) const;
   void check_is_span() const;
   void check_fits() const;
+  Tensor copy_on(Device device, const CopyOptions& options) const;
   // The part of the storage from the lowest element to the highest.
   Storage extent() const;
 
@@ -92,6 +100,7 @@ class Tensor {
   int64_t numel_ = 0;
   int64_t begin_ = 0;  // of the extent, in bytes
   int64_t end_ = 0;
+  std::optional<Quantization> quantization_;
   DType dtype_ = DType::float32;
   bool defined_ = false;
 };

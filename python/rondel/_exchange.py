@@ -1,4 +1,4 @@
-"""Tensors from other libraries' arrays."""
+"""Tensors from other libraries' arrays, as they are or cast."""
 
 from typing import Any
 
@@ -30,8 +30,20 @@ def as_tensor(values: Any) -> Tensor:
     if hasattr(values, "__dlpack__") and not isinstance(values, np.ndarray):
         return from_dlpack(values.detach() if getattr(values, "requires_grad", False) else values)
     array = np.asarray(values)
+    if array.dtype.isbuiltin == 2 and array.dtype.name in _core.dtypes:  # from the package ml_dtypes
+        return as_tensor(array.view(f"u{array.itemsize}")).view(array.dtype.name)
     if array.dtype.kind not in "biufc":
         raise Error(f"the values have dtype {array.dtype}, expected numbers")
     if not (array.dtype.isnative and array.flags.aligned) or any(s % array.itemsize for s in array.strides):
         array = array.astype(array.dtype.newbyteorder("="))
     return from_dlpack(array)
+
+
+def cast(
+    values: Any, dtype: Any, scale: float | None = None, zero_point: int = 0, threads: int | None = None
+) -> Tensor:
+    """A new Tensor of `dtype`, which is one of `rondel.dtypes`. A quantised one needs `scale`.
+
+    Packing or unpacking divides or multiplies the last axis.
+    """
+    return _core.cast(as_tensor(values), dtype, scale, zero_point, threads or 0)

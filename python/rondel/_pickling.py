@@ -21,7 +21,10 @@ class _Block:
 
     def __reduce__(self) -> tuple[Any, ...]:
         storage = self.storage
-        return _load_block, (len(storage) if storage.device == "meta" else bytes(storage.cpu()), storage.device)
+        return _load_block, (
+            len(storage) if storage.device == "meta" else bytes(storage.cpu()),
+            storage.device,
+        )
 
     def __deepcopy__(self, memo: object) -> Storage:
         return self.storage.clone()
@@ -31,15 +34,25 @@ _blocks: "weakref.WeakValueDictionary[int, _Block]" = weakref.WeakValueDictionar
 
 
 def _load_block(contents: bytes | int, device: str) -> Storage:
-    return Storage(contents, device) if isinstance(contents, int) else Storage.from_buffer(contents).to(device)
+    return (
+        Storage(contents, device) if isinstance(contents, int) else Storage.from_buffer(contents).to(device)
+    )
 
 
 def _load_storage(block: Storage, start: int, stop: int) -> Storage:
     return block if (start, stop) == (0, len(block)) else block[start:stop]
 
 
-def _load_tensor(storage: Storage, dtype: str, shape: list[int], strides: list[int], offset: int) -> Tensor:
-    return storage.view(dtype, shape, strides, offset)
+def _load_tensor(
+    storage: Storage,
+    dtype: str,
+    shape: list[int],
+    strides: list[int],
+    offset: int,
+    scale: float | None,
+    zero_point: int,
+) -> Tensor:
+    return storage.view(dtype, shape, strides, offset).view(dtype, scale, zero_point)
 
 
 def _reduce_storage(storage: Storage) -> tuple[Any, ...]:
@@ -48,7 +61,15 @@ def _reduce_storage(storage: Storage) -> tuple[Any, ...]:
 
 
 def _reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:
-    return _load_tensor, (tensor.storage, tensor.dtype, tensor.shape, tensor.strides, tensor.offset)
+    return _load_tensor, (
+        tensor.storage,
+        tensor.dtype,
+        tensor.shape,
+        tensor.strides,
+        tensor.offset,
+        tensor.scale,
+        tensor.zero_point,
+    )
 
 
 def _receive_block(duplicate: Any, details: bytes) -> Storage:

@@ -13,6 +13,7 @@ namespace rondel::python {
 namespace {
 
 PyObject* index_error = nullptr;
+PyObject* buffer_error = nullptr;
 
 // A message may quote a path or a file's bytes, which need not be UTF-8.
 void translate(const std::exception_ptr& thrown, void* type) {
@@ -26,12 +27,17 @@ void translate(const std::exception_ptr& thrown, void* type) {
 }
 
 void bind_errors(nb::module_& module) {
-  PyObject* const error = PyErr_NewExceptionWithDoc("rondel.Error", "The base of every error of Rondel's own.",
-                                                    PyExc_RuntimeError, nullptr);
-  const nb::tuple bases = nb::make_tuple(nb::handle(error), nb::handle(PyExc_IndexError));
-  index_error = PyErr_NewException("rondel._core.IndexError", bases.ptr(), nullptr);
+  PyObject* const error = PyErr_NewExceptionWithDoc(
+      "rondel.Error", "The base of every error of Rondel's own.", PyExc_RuntimeError, nullptr);
   module.attr("Error") = nb::handle(error);
-  module.attr("IndexError") = nb::handle(index_error);
+  const auto also = [&](nb::handle builtin, const std::string& name) {
+    PyObject* const both = PyErr_NewException(("rondel._core." + name).c_str(),
+                                              nb::make_tuple(nb::handle(error), builtin).ptr(), nullptr);
+    module.attr(name.c_str()) = nb::handle(both);
+    return both;
+  };
+  index_error = also(PyExc_IndexError, "IndexError");
+  buffer_error = also(PyExc_BufferError, "BufferError");
   nb::register_exception_translator(translate, error);
 }
 
@@ -41,6 +47,8 @@ void fail_index(const std::string& message) {
   PyErr_SetString(index_error, message.c_str());
   throw nb::python_error();
 }
+
+void set_buffer_error(const char* message) { PyErr_SetString(buffer_error, message); }
 
 DType dtype_from(nb::handle name) {
   const bool is_class = PyType_Check(name.ptr());  // as numpy.float32 is
@@ -73,5 +81,6 @@ NB_MODULE(_core, module) {
   python::bind_storage(module);
   python::bind_tensor(module);
   python::bind_random(module);
+  python::bind_io(module);
   python::bind_rnn(module);
 }

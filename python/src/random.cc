@@ -35,8 +35,11 @@ void bind_random(nb::module_& module) {
   bind_distribution<RandomBits>(module, "RandomBits");
 
   module.def("cuda_blocks_of", cuda_blocks_of);
-  module.def("natural_dtype", [](const Distribution& distribution) { return to_string(natural_dtype(distribution)); });
-  module.def("rrelu_gradient", [](const Tensor& dy, const Tensor& noise) { return rrelu_gradient(dy, noise); }, WithoutGil());
+  module.def("natural_dtype",
+             [](const Distribution& distribution) { return to_string(natural_dtype(distribution)); });
+  module.def(
+      "rrelu_gradient", [](const Tensor& dy, const Tensor& noise) { return rrelu_gradient(dy, noise); },
+      WithoutGil());
 
   nb::class_<Generator>(module, "Generator")
       .def("__init__",
@@ -44,23 +47,31 @@ void bind_random(nb::module_& module) {
              new (self) Generator(seed, offset, {cuda_blocks, {threads}});
            })
       .def("state", [](const Generator& self) { return std::tuple(self.state().seed, self.state().offset); })
-      .def("set_state", [](Generator& self, uint64_t seed, uint64_t offset) { self.set_state({seed, offset}); })
+      .def("set_state",
+           [](Generator& self, uint64_t seed, uint64_t offset) {
+             self.set_state({seed, offset});
+           })
       .def("save", [](const Generator& self) { return nb::bytes(self.save().data(), self.save().size()); })
-      .def("load", [](Generator& self, const nb::bytes& saved) { self.load({static_cast<const std::byte*>(saved.data()), saved.size()}); })
+      .def("load",
+           [](Generator& self, const nb::bytes& saved) {
+             self.load({static_cast<const std::byte*>(saved.data()), saved.size()});
+           })
       .def("skip", &Generator::skip)
       .def("fold_in", &Generator::fold_in)
       .def("split", &Generator::split)
       .def("fill", &Generator::fill, WithoutGil())
-      .def("dropout",
-           [](Generator& self, const Tensor& x, double p, const Tensor& y, const std::optional<Tensor>& keep) {
-             self.set_state(dropout(self.state(), x, p, y, keep.value_or(Tensor()), self.options()));
-           },
-           "x"_a, "p"_a, "y"_a, "keep"_a.none(), WithoutGil())
-      .def("rrelu",
-           [](Generator& self, const Tensor& x, const Uniform& slopes, const Tensor& y, const Tensor& noise) {
-             self.set_state(rrelu(self.state(), x, slopes, y, noise, self.options()));
-           },
-           WithoutGil());
+      .def(
+          "dropout",
+          [](Generator& self, const Tensor& x, double p, const Tensor& y, const std::optional<Tensor>& keep) {
+            self.set_state(dropout(self.state(), x, p, y, keep.value_or(Tensor()), self.options()));
+          },
+          "x"_a, "p"_a, "y"_a, "keep"_a.none(), WithoutGil())
+      .def(
+          "rrelu",
+          [](Generator& self, const Tensor& x, const Uniform& slopes, const Tensor& y, const Tensor& noise) {
+            self.set_state(rrelu(self.state(), x, slopes, y, noise, self.options()));
+          },
+          WithoutGil());
 }
 
 }  // namespace rondel::python

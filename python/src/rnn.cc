@@ -55,7 +55,8 @@ struct Borrower {
     auto& [tensors, lengths, batch_sizes, sorted_indices, seed, return_c_sequence] = inputs;
     RnnInput result = as(tensors, &RnnInput::resets);
     result.lengths = std::move(lengths);
-    if (batch_sizes) result.packing = {std::move(*batch_sizes), sorted_indices.value_or(std::vector<int64_t>{})};
+    if (batch_sizes)
+      result.packing = {std::move(*batch_sizes), sorted_indices.value_or(std::vector<int64_t>{})};
     result.training = training;
     result.random.seed = seed;
     result.return_c_sequence = return_c_sequence;
@@ -92,13 +93,15 @@ void backward(const Rnn& rnn, Inputs inputs, View tape, Sequences upstream, Sequ
   gradients.weights = borrow(d_weights);
   const RnnInput input = borrow.input(inputs, true);
   const nb::gil_scoped_release unlocked;
-  rnn.backward_into(input, {borrow(tape), input.training, input.random}, borrow.as(upstream, &RnnOutputGradients::c_sequence),
-                    gradients, inside_torch(options));
+  rnn.backward_into(input, {borrow(tape), input.training, input.random},
+                    borrow.as(upstream, &RnnOutputGradients::c_sequence), gradients, inside_torch(options));
 }
 
 auto dropout_masks(const Rnn& rnn, Inputs inputs, const Options& options) {
-  const RnnDropoutMasks masks = rnn.dropout_masks(borrower_for(rnn).input(inputs, true), inside_torch(options));
-  return std::tuple(masks.between_layers, masks.recurrent.defined() ? std::optional(masks.recurrent) : std::nullopt);
+  const RnnDropoutMasks masks =
+      rnn.dropout_masks(borrower_for(rnn).input(inputs, true), inside_torch(options));
+  return std::tuple(masks.between_layers,
+                    masks.recurrent.defined() ? std::optional(masks.recurrent) : std::nullopt);
 }
 
 }  // namespace
@@ -107,10 +110,11 @@ void bind_rnn(nb::module_& module) {
   nb::class_<RnnConfig>(module, "RnnConfig")
       .def("__init__",
            [](RnnConfig* self, std::string_view mode, int64_t input_size, int64_t hidden_size,
-              int64_t num_layers, bool bias, double dropout, bool bidirectional, int64_t proj_size, bool layer_norm, double recurrent_dropout) {
-             new (self)
-                 RnnConfig{parse_rnn_mode(mode), input_size, hidden_size, num_layers, bias, false, dropout,
-                           bidirectional,        proj_size, layer_norm, recurrent_dropout};
+              int64_t num_layers, bool bias, double dropout, bool bidirectional, int64_t proj_size,
+              bool layer_norm, double recurrent_dropout) {
+             new (self) RnnConfig{
+                 parse_rnn_mode(mode), input_size, hidden_size, num_layers,       bias, false, dropout,
+                 bidirectional,        proj_size,  layer_norm,  recurrent_dropout};
            })
       .def("tape_width", tape_width)
       .def("weight_shapes", [](const RnnConfig& config) {
@@ -125,7 +129,8 @@ void bind_rnn(nb::module_& module) {
            [](Rnn* self, const RnnConfig& config, Views weights, int gpu) {
              new (self) Rnn(config, Borrower{gpu < 0 ? kCpu : Device{DeviceType::cuda, gpu}}(weights));
            })
-      .def("tape_shape", [](const Rnn& rnn, Inputs inputs, const Options& options) {
+      .def("tape_shape",
+           [](const Rnn& rnn, Inputs inputs, const Options& options) {
              return rnn.tape_shape(borrower_for(rnn).input(inputs, true), inside_torch(options));
            })
       .def("forward", forward<Rnn>, nb::arg("inputs"), nb::arg("outputs"), tape, nb::arg("options"))

@@ -33,7 +33,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
     return 0;
   } catch (const std::exception& error) {
     view->obj = nullptr;
-    PyErr_SetString(PyExc_BufferError, error.what());
+    set_buffer_error(error.what());
     return -1;
   }
 }
@@ -51,7 +51,8 @@ std::byte to_byte(int64_t value) {
 
 int64_t checked_index(const Storage& storage, int64_t index) {
   if (index < -storage.nbytes() || index >= storage.nbytes()) {
-    fail_index("storage: index " + to_string(index) + " is outside its " + to_string(storage.nbytes()) + " bytes");
+    fail_index("storage: index " + to_string(index) + " is outside its " + to_string(storage.nbytes()) +
+               " bytes");
   }
   return index;
 }
@@ -70,8 +71,8 @@ std::endian order_from(const std::optional<std::string_view>& name, DType dtype)
               ", expected little, big or native for " + std::string(rondel::to_string(dtype)));
 }
 
-Storage from_buffer(nb::handle source, std::optional<std::string_view> byte_order, int64_t count, int64_t offset,
-                    nb::handle dtype_name) {
+Storage from_buffer(nb::handle source, std::optional<std::string_view> byte_order, int64_t count,
+                    int64_t offset, nb::handle dtype_name) {
   const DType dtype = dtype_from(dtype_name);
   const std::endian order = order_from(byte_order, dtype);
   const nb::object dense = nb::steal(PyMemoryView_GetContiguous(source.ptr(), PyBUF_READ, 'C'));
@@ -82,7 +83,8 @@ Storage from_buffer(nb::handle source, std::optional<std::string_view> byte_orde
   }
   const int64_t most = (view.len - offset) / item_size(dtype);
   if (count < -1 || count > most) {
-    throw Error("storage: count is " + to_string(count) + ", the buffer has " + to_string(most) + " elements");
+    throw Error("storage: count is " + to_string(count) + ", the buffer has " + to_string(most) +
+                " elements");
   }
   const size_t nbytes = count < 0 ? view.len - offset : count * item_size(dtype);
   const nb::gil_scoped_release unlocked;
@@ -119,31 +121,46 @@ nb::object move(const Storage& storage, Device device, bool non_blocking = false
 Tensor view(const Storage& storage, nb::handle dtype_name, const std::optional<Shape>& shape,
             const std::optional<Shape>& strides, int64_t offset) {
   const DType dtype = dtype_from(dtype_name);
-  const Shape sizes = shape.value_or(Shape{storage.nbytes() / item_size(dtype) - std::max<int64_t>(offset, 0)});
+  const Shape sizes =
+      shape.value_or(Shape{storage.nbytes() / item_size(dtype) - std::max<int64_t>(offset, 0)});
   return {storage, sizes, dtype, strides ? *strides : Tensor::empty(sizes, dtype, kMeta).strides(), offset};
 }
 
 void bind_making(nb::class_<Storage>& type) {
-  type.def("__init__", [](Storage* self, int64_t nbytes, nb::handle device) { new (self) Storage(nbytes, device_from(device)); },
-           "nbytes"_a = 0, "device"_a = "cpu", "Uninitialised bytes on cpu, cuda or meta.")
-      .def("__init__",
-           [](Storage* self, const std::vector<int64_t>& values, nb::handle device) {
-             const Storage host(std::ssize(values));
-             std::ranges::transform(values, host.data(), to_byte);
-             new (self) Storage(host.to(device_from(device)));
-           },
-           "values"_a, "device"_a = "cpu")
-      .def_static("from_buffer", from_buffer, "buffer"_a, "byte_order"_a = nb::none(), "count"_a = -1, "offset"_a = 0, "dtype"_a = "uint8",
-                  "A copy of `count` elements from byte `offset`, turned from `byte_order` to this machine's.")
+  type.def(
+          "__init__",
+          [](Storage* self, int64_t nbytes, nb::handle device) {
+            new (self) Storage(nbytes, device_from(device));
+          },
+          "nbytes"_a = 0, "device"_a = "cpu", "Uninitialised bytes on cpu, cuda or meta.")
+      .def(
+          "__init__",
+          [](Storage* self, const std::vector<int64_t>& values, nb::handle device) {
+            const Storage host(std::ssize(values));
+            std::ranges::transform(values, host.data(), to_byte);
+            new (self) Storage(host.to(device_from(device)));
+          },
+          "values"_a, "device"_a = "cpu")
+      .def_static(
+          "from_buffer", from_buffer, "buffer"_a, "byte_order"_a = nb::none(), "count"_a = -1, "offset"_a = 0,
+          "dtype"_a = "uint8",
+          "A copy of `count` elements from byte `offset`, turned from `byte_order` to this machine's.")
       .def_static("from_file", from_file, "path"_a, "shared"_a = false, "nbytes"_a = nb::none(), WithoutGil(),
                   "Maps a file. Writes stay in this process unless `shared`, which also creates or grows it.")
       .def_static("from_name", open_shared, "name"_a, "The storage that has this `shared_name`.")
       .def("clone", &Storage::clone, WithoutGil())
       .def("__copy__", &Storage::clone, WithoutGil())
-      .def("to", [](const Storage& self, nb::handle device, bool non_blocking, uintptr_t stream) { return move(self, device_from(device), non_blocking, stream); },
-           "device"_a, "non_blocking"_a = false, "stream"_a = 0)
+      .def(
+          "to",
+          [](const Storage& self, nb::handle device, bool non_blocking, uintptr_t stream) {
+            return move(self, device_from(device), non_blocking, stream);
+          },
+          "device"_a, "non_blocking"_a = false, "stream"_a = 0)
       .def("cpu", [](const Storage& self) { return move(self, kCpu); })
-      .def("cuda", [](const Storage& self) { return move(self, self.device().type == DeviceType::cuda ? self.device() : kCuda); })
+      .def("cuda",
+           [](const Storage& self) {
+             return move(self, self.device().type == DeviceType::cuda ? self.device() : kCuda);
+           })
       .def("pin_memory", [](const Storage& self) { return copy_or_self(self, self.pin_memory()); })
       .def("view", view, "dtype"_a, "shape"_a = nb::none(), "strides"_a = nb::none(), "offset"_a = 0,
            "A Tensor over these bytes. Strides and the offset count elements.");
@@ -169,35 +186,51 @@ void bind_reading(nb::class_<Storage>& type) {
       .def("is_pinned", &Storage::is_pinned)
       .def("is_read_only", &Storage::is_read_only)
       .def("resizable", &Storage::is_resizable)
-      .def("__getitem__", [](const Storage& self, int64_t index) { return static_cast<int>(self.get(checked_index(self, index))); })
+      .def("__getitem__",
+           [](const Storage& self, int64_t index) {
+             return static_cast<int>(self.get(checked_index(self, index)));
+           })
       .def("__getitem__", slice_of)
       .def("tolist",
            [](const Storage& self) {
              const Hold bytes = self.to(kCpu).hold();
              return nb::list(nb::bytes(bytes.get(), self.nbytes()));
            })
+      .def("__iter__", [](nb::handle self) { return nb::iter(self.attr("tolist")()); })
       .def("__repr__", [](const Storage& self) { return rondel::to_string(self); })
       .def_prop_ro("_base", &Storage::base)
       .def_prop_ro("_offset", &Storage::offset)
-      .def_prop_ro("_identity", [](const Storage& self) { return reinterpret_cast<uintptr_t>(self.identity()); });
+      .def_prop_ro("_identity",
+                   [](const Storage& self) { return reinterpret_cast<uintptr_t>(self.identity()); });
 }
 
 void bind_changing(nb::class_<Storage>& type) {
-  type.def("__setitem__", [](const Storage& self, int64_t index, int64_t value) { self.set(checked_index(self, index), to_byte(value)); })
-      .def("__setitem__", [](const Storage& self, const nb::slice& slice, int64_t value) { slice_of(self, slice).fill(to_byte(value)); })
-      .def("fill_", [](const Storage& self, int64_t value) { return self.fill(to_byte(value)), &self; }, "value"_a, kSelf, WithoutGil())
-      .def("copy_",
-           [](const Storage& self, const Storage& source, bool non_blocking, uintptr_t stream) {
-             return self.copy_from(source, {from_address(stream), non_blocking}), &self;
-           },
-           "source"_a, "non_blocking"_a = false, "stream"_a = 0, kSelf, WithoutGil())
-      .def("resize_", [](const Storage& self, int64_t nbytes) { return self.resize(nbytes), &self; }, "nbytes"_a, kSelf)
-      .def("byteswap", [](const Storage& self, nb::handle dtype) { return self.byteswap(dtype_from(dtype)), &self; }, "dtype"_a, kSelf,
-           "Reverses the bytes of each number in place. The halves of a complex element swap apart.")
+  type.def("__setitem__", [](const Storage& self, int64_t index,
+                             int64_t value) { self.set(checked_index(self, index), to_byte(value)); })
+      .def("__setitem__", [](const Storage& self, const nb::slice& slice,
+                             int64_t value) { slice_of(self, slice).fill(to_byte(value)); })
+      .def(
+          "fill_", [](const Storage& self, int64_t value) { return self.fill(to_byte(value)), &self; },
+          "value"_a, kSelf, WithoutGil())
+      .def(
+          "copy_",
+          [](const Storage& self, const Storage& source, bool non_blocking, uintptr_t stream) {
+            return self.copy_from(source, {from_address(stream), non_blocking}), &self;
+          },
+          "source"_a, "non_blocking"_a = false, "stream"_a = 0, kSelf, WithoutGil())
+      .def(
+          "resize_", [](const Storage& self, int64_t nbytes) { return self.resize(nbytes), &self; },
+          "nbytes"_a, kSelf)
+      .def(
+          "byteswap",
+          [](const Storage& self, nb::handle dtype) { return self.byteswap(dtype_from(dtype)), &self; },
+          "dtype"_a, kSelf,
+          "Reverses the bytes of each number in place. The halves of a complex element swap apart.")
       .def("share_memory_", share_memory, "strategy"_a = "descriptor", kSelf, WithoutGil(),
            "Moves the bytes to memory that other processes can map, by \"descriptor\" or by \"name\".")
-      .def("seal_", [](const Storage& self) { return self.seal(), &self; }, kSelf, WithoutGil(),
-           "Shares the bytes read-only, for good.");
+      .def(
+          "seal_", [](const Storage& self) { return self.seal(), &self; }, kSelf, WithoutGil(),
+          "Shares the bytes read-only, for good.");
 }
 
 }  // namespace

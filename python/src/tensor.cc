@@ -18,7 +18,8 @@ using namespace nb::literals;
 using Hold = std::shared_ptr<std::byte>;
 
 nb::dlpack::dtype dlpack_dtype(const DTypeInfo& info) {
-  return {static_cast<uint8_t>(info.dlpack_code), static_cast<uint8_t>(8 * info.item_size / info.values_per_item),
+  return {static_cast<uint8_t>(info.dlpack_code),
+          static_cast<uint8_t>(8 * info.item_size / info.values_per_item),
           static_cast<uint16_t>(info.values_per_item)};
 }
 
@@ -30,13 +31,19 @@ std::tuple<int, int> dlpack_device(const Tensor& tensor) {
 
 template <class Framework>
 nb::object export_as(const Tensor& tensor) {
-  const nb::capsule owner(new Hold(tensor.storage().hold()), [](void* hold) noexcept { delete static_cast<Hold*>(hold); });
+  const nb::capsule owner(new Hold(tensor.storage().hold()),
+                          [](void* hold) noexcept { delete static_cast<Hold*>(hold); });
+  if (dtype_info(tensor.dtype()).dlpack_code < 0) {
+    throw Error("tensor: DLPack has no " + std::string(to_string(tensor.dtype())) +
+                "; cast it, or view it as integers");
+  }
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const Shape strides = tensor.strides();
   const auto make = [&]<class... Flags>(Flags...) -> nb::object {
     const auto [device, index] = dlpack_device(tensor);
-    return nb::ndarray<Framework, Flags...>(tensor.raw_data(), shape.size(), shape.data(), owner, strides.data(),
-                                            dlpack_dtype(dtype_info(tensor.dtype())), device, index)
+    return nb::ndarray<Framework, Flags...>(tensor.raw_data(), shape.size(), shape.data(), owner,
+                                            strides.data(), dlpack_dtype(dtype_info(tensor.dtype())), device,
+                                            index)
         .cast();
   };
   return tensor.storage().is_read_only() ? make(nb::ro()) : make();
@@ -45,7 +52,8 @@ nb::object export_as(const Tensor& tensor) {
 nb::object to_dlpack(const Tensor& tensor, nb::handle stream, nb::handle max_version, nb::handle dl_device,
                      std::optional<bool> copy) {
   // The consumer's stream is not ordered after the default one, where Rondel's Python front queues its work.
-  if (tensor.device().type == DeviceType::cuda && !stream.equal(nb::int_(-1))) cuda_synchronize(tensor.device());
+  if (tensor.device().type == DeviceType::cuda && !stream.equal(nb::int_(-1)))
+    cuda_synchronize(tensor.device());
   return export_as<nb::array_api>(copy == true ? tensor.clone() : tensor)
       .attr("__dlpack__")("max_version"_a = max_version, "dl_device"_a = dl_device);
 }
@@ -58,9 +66,11 @@ Tensor import_array(const nb::ndarray<Flags...>& array) {
     throw Error("tensor: no dtype has DLPack's code " + std::to_string(array.dtype().code) + " and " +
                 std::to_string(array.dtype().bits) + " bits");
   }
-  const bool on_host = array.device_type() == nb::device::cpu::value || array.device_type() == nb::device::cuda_host::value;
+  const bool on_host =
+      array.device_type() == nb::device::cpu::value || array.device_type() == nb::device::cuda_host::value;
   if (!on_host && array.device_type() != nb::device::cuda::value) {
-    throw Error("tensor: DLPack's device type is " + std::to_string(array.device_type()) + ", expected cpu or cuda");
+    throw Error("tensor: DLPack's device type is " + std::to_string(array.device_type()) +
+                ", expected cpu or cuda");
   }
   const Shape shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
   const Shape strides(array.stride_ptr(), array.stride_ptr() + array.ndim());
@@ -70,9 +80,10 @@ Tensor import_array(const nb::ndarray<Flags...>& array) {
     (strides[axis] < 0 ? before : after) += std::abs(strides[axis]) * (shape[axis] - 1);
   }
   auto* const first = static_cast<std::byte*>(const_cast<void*>(static_cast<const void*>(array.data())));
-  const Storage storage = Storage::adopt({std::make_shared<nb::ndarray<Flags...>>(array), first - before * info->item_size},
-                                         (before + after) * info->item_size,
-                                         on_host ? kCpu : Device{DeviceType::cuda, array.device_id()}, sizeof...(Flags) > 0);
+  const Storage storage =
+      Storage::adopt({std::make_shared<nb::ndarray<Flags...>>(array), first - before * info->item_size},
+                     (before + after) * info->item_size,
+                     on_host ? kCpu : Device{DeviceType::cuda, array.device_id()}, sizeof...(Flags) > 0);
   return {storage, shape, info->dtype, strides, before};
 }
 
@@ -86,24 +97,25 @@ auto maker(Make make) {
 }
 
 std::string describe(const Tensor& tensor) {
-  return "Tensor(" + std::string(to_string(tensor.dtype())) + ", shape " + nb::repr(to_tuple(tensor.shape())).c_str() +
-         ", on " + to_string(tensor.device()) + ")";
+  return "Tensor(" + std::string(to_string(tensor.dtype())) + ", shape " +
+         nb::repr(to_tuple(tensor.shape())).c_str() + ", on " + to_string(tensor.device()) + ")";
 }
 
 }  // namespace
 
 nb::object to_numpy(const Tensor& tensor) {
-  if (tensor.device().type == DeviceType::cuda) throw Error("tensor: it is on a GPU; copy it with to(\"cpu\")");
-  // DLPack's codes for signed, unsigned, float, complex and bool.
-  const int code = dtype_info(tensor.dtype()).dlpack_code;
-  if ((code > 2 && code != 5 && code != 6) || tensor.dtype() == DType::complex32) {
-    throw Error("tensor: NumPy has no " + std::string(to_string(tensor.dtype())) + "; cast it, or view its storage");
+  if (tensor.device().type == DeviceType::cuda)
+    throw Error("tensor: it is on a GPU; copy it with to(\"cpu\")");
+  if (dtype_info(tensor.dtype()).numpy_kind == '\0') {
+    throw Error("tensor: NumPy has no " + std::string(to_string(tensor.dtype())) +
+                "; cast it, or view it as integers");
   }
   return export_as<nb::numpy>(tensor);
 }
 
 void bind_tensor(nb::module_& module) {
-  nb::class_<Tensor> type(module, "Tensor", "A dtype, a shape and strides over a Storage. It does no arithmetic.");
+  nb::class_<Tensor> type(module, "Tensor",
+                          "A dtype, a shape and strides over a Storage. It does no arithmetic.");
   type.attr("__module__") = "rondel";
   type.def_static("empty", maker(Tensor::empty), "shape"_a, "dtype"_a = "float32", "device"_a = "cpu")
       .def_static("zeros", maker(Tensor::zeros), "shape"_a, "dtype"_a = "float32", "device"_a = "cpu")
@@ -111,31 +123,57 @@ void bind_tensor(nb::module_& module) {
       .def_prop_ro("dtype", [](const Tensor& self) { return to_string(self.dtype()); })
       .def_prop_ro("device", [](const Tensor& self) { return to_string(self.device()); })
       .def_prop_ro("shape", [](const Tensor& self) { return to_tuple(self.shape()); })
-      .def_prop_ro("strides", [](const Tensor& self) { return to_tuple(self.strides()); }, "In elements.")
+      .def_prop_ro(
+          "strides", [](const Tensor& self) { return to_tuple(self.strides()); }, "In elements.")
       .def_prop_ro("offset", &Tensor::offset, "In elements.")
       .def_prop_ro("nbytes", &Tensor::nbytes)
+      .def_prop_ro("scale",
+                   [](const Tensor& self) {
+                     return self.quantization() ? nb::cast(self.quantization()->scale) : nb::none();
+                   })
+      .def_prop_ro("zero_point",
+                   [](const Tensor& self) { return self.quantization().value_or(Quantization{}).zero_point; })
+      .def(
+          "view",
+          [](const Tensor& self, nb::handle dtype, std::optional<double> scale, int64_t zero_point) {
+            const Tensor view = self.view(dtype_from(dtype));
+            const auto quantization = quantization_from(scale, zero_point);
+            return quantization ? view.with_quantization(*quantization) : view;
+          },
+          "dtype"_a, "scale"_a = nb::none(), "zero_point"_a = 0,
+          "The same bytes as another dtype whose elements are as large.")
+      .def(
+          "copy_", [](const Tensor& self, const Tensor& source) { return self.copy_from(source), &self; },
+          "source"_a, nb::rv_policy::none, WithoutGil())
       .def("numel", &Tensor::numel)
       .def("is_contiguous", &Tensor::is_contiguous)
       .def("contiguous", &Tensor::contiguous, WithoutGil())
       .def("clone", &Tensor::clone, WithoutGil())
-      .def("to",
-           [](const Tensor& self, nb::handle name, bool non_blocking, uintptr_t stream) {
-             const Device device = device_from(name);
-             const nb::gil_scoped_release unlocked;
-             return self.to(device, {from_address(stream), non_blocking});
-           },
-           "device"_a, "non_blocking"_a = false, "stream"_a = 0)
+      .def(
+          "to",
+          [](const Tensor& self, nb::handle name, bool non_blocking, uintptr_t stream) {
+            const Device device = device_from(name);
+            const nb::gil_scoped_release unlocked;
+            return self.to(device, {from_address(stream), non_blocking});
+          },
+          "device"_a, "non_blocking"_a = false, "stream"_a = 0)
       .def("numpy", to_numpy, "An array over the same memory.")
-      .def("__array__",
-           [](const Tensor& self, nb::handle dtype, nb::handle copy) {
-             return to_numpy(self).attr("__array__")(dtype, "copy"_a = copy);
-           },
-           "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def(
+          "__array__",
+          [](const Tensor& self, nb::handle dtype, nb::handle copy) {
+            return to_numpy(self).attr("__array__")(dtype, "copy"_a = copy);
+          },
+          "dtype"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack__", to_dlpack, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
            "dl_device"_a = nb::none(), "copy"_a = nb::none())
       .def("__dlpack_device__", dlpack_device)
       .def("__repr__", describe);
 
+  bind_elements(module, type);
+
+  nb::list names;
+  for (const DTypeInfo& info : dtype_infos()) names.append(info.name);
+  module.attr("dtypes") = nb::tuple(names);
   module.def("import_array", import_array<>, "array"_a.noconvert());
   module.def("import_array", import_array<nb::ro>, "array"_a.noconvert());
   module.def("recycled_tensor", maker(Tensor::recycled));

@@ -71,6 +71,11 @@ struct Backend {
   void (*add)(const T* from, T* to, Range elements);
 
   const LayerLibrary<T>* library = nullptr;
+
+  // On a CPU only: between float32 and a float of 16 or 8 bits, and between real dtypes that C++ has.
+  void (*narrow)(DType dtype, const float* from, int64_t count, void* to) = nullptr;
+  void (*widen)(DType dtype, const void* from, int64_t count, float* to) = nullptr;
+  void (*cast_native)(DType source, const void* from, int64_t count, DType target, void* to) = nullptr;
 };
 
 // `gather` and `add` for every back end on the host.

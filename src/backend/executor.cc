@@ -24,7 +24,9 @@ Storage Executor::scratch(int64_t nbytes) const {
   return Storage::adopt(cuda_->allocate_scratch(queue_, nbytes), nbytes, {DeviceType::cuda, queue_.device});
 }
 
-int Executor::threads_for(int64_t useful) const { return static_cast<int>(std::clamp<int64_t>(useful, 1, threads_)); }
+int Executor::threads_for(int64_t useful) const {
+  return static_cast<int>(std::clamp<int64_t>(useful, 1, threads_));
+}
 
 void Executor::wait() const {
   if (cuda_ != nullptr) cuda_->synchronize(queue_);

@@ -33,7 +33,9 @@ struct LayerShape {
   int64_t masked_size() const { return masks_h ? h_size() : 0; }
   int64_t normed_size() const { return layer_norm ? 2 * gates() + c_size() : 0; }
   int64_t norm_tape_size() const { return layer_norm ? normed_size() + 3 : 0; }
-  int64_t tape_width() const { return saved() + h_size() + c_size() + unprojected_size() + masked_size() + norm_tape_size(); }
+  int64_t tape_width() const {
+    return saved() + h_size() + c_size() + unprojected_size() + masked_size() + norm_tape_size();
+  }
   // Multiply-adds per row: those that wait for the step before, and all.
   int64_t recurrent_weights() const { return gates() * h_size() + projection * hidden; }
   int64_t all_weights() const { return gates() * input + recurrent_weights(); }
@@ -89,8 +91,8 @@ struct LayerTape {
   Matrix<T> h;            // [rows, h_size]
   Matrix<T> c;            // [rows, c_size]
   Matrix<T> unprojected;  // [rows, unprojected_size]
-  Matrix<T> masked_h;  // [rows, masked_size]
-  Matrix<T> norms;  // [rows, norm_tape_size]
+  Matrix<T> masked_h;     // [rows, masked_size]
+  Matrix<T> norms;        // [rows, norm_tape_size]
 
   // Over `rows * shape.tape_width()` values, or absent if `block` is null.
   static LayerTape over(T* block, const LayerShape& shape, int64_t rows) {
@@ -99,7 +101,9 @@ struct LayerTape {
       if (block != nullptr) block += rows * width;
       return plane;
     };
-    return {take(shape.saved()), take(shape.h_size()), take(shape.c_size()), take(shape.unprojected_size()), take(shape.masked_size()), take(shape.norm_tape_size())};
+    return {take(shape.saved()),       take(shape.h_size()),
+            take(shape.c_size()),      take(shape.unprojected_size()),
+            take(shape.masked_size()), take(shape.norm_tape_size())};
   }
 };
 
@@ -116,9 +120,9 @@ struct LayerForward {
   Matrix<T> c;                    // [batch, c_size] likewise
   LayerTape<T> tape;              // may be absent
   // Each of these may be absent.
-  const bool* resets;  // [rows] whether the state is zeroed before this direction takes the row
+  const bool* resets;      // [rows] whether the state is zeroed before this direction takes the row
   Matrix<const T> h_mask;  // [batch, h_size] the factors of recurrent dropout
-  Matrix<T> c_sequence;  // [rows, c_size] c after each step
+  Matrix<T> c_sequence;    // [rows, c_size] c after each step
 };
 
 template <class T>

@@ -28,7 +28,8 @@ struct LayerNorms {
   // Calls body(column, size, gradient) for each wanted gradient, which is the sum of those columns of terms.
   template <class Body>
   RONDEL_INLINE void for_each_gradient(const LayerWeights<T>& wanted, const Body& body) const {
-    T* const gradients[2][3]{{wanted.bias_ih, wanted.bias_hh, wanted.bias_c}, {wanted.gain_ih, wanted.gain_hh, wanted.gain_c}};
+    T* const gradients[2][3]{{wanted.bias_ih, wanted.bias_hh, wanted.bias_c},
+                             {wanted.gain_ih, wanted.gain_hh, wanted.gain_c}};
     for (int half = 0; half < 2; ++half) {
       for (int part = 0; part < 3; ++part) {
         if (gradients[half][part] == nullptr || parts[part].size == 0) continue;
@@ -41,7 +42,8 @@ struct LayerNorms {
 // The weights as the products see them: a norm adds the biases itself.
 template <class T>
 RONDEL_INLINE LayerWeights<T> without_norms(const LayerShape& shape, const LayerWeights<T>& weights) {
-  return {weights.ih, weights.hh, shape.layer_norm ? nullptr : weights.bias_ih, shape.layer_norm ? nullptr : weights.bias_hh, weights.hr};
+  return {weights.ih, weights.hh, shape.layer_norm ? nullptr : weights.bias_ih,
+          shape.layer_norm ? nullptr : weights.bias_hh, weights.hr};
 }
 
 }  // namespace rondel

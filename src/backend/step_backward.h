@@ -25,8 +25,9 @@ struct CellGradientRows {
   const LayerNorms<T>* norms;  // null for none
 
   // `spare_dh` stands for dh with a projection. The other three start at the sequence's own row.
-  RONDEL_INLINE static CellGradientRows of(const LayerBackward<T>& args, const LayerNorms<T>& layer_norms, int64_t sequence,
-                                           int64_t row, Matrix<T> spare_dh, Matrix<T> d_inputs, Matrix<T> d_recurrents, Matrix<T> terms) {
+  RONDEL_INLINE static CellGradientRows of(const LayerBackward<T>& args, const LayerNorms<T>& layer_norms,
+                                           int64_t sequence, int64_t row, Matrix<T> spare_dh,
+                                           Matrix<T> d_inputs, Matrix<T> d_recurrents, Matrix<T> terms) {
     const bool projects = args.shape.projection > 0;
     return {args.shape.hidden,
             args.tape.saved.from(row),
@@ -57,7 +58,8 @@ struct CellGradientRows {
     T* const dc_row = dc.row(index);
     // With norms, the cell's gradients are those of the norms' results.
     T* const d_input_row = Normed ? norm_terms.row(index) : d_input.row(index);
-    T* const d_recurrent_row = Normed ? d_input_row + norms->column(kNormedRecurrent) : d_recurrent.row(index);
+    T* const d_recurrent_row =
+        Normed ? d_input_row + norms->column(kNormedRecurrent) : d_recurrent.row(index);
     if (Cell::kHasC && dc_sequence) {
       Row::for_each(hidden, [&](int64_t unit, auto lanes) RONDEL_LAMBDA {
         lanes.store(lanes.load(dc_row + unit) + lanes.load(dc_sequence.row(index) + unit), dc_row + unit);
@@ -67,14 +69,16 @@ struct CellGradientRows {
       Row::for_each(hidden, [&](int64_t unit, auto lanes) RONDEL_LAMBDA {
         V values[Cell::kSaved];
         math::load_blocks(lanes, saved.row(index) + unit, hidden, values);
-        const V d_output = lanes.load(dh.row(index) + unit) + (dy ? lanes.load(dy.row(index) + unit) : V(0.0F));
+        const V d_output =
+            lanes.load(dh.row(index) + unit) + (dy ? lanes.load(dy.row(index) + unit) : V(0.0F));
         body(values, d_output, unit, lanes);
       });
     };
     if constexpr (Normed && Cell::kHasC) {
       const int64_t column = norms->column(kNormedC);
       for_each_unit([&](const V* values, V d_output, int64_t unit, auto lanes) RONDEL_LAMBDA {
-        const V c = norms->parts[kNormedC].affine(lanes.load(norm_tape.row(index) + column + unit), lanes, unit);
+        const V c =
+            norms->parts[kNormedC].affine(lanes.load(norm_tape.row(index) + column + unit), lanes, unit);
         V d_gate;
         lanes.store(Cell::output_backward(values, c, d_output, d_gate), d_input_row + column + unit);
         lanes.store(d_gate, d_input_row + Cell::O * hidden + unit);
@@ -95,7 +99,8 @@ struct CellGradientRows {
       }
       math::store_blocks(lanes, d_inputs, d_input_row + unit, hidden);
       if constexpr (Normed || Cell::kSummedGates < Cell::kGates) {
-        math::unrolled<Cell::kSummedGates>([&](auto gate) RONDEL_LAMBDA { d_recurrents[gate] = d_inputs[gate]; });
+        math::unrolled<Cell::kSummedGates>([&](auto gate)
+                                               RONDEL_LAMBDA { d_recurrents[gate] = d_inputs[gate]; });
         math::store_blocks(lanes, d_recurrents, d_recurrent_row + unit, hidden);
       }
       if constexpr (Cell::kReadsH) lanes.store(d_state.h, dh.row(index) + unit);
@@ -123,7 +128,8 @@ struct ProjectedGradient {
   template <class Row>
   RONDEL_INLINE void apply(int64_t index) const {
     Row::for_each(dh.stride, [&](int64_t i, auto lanes) RONDEL_LAMBDA {
-      lanes.store(math::flush_tiny(lanes.load(dh.row(index) + i) + lanes.load(dy.row(index) + i)), sum.row(index) + i);
+      lanes.store(math::flush_tiny(lanes.load(dh.row(index) + i) + lanes.load(dy.row(index) + i)),
+                  sum.row(index) + i);
     });
   }
 };
@@ -139,9 +145,14 @@ struct StepStartGradient {
   bool cell_reads_h;  // so that dh already holds a part
 
   // From `sequence`, which is at `row`. `spare` is [batch, h_size].
-  RONDEL_INLINE static StepStartGradient of(const LayerBackward<T>& args, int64_t sequence, int64_t row, Matrix<T> spare) {
-    return {args.resets == nullptr ? nullptr : args.resets + row, args.dh.from(sequence), args.dc.from(sequence),
-            args.h_mask.from(sequence), spare.from(sequence), args.shape.cell().reads_h};
+  RONDEL_INLINE static StepStartGradient of(const LayerBackward<T>& args, int64_t sequence, int64_t row,
+                                            Matrix<T> spare) {
+    return {args.resets == nullptr ? nullptr : args.resets + row,
+            args.dh.from(sequence),
+            args.dc.from(sequence),
+            args.h_mask.from(sequence),
+            spare.from(sequence),
+            args.shape.cell().reads_h};
   }
 
   RONDEL_INLINE bool is_needed() const { return resets != nullptr || h_mask; }
@@ -153,8 +164,10 @@ struct StepStartGradient {
     using V = typename Row::Value;
     T* const dh_row = dh.row(index);
     if (resets != nullptr && resets[index]) {
-      Row::for_each(dh.stride, [&](int64_t i, auto lanes) RONDEL_LAMBDA { lanes.store(V(0.0F), dh_row + i); });
-      Row::for_each(dc.stride, [&](int64_t i, auto lanes) RONDEL_LAMBDA { lanes.store(V(0.0F), dc.row(index) + i); });
+      Row::for_each(dh.stride,
+                    [&](int64_t i, auto lanes) RONDEL_LAMBDA { lanes.store(V(0.0F), dh_row + i); });
+      Row::for_each(dc.stride,
+                    [&](int64_t i, auto lanes) RONDEL_LAMBDA { lanes.store(V(0.0F), dc.row(index) + i); });
     } else if (h_mask) {
       Row::for_each(dh.stride, [&](int64_t i, auto lanes) RONDEL_LAMBDA {
         const V through_product = lanes.load(d_masked_h.row(index) + i) * lanes.load(h_mask.row(index) + i);

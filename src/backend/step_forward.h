@@ -21,7 +21,8 @@ struct StepStart {
   Matrix<T> tape_c;
 
   // From `sequence`, which is at `row`. `spare` is [batch, h_size], and holds masked_h if there is no tape.
-  RONDEL_INLINE static StepStart of(const LayerForward<T>& args, int64_t sequence, int64_t row, Matrix<T> spare) {
+  RONDEL_INLINE static StepStart of(const LayerForward<T>& args, int64_t sequence, int64_t row,
+                                    Matrix<T> spare) {
     return {args.resets == nullptr ? nullptr : args.resets + row,
             args.h.from(sequence),
             args.c.from(sequence),
@@ -65,20 +66,30 @@ struct CellRows {
   const LayerNorms<T>* norms;  // null for none
 
   // `inputs` and `recurrents` start at the sequence. With a projection y is the tape's, or else `spare_y`.
-  RONDEL_INLINE static CellRows of(const LayerForward<T>& args, const LayerNorms<T>& layer_norms, int64_t sequence, int64_t row,
-                                   Matrix<T> inputs, Matrix<T> recurrents, Matrix<T> spare_y) {
+  RONDEL_INLINE static CellRows of(const LayerForward<T>& args, const LayerNorms<T>& layer_norms,
+                                   int64_t sequence, int64_t row, Matrix<T> inputs, Matrix<T> recurrents,
+                                   Matrix<T> spare_y) {
     const LayerTape<T>& tape = args.tape;
     const bool projects = args.shape.projection > 0;
-    return {args.shape.hidden, inputs, recurrents, tape.saved ? tape.saved.from(row) : inputs,
-            projects ? Matrix<T>{} : args.h.from(sequence), args.c.from(sequence),
-            !projects ? args.y.from(row) : tape.saved ? tape.unprojected.from(row) : spare_y.from(sequence),
-            args.c_sequence.from(row), tape.norms.from(row), args.shape.layer_norm ? &layer_norms : nullptr};
+    return {args.shape.hidden,
+            inputs,
+            recurrents,
+            tape.saved ? tape.saved.from(row) : inputs,
+            projects ? Matrix<T>{} : args.h.from(sequence),
+            args.c.from(sequence),
+            !projects    ? args.y.from(row)
+            : tape.saved ? tape.unprojected.from(row)
+                         : spare_y.from(sequence),
+            args.c_sequence.from(row),
+            tape.norms.from(row),
+            args.shape.layer_norm ? &layer_norms : nullptr};
   }
 
   template <class Row>
   RONDEL_INLINE void apply_norm(NormedPart part, int64_t index, const T* x, T* result) const {
     T* const tape = norm_tape.from(index).data;
-    norms->parts[part].template forward<Row>(x, result, tape == nullptr ? nullptr : tape + norms->column(part),
+    norms->parts[part].template forward<Row>(x, result,
+                                             tape == nullptr ? nullptr : tape + norms->column(part),
                                              tape == nullptr ? nullptr : tape + norms->width() + part);
   }
 
@@ -136,8 +147,9 @@ struct CellRows {
       });
     } else {
       for_each_unit([&](const V* values, int64_t unit, auto lanes) RONDEL_LAMBDA {
-        const math::CellState<V> state = Cell::update(values, {math::load_if<V>(Cell::kReadsH, lanes, h_row, unit),
-                                                               math::load_if<V>(Cell::kHasC, lanes, c_row, unit)});
+        const math::CellState<V> state =
+            Cell::update(values, {math::load_if<V>(Cell::kReadsH, lanes, h_row, unit),
+                                  math::load_if<V>(Cell::kHasC, lanes, c_row, unit)});
         if constexpr (Cell::kHasC) lanes.store(state.c, c_row + unit);
         store_h(state.h, unit, lanes);
       });

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <random>
 #include <system_error>
 
 #include "base/fail.h"
@@ -56,6 +57,15 @@ void File::reserve(int64_t nbytes) const {
   if (errno != 0) fail_to(action);
 }
 
+void File::read(std::byte* data, int64_t nbytes) const {
+  for (int64_t done = 0; done < nbytes;) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::read(descriptor_, data + done, nbytes - done));
+    if (count < 0) fail_to("read");
+    if (count == 0) fail("cannot read ", label_, ": it was cut short meanwhile");
+    done += count;
+  }
+}
+
 void File::write(const std::byte* data, int64_t nbytes) const {
   for (int64_t done = 0; done < nbytes;) {
     const ssize_t written = TEMP_FAILURE_RETRY(::write(descriptor_, data + done, nbytes - done));
@@ -70,6 +80,48 @@ std::shared_ptr<std::byte> File::map(int64_t nbytes, bool shared) const {
   void* const data = mmap(nullptr, nbytes, PROT_READ | PROT_WRITE, flags, descriptor_, 0);
   if (data == MAP_FAILED) fail_to("map");  // NOLINT(performance-no-int-to-ptr)
   return {static_cast<std::byte*>(data), [nbytes](std::byte* bytes) { munmap(bytes, nbytes); }};
+}
+
+void replace_file(const std::filesystem::path& path, const std::function<void(const File&)>& write) {
+  const auto check = [&](bool succeeded) {
+    if (!succeeded) File(-1, path.string()).fail_to("save");
+  };
+  std::error_code error;
+  const std::filesystem::path target =
+      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
+  if (error || !target.has_filename())
+    fail("cannot save ", path.string(), ": ", error ? error.message() : "it names no file");
+  struct stat old {};
+  const bool exists = stat(target.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) fail("cannot save ", path.string(), ": it is not a regular file");
+  // Renaming would replace a file that its owner has made read-only.
+  check(!exists || access(target.c_str(), W_OK) == 0);
+
+  const File folder(::open(target.parent_path().c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), {});
+  check(folder.descriptor() >= 0);
+  const std::string name = ".rondel-" + std::to_string(unique_number()) + ".tmp";
+  const mode_t mode = exists ? old.st_mode & 0777U : 0666U;
+  const int descriptor =
+      openat(folder.descriptor(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  check(descriptor >= 0);
+  const File file(descriptor, path.string());
+  try {
+    // The umask may have taken some away.
+    check(!exists || (status_of(file).st_mode & 0777U) == mode || fchmod(descriptor, mode) == 0);
+    write(file);
+    check(fsync(descriptor) == 0);
+    check(renameat(folder.descriptor(), name.c_str(), folder.descriptor(), target.filename().c_str()) == 0);
+  } catch (...) {
+    unlinkat(folder.descriptor(), name.c_str(), 0);
+    throw;
+  }
+  // EINVAL is a file system that has no need to flush a folder.
+  check(fsync(folder.descriptor()) == 0 || errno == EINVAL);
+}
+
+uint64_t unique_number() {
+  std::random_device device;
+  return uint64_t{device()} << 32U | device() | 1U;
 }
 
 }  // namespace rondel::system

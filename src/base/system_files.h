@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -33,6 +34,7 @@ class File {
   int64_t size() const;
   // Makes sure of space for the first `nbytes`, so that writing them through a mapping cannot fail.
   void reserve(int64_t nbytes) const;
+  void read(std::byte* data, int64_t nbytes) const;
   void write(const std::byte* data, int64_t nbytes) const;
   // The first `nbytes`. Unless `shared`, writes to them reach no file and no other process.
   std::shared_ptr<std::byte> map(int64_t nbytes, bool shared) const;
@@ -44,5 +46,12 @@ class File {
   int descriptor_ = -1;
   std::string label_;  // for messages
 };
+
+// Calls `write` on a new file beside `path`, flushes that to the disk, and renames it over `path`. Whatever
+// happens, `path` is the old file or the whole new one. A link is followed, and the old permissions are kept.
+void replace_file(const std::filesystem::path& path, const std::function<void(const File&)>& write);
+
+// A number that no other process is likely to come up with. Never 0.
+uint64_t unique_number();
 
 }  // namespace rondel::system

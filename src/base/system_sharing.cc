@@ -99,7 +99,8 @@ bool has_tokens(const File& watcher) noexcept {
 }
 
 void send_with_descriptor(int socket, std::string_view message, int descriptor) {
-  if (message.size() > std::numeric_limits<Length>::max()) fail("a message of ", message.size(), " bytes is too long");
+  if (message.size() > std::numeric_limits<Length>::max())
+    fail("a message of ", message.size(), " bytes is too long");
   auto length = static_cast<Length>(message.size());
   Envelope envelope(&length, sizeof(length));
   cmsghdr* const rights = CMSG_FIRSTHDR(&envelope.header);
@@ -107,23 +108,28 @@ void send_with_descriptor(int socket, std::string_view message, int descriptor) 
   rights->cmsg_type = SCM_RIGHTS;
   rights->cmsg_len = CMSG_LEN(sizeof(int));
   std::memcpy(CMSG_DATA(rights), &descriptor, sizeof(int));
-  check_transfer(TEMP_FAILURE_RETRY(sendmsg(socket, &envelope.header, MSG_NOSIGNAL)), sizeof(length), "send to", socket);
-  check_transfer(TEMP_FAILURE_RETRY(send(socket, message.data(), length, MSG_NOSIGNAL)), length, "send to", socket);
+  check_transfer(TEMP_FAILURE_RETRY(sendmsg(socket, &envelope.header, MSG_NOSIGNAL)), sizeof(length),
+                 "send to", socket);
+  check_transfer(TEMP_FAILURE_RETRY(send(socket, message.data(), length, MSG_NOSIGNAL)), length, "send to",
+                 socket);
 }
 
 std::pair<std::string, File> receive_with_descriptor(int socket) {
   Length length = 0;
   Envelope envelope(&length, sizeof(length));
   envelope.header.msg_controllen = CMSG_LEN(sizeof(int));  // without the padding, where a second would fit
-  const ssize_t received = TEMP_FAILURE_RETRY(recvmsg(socket, &envelope.header, MSG_WAITALL | MSG_CMSG_CLOEXEC));
+  const ssize_t received =
+      TEMP_FAILURE_RETRY(recvmsg(socket, &envelope.header, MSG_WAITALL | MSG_CMSG_CLOEXEC));
   int descriptor = -1;
   const cmsghdr* const rights = received > 0 ? CMSG_FIRSTHDR(&envelope.header) : nullptr;
-  if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS) std::memcpy(&descriptor, CMSG_DATA(rights), sizeof(int));
+  if (rights != nullptr && rights->cmsg_type == SCM_RIGHTS)
+    std::memcpy(&descriptor, CMSG_DATA(rights), sizeof(int));
   File file(descriptor, "shared memory");
   check_transfer(received, sizeof(length), "receive from", socket);
   if (descriptor < 0) fail("cannot receive from socket ", socket, ": no descriptor came with the message");
   std::string message(length, '\0');
-  check_transfer(TEMP_FAILURE_RETRY(recv(socket, message.data(), length, MSG_WAITALL)), length, "receive from", socket);
+  check_transfer(TEMP_FAILURE_RETRY(recv(socket, message.data(), length, MSG_WAITALL)), length,
+                 "receive from", socket);
   return {std::move(message), std::move(file)};
 }
 

@@ -79,7 +79,10 @@ struct Rule {
   T b;
 
   RONDEL_INLINE explicit Rule(const Draw& draw)
-      : y(static_cast<Out*>(draw.y)), x(static_cast<const T*>(draw.x)), a(static_cast<T>(draw.a)), b(static_cast<T>(draw.b)) {}
+      : y(static_cast<Out*>(draw.y)),
+        x(static_cast<const T*>(draw.x)),
+        a(static_cast<T>(draw.a)),
+        b(static_cast<T>(draw.b)) {}
 
   template <class U = T>
   RONDEL_INLINE static U unit(const uint32_t* words) {
@@ -184,7 +187,8 @@ template <class T, bool AsCuda>
 struct RreluRule : Rule<T, AsCuda> {
   T* noise;
 
-  RONDEL_INLINE explicit RreluRule(const Draw& draw) : Rule<T, AsCuda>(draw), noise(static_cast<T*>(draw.second)) {}
+  RONDEL_INLINE explicit RreluRule(const Draw& draw)
+      : Rule<T, AsCuda>(draw), noise(static_cast<T*>(draw.second)) {}
 
   RONDEL_INLINE void store(int64_t i, const uint32_t* words, int /*lane*/) const {
     const T drawn = this->between(words);
@@ -209,12 +213,17 @@ struct IntegersRule {
   static constexpr int kValues = 1;
   using Wide = __uint128_t;
 
-  Draw draw;
+  int64_t* y;
+  int64_t low;
+  uint64_t range;
+
+  RONDEL_INLINE explicit IntegersRule(const Draw& draw)
+      : y(static_cast<int64_t*>(draw.y)), low(draw.low), range(draw.range) {}
 
   RONDEL_INLINE void store(int64_t i, const uint32_t* words, int /*lane*/) const {
-    const Wide carry = Words == 4 ? Wide{join_words(words + 2)} * draw.range >> 64U : 0;
-    const auto index = static_cast<uint64_t>((Wide{join_words(words)} * draw.range + carry) >> 64U);
-    static_cast<int64_t*>(draw.y)[i] = static_cast<int64_t>(static_cast<uint64_t>(draw.low) + index);
+    const Wide carry = Words == 4 ? Wide{join_words(words + 2)} * range >> 64U : 0;
+    const auto index = static_cast<uint64_t>((Wide{join_words(words)} * range + carry) >> 64U);
+    y[i] = static_cast<int64_t>(static_cast<uint64_t>(low) + index);
   }
 };
 
@@ -251,7 +260,8 @@ RONDEL_INLINE auto visit_rule(const Draw& draw, const Visitor& visitor) {
   if (draw.kind == DrawKind::integers) {
     return draw.range <= uint64_t{1} << 32U ? visitor(IntegersRule<2>{draw}) : visitor(IntegersRule<4>{draw});
   }
-  if (draw.dtype == DType::bool_) return visitor(BernoulliRule<float, AsCuda, bool>{Rule<float, AsCuda, bool>(draw)});
+  if (draw.dtype == DType::bool_)
+    return visitor(BernoulliRule<float, AsCuda, bool>{Rule<float, AsCuda, bool>(draw)});
   return draw.dtype == DType::float64 ? in_type(0.0) : in_type(0.0F);
 }
 

@@ -44,7 +44,8 @@ RONDEL_INLINE void draw_element(const Draw& draw, const AnyRule& rule, int64_t i
   uint32_t group[AnyRule::kWords] = {};
   // By constant indices, which a GPU can keep in registers.
   for (int word = 0; word < 4; ++word) {
-    if (word / AnyRule::kWords == place.value / AnyRule::kValues) group[word % AnyRule::kWords] = words.word[word];
+    if (word / AnyRule::kWords == place.value / AnyRule::kValues)
+      group[word % AnyRule::kWords] = words.word[word];
   }
   rule.store(i, group, static_cast<int>(place.value % AnyRule::kValues));
 }
@@ -58,7 +59,8 @@ RONDEL_INLINE auto visit_any_rule(const Draw& draw, const Visitor& visitor) {
 // What the draw adds to the offset.
 RONDEL_INLINE int64_t words_used(const Draw& draw) {
   if (draw.cuda_threads > 0 && draw.kind == DrawKind::bernoulli_each) return 12;
-  const int64_t per_block = visit_any_rule(draw, []<class AnyRule>(const AnyRule&) { return kValuesPerBlock<AnyRule>; });
+  const int64_t per_block =
+      visit_any_rule(draw, []<class AnyRule>(const AnyRule&) { return kValuesPerBlock<AnyRule>; });
   return 4 * ceil_div(draw.count, per_block * (draw.cuda_threads > 0 ? draw.cuda_threads : 1));
 }
 

@@ -50,9 +50,11 @@ RONDEL_INLINE T log(T x) {
   using Bits = typename Format::Bits;
   // x = m * 2^exponent, with m from sqrt(1/2) to sqrt(2).
   const Bits bits = bit_cast<Bits>(x);
-  const Bits biased = (bits + bit_cast<Bits>(T(1)) - bit_cast<Bits>(T(std::numbers::sqrt2 / 2))) >> Format::kFraction;
+  const Bits biased =
+      (bits + bit_cast<Bits>(T(1)) - bit_cast<Bits>(T(std::numbers::sqrt2 / 2))) >> Format::kFraction;
   const T m = bit_cast<T>(bits - ((biased - Format::kBias) << Format::kFraction));
-  const T exponent = bit_cast<T>(bit_cast<Bits>(T{Format::kShift}) + biased) - (Format::kShift + Format::kBias);
+  const T exponent =
+      bit_cast<T>(bit_cast<Bits>(T{Format::kShift}) + biased) - (Format::kShift + Format::kBias);
   const T s = (m - 1) / (m + 1);  // log m = 2 atanh s
   const T twice = s + s;
   const T log_m = mul_add(twice * (s * s), odd_series<3, (Format::kIsFloat ? 4 : 10)>(s * s), twice);
@@ -65,7 +67,8 @@ RONDEL_INLINE T exp(T x) {
   using Bits = typename Format::Bits;
   constexpr T limit = Format::kBias;  // past which the result is zero or infinite
   constexpr auto ln2 = static_cast<T>(std::numbers::ln2);
-  constexpr auto ln2_rest = static_cast<T>(Format::kIsFloat ? std::numbers::ln2 - ln2 : 2.3190468138462996e-17);
+  constexpr auto ln2_rest =
+      static_cast<T>(Format::kIsFloat ? std::numbers::ln2 - ln2 : 2.3190468138462996e-17);
   const auto to_integer = [](T value) { return (value + Format::kShift) - Format::kShift; };
   const auto power_of_two = [](T integer) {
     return bit_cast<T>((bit_cast<Bits>(integer + Format::kShift) + Format::kBias) << Format::kFraction);
@@ -75,7 +78,8 @@ RONDEL_INLINE T exp(T x) {
   const T rest = mul_add(k, -ln2_rest, mul_add(k, -ln2, clamped));
   // In two factors, since 2^k itself may be out of range.
   const T half = to_integer(k * T(0.5));
-  return factorial_series<0, 1, (Format::kIsFloat ? 8 : 14)>(rest) * power_of_two(half) * power_of_two(k - half);
+  return factorial_series<0, 1, (Format::kIsFloat ? 8 : 14)>(rest) * power_of_two(half) *
+         power_of_two(k - half);
 }
 
 template <class T>

@@ -23,7 +23,8 @@ struct LayerNorm {
   RONDEL_INLINE void forward(const T* x, T* y, T* standard, T* scale) const {
     using V = typename Row::Value;
     const auto count = static_cast<T>(size);
-    const V mean(Row::sum(size, [&](int64_t i, auto lanes) RONDEL_LAMBDA { return lanes.load(x + i); }) / count);
+    const V mean(Row::sum(size, [&](int64_t i, auto lanes) RONDEL_LAMBDA { return lanes.load(x + i); }) /
+                 count);
     const T squares = Row::sum(size, [&](int64_t i, auto lanes) RONDEL_LAMBDA {
       const V deviation = lanes.load(x + i) - mean;
       return deviation * deviation;
@@ -40,14 +41,17 @@ struct LayerNorm {
 
   // `gain_terms` receives this row's part in the gradient of the gain; that of the bias is `dy` itself.
   template <class Row>
-  RONDEL_INLINE void backward(const T* standard, T scale, const T* dy, T* gain_terms, T* dx, bool adds) const {
+  RONDEL_INLINE void backward(const T* standard, T scale, const T* dy, T* gain_terms, T* dx,
+                              bool adds) const {
     using V = typename Row::Value;
     const auto count = static_cast<T>(size);
-    const auto d_standard = [&](int64_t i, auto lanes) RONDEL_LAMBDA { return lanes.load(dy + i) * lanes.load(gain + i); };
+    const auto d_standard = [&](int64_t i, auto lanes)
+                                RONDEL_LAMBDA { return lanes.load(dy + i) * lanes.load(gain + i); };
     const V mean(Row::sum(size, d_standard) / count);
-    const V slope(Row::sum(size, [&](int64_t i, auto lanes) RONDEL_LAMBDA {
-                    return d_standard(i, lanes) * lanes.load(standard + i);
-                  }) / count);
+    const V slope(Row::sum(size,
+                           [&](int64_t i, auto lanes)
+                               RONDEL_LAMBDA { return d_standard(i, lanes) * lanes.load(standard + i); }) /
+                  count);
     Row::for_each(size, [&](int64_t i, auto lanes) RONDEL_LAMBDA {
       const V value = lanes.load(standard + i);
       const V centred = mul_add(-value, slope, d_standard(i, lanes) - mean);

@@ -24,7 +24,7 @@ RONDEL_INLINE PhiloxLanes<W> philox_lanes(uint64_t seed, W block, W subsequence)
   PhiloxLanes<W> counter{{block, high_half(block), subsequence, high_half(subsequence)}};
   uint64_t key0 = seed;
   uint64_t key1 = high_half(seed);
-unrolled<10>([&](auto /*round*/) RONDEL_LAMBDA {
+  unrolled<10>([&](auto /*round*/) RONDEL_LAMBDA {
     const W a = multiply_low_halves(counter.word[0], W(0xD2511F53U));
     const W b = multiply_low_halves(counter.word[2], W(0xCD9E8D57U));
     counter = {

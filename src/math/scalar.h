@@ -62,8 +62,6 @@ RONDEL_INLINE T zero_where(bool condition, T value) {
 }
 
 // Moves the lowest bits of the significand into the exponent field.
-RONDEL_INLINE float low_bits_as_exponent(float x) {
-  return bit_cast<float>(bit_cast<uint32_t>(x) << 23U);
-}
+RONDEL_INLINE float low_bits_as_exponent(float x) { return bit_cast<float>(bit_cast<uint32_t>(x) << 23U); }
 
 }  // namespace rondel::math

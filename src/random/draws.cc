@@ -36,7 +36,8 @@ struct Checker {
   }
 
   double scale(std::string_view parameter, double value, bool may_be_zero) const {
-    require(may_be_zero ? value >= 0 : rounded(value) > 0, parameter, value, may_be_zero ? "0 or more" : "more than 0");
+    require(may_be_zero ? value >= 0 : rounded(value) > 0, parameter, value,
+            may_be_zero ? "0 or more" : "more than 0");
     return finite(parameter, value);
   }
 
@@ -63,11 +64,12 @@ struct Checker {
   void alike(std::string_view label, const Tensor& tensor, const Tensor& model, DType wanted) const {
     if (!tensor.defined()) fail(name, ": ", label, " is missing");
     if (tensor.shape() != model.shape()) {
-      fail(name, ": ", label, " has shape ", bracketed(tensor.shape()), ", expected ", bracketed(model.shape()));
+      fail(name, ": ", label, " has shape ", bracketed(tensor.shape()), ", expected ",
+           bracketed(model.shape()));
     }
     if (tensor.dtype() != wanted || tensor.device() != model.device()) {
-      fail(name, ": ", label, " is ", to_string(tensor.dtype()), " on ", to_string(tensor.device()), ", expected ",
-           to_string(wanted), " on ", to_string(model.device()));
+      fail(name, ": ", label, " is ", to_string(tensor.dtype()), " on ", to_string(tensor.device()),
+           ", expected ", to_string(wanted), " on ", to_string(model.device()));
     }
   }
 };
@@ -76,7 +78,8 @@ template <class T>
 void check_probabilities(const Checker& check, const Tensor& p) {
   const std::span<const T> values = p.values<const T>();
   const auto bad = std::ranges::find_if(values, [](T value) { return !(value >= 0 && value <= 1); });
-  if (bad != values.end()) check.require(false, "p[" + std::to_string(bad - values.begin()) + "]", *bad, "0 to 1");
+  if (bad != values.end())
+    check.require(false, "p[" + std::to_string(bad - values.begin()) + "]", *bad, "0 to 1");
 }
 
 // -log(1 - p), also where 1 - p rounds.
@@ -106,8 +109,12 @@ struct Describe {
   }
 
   void operator()(const Uniform& bounds) const { start(DrawKind::uniform, "uniform").interval(bounds, draw); }
-  void operator()(const Normal& normal) const { located(DrawKind::normal, "normal", normal.mean, normal.std); }
-  void operator()(const LogNormal& normal) const { located(DrawKind::log_normal, "log_normal", normal.mean, normal.std); }
+  void operator()(const Normal& normal) const {
+    located(DrawKind::normal, "normal", normal.mean, normal.std);
+  }
+  void operator()(const LogNormal& normal) const {
+    located(DrawKind::log_normal, "log_normal", normal.mean, normal.std);
+  }
 
   void operator()(const Cauchy& cauchy) const {
     const Checker check = start(DrawKind::cauchy, "cauchy");
@@ -121,12 +128,14 @@ struct Describe {
 
   void operator()(const Geometric& geometric) const {
     const Checker check = start(DrawKind::geometric, "geometric");
-    check.require(check.rounded(geometric.p) > 0 && geometric.p < 1, "p", geometric.p, "more than 0 and less than 1");
+    check.require(check.rounded(geometric.p) > 0 && geometric.p < 1, "p", geometric.p,
+                  "more than 0 and less than 1");
     draw.a = geometric_rate(geometric.p);
   }
 
   void operator()(const Bernoulli& bernoulli) const {
-    draw.a = start(DrawKind::bernoulli, "bernoulli", {DType::float32, DType::float64, DType::bool_}).probability(bernoulli.p);
+    draw.a = start(DrawKind::bernoulli, "bernoulli", {DType::float32, DType::float64, DType::bool_})
+                 .probability(bernoulli.p);
   }
 
   void operator()(const BernoulliEach& bernoulli) const {
@@ -138,12 +147,15 @@ struct Describe {
 
   void operator()(const Integers& bounds) const {
     start(DrawKind::integers, "integers", {DType::int64});
-    if (bounds.high <= bounds.low) fail("integers: high is ", bounds.high, ", expected more than low, which is ", bounds.low);
+    if (bounds.high <= bounds.low)
+      fail("integers: high is ", bounds.high, ", expected more than low, which is ", bounds.low);
     draw.low = bounds.low;
     draw.range = static_cast<uint64_t>(bounds.high) - static_cast<uint64_t>(bounds.low);
   }
 
-  void operator()(const Permutation& /*permutation*/) const { start(DrawKind::bits, "permutation", {DType::int64}); }
+  void operator()(const Permutation& /*permutation*/) const {
+    start(DrawKind::bits, "permutation", {DType::int64});
+  }
   void operator()(const RandomBits& /*bits*/) const { start(DrawKind::bits, "bits", {DType::uint32}); }
 };
 
@@ -153,13 +165,15 @@ int64_t cuda_threads(const Draw& draw, int cuda_blocks) {
   // Past this, PyTorch cuts a tensor into parts and draws each by itself.
   const int64_t most = std::numeric_limits<int32_t>::max() / item_size(draw.dtype);
   if (draw.count > most) fail("cuda_blocks: the draw has ", draw.count, " values, the limit is ", most);
-  return math::kCudaBlockThreads * std::min<int64_t>(ceil_div(draw.count, math::kCudaBlockThreads), cuda_blocks);
+  return math::kCudaBlockThreads *
+         std::min<int64_t>(ceil_div(draw.count, math::kCudaBlockThreads), cuda_blocks);
 }
 
 // The bytes of an input or a result in row-major order: its own if it is contiguous, and else a copy.
 class DenseBytes {
  public:
-  DenseBytes(const Tensor& tensor, bool is_result, const Tensor& input = {}) : callers_(tensor), dense_(tensor) {
+  DenseBytes(const Tensor& tensor, bool is_result, const Tensor& input = {})
+      : callers_(tensor), dense_(tensor) {
     if (!tensor.defined()) return;
     if (is_result && tensor.storage().is_read_only()) fail("random: the result is read-only");
     if (!tensor.is_contiguous() || overlaps_in_part(tensor, input)) dense_ = tensor.clone();
@@ -181,7 +195,8 @@ class DenseBytes {
   std::shared_ptr<std::byte> hold_;
 };
 
-RandomState run_draw(Draw draw, const Tensor& x, const Tensor& y, const Tensor& second, const DrawOptions& options) {
+RandomState run_draw(Draw draw, const Tensor& x, const Tensor& y, const Tensor& second,
+                     const DrawOptions& options) {
   draw.cuda_threads = cuda_threads(draw, options.cuda_blocks);
   const bool uses_words = draw.count > 0 && !(draw.kind == DrawKind::dropout && (draw.a == 0 || draw.a == 1));
   const RandomState next = advanced(draw.random, uses_words ? math::words_used(draw) : 0);
@@ -232,7 +247,8 @@ Draw draw_into(const Tensor& y, DrawKind kind, RandomState state) {
 DType natural_dtype(const Distribution& distribution) {
   if (const auto* each = std::get_if<BernoulliEach>(&distribution)) return each->p.dtype();
   if (std::holds_alternative<RandomBits>(distribution)) return DType::uint32;
-  const bool counts = std::holds_alternative<Integers>(distribution) || std::holds_alternative<Permutation>(distribution);
+  const bool counts =
+      std::holds_alternative<Integers>(distribution) || std::holds_alternative<Permutation>(distribution);
   return counts ? DType::int64 : DType::float32;
 }
 
@@ -257,8 +273,8 @@ RandomState dropout(RandomState state, const Tensor& x, double p, const Tensor& 
   return run_draw(draw, x, y, keep, options);
 }
 
-RandomState rrelu(RandomState state, const Tensor& x, const Uniform& slopes, const Tensor& y, const Tensor& noise,
-                  const DrawOptions& options) {
+RandomState rrelu(RandomState state, const Tensor& x, const Uniform& slopes, const Tensor& y,
+                  const Tensor& noise, const DrawOptions& options) {
   Draw draw = draw_into(x, DrawKind::rrelu, state);
   const Checker check{"rrelu", x.dtype()};
   check.floating();

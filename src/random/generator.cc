@@ -49,7 +49,8 @@ Generator Generator::fold_in(uint64_t data) const {
 
 std::vector<Generator> Generator::split(int64_t count) {
   constexpr int64_t most = 1 << 24;
-  if (count < 0 || count > most) fail("random: count is ", count, ", expected 0 to ", most, "; fold_in has no limit");
+  if (count < 0 || count > most)
+    fail("random: count is ", count, ", expected 0 to ", most, "; fold_in has no limit");
   std::vector<Generator> children;
   children.reserve(count);
   for (int64_t i = 0; i < count; ++i) children.push_back(fold_in(i));
@@ -57,7 +58,8 @@ std::vector<Generator> Generator::split(int64_t count) {
   return children;
 }
 
-Tensor Generator::draw(const Distribution& distribution, Shape shape, std::optional<DType> dtype, Device device) {
+Tensor Generator::draw(const Distribution& distribution, Shape shape, std::optional<DType> dtype,
+                       Device device) {
   Tensor out = Tensor::recycled(std::move(shape), dtype.value_or(natural_dtype(distribution)), device);
   fill(distribution, out);
   return out;
@@ -72,13 +74,15 @@ void Generator::fill(const Distribution& distribution, const Tensor& out) {
 }
 
 Dropped Generator::dropout(const Tensor& x, double p) {
-  Dropped result{Tensor::recycled(x.shape(), x.dtype(), x.device()), Tensor::recycled(x.shape(), DType::bool_, x.device())};
+  Dropped result{Tensor::recycled(x.shape(), x.dtype(), x.device()),
+                 Tensor::recycled(x.shape(), DType::bool_, x.device())};
   state_ = rondel::dropout(state_, x, p, result.y, result.keep, options_);
   return result;
 }
 
 Rectified Generator::rrelu(const Tensor& x, const Uniform& slopes) {
-  Rectified result{Tensor::recycled(x.shape(), x.dtype(), x.device()), Tensor::recycled(x.shape(), x.dtype(), x.device())};
+  Rectified result{Tensor::recycled(x.shape(), x.dtype(), x.device()),
+                   Tensor::recycled(x.shape(), x.dtype(), x.device())};
   state_ = rondel::rrelu(state_, x, slopes, result.y, result.noise, options_);
   return result;
 }
@@ -95,7 +99,9 @@ const PassTracker::Record& PassTracker::record(Pass pass) const {
 
 void PassTracker::end(Pass pass, Generator& live) const { live.set_state(record(pass).current.state()); }
 uint64_t PassTracker::base_offset(Pass pass) const { return record(pass).base.state().offset; }
-uint64_t PassTracker::relative_offset(Pass pass) const { return record(pass).current.state().offset - base_offset(pass); }
+uint64_t PassTracker::relative_offset(Pass pass) const {
+  return record(pass).current.state().offset - base_offset(pass);
+}
 Generator PassTracker::replay(Pass pass) const { return record(pass).base; }
 
 }  // namespace rondel

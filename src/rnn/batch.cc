@@ -8,7 +8,12 @@
 
 namespace rondel {
 
-Batch::Batch(const RnnConfig& config, const RnnInput& input, Place place) : config_(config), place_(place), returns_c_sequence_(input.return_c_sequence), units_(unit_count(config)), x_shape_(input.x.shape()) {
+Batch::Batch(const RnnConfig& config, const RnnInput& input, Place place)
+    : config_(config),
+      place_(place),
+      returns_c_sequence_(input.return_c_sequence),
+      units_(unit_count(config)),
+      x_shape_(input.x.shape()) {
   if (!input.x.defined()) fail_in(config, "x is missing");
   if (input.packing && input.lengths)
     fail_in(config, "both lengths and packing are given, expected at most one");
@@ -31,7 +36,7 @@ Batch::Batch(const RnnConfig& config, const RnnInput& input, Place place) : conf
   }
   // No buffer takes more than a few dozen bytes for each of these values, so no size can overflow later.
   const int64_t callers_rows = input.packing ? x_shape_[0] : steps_ * size_;
- const double values = static_cast<double>(callers_rows + size_) * static_cast<double>(tape_width(config));
+  const double values = static_cast<double>(callers_rows + size_) * static_cast<double>(tape_width(config));
   if (values > 0x1p52)
     fail_in(config, "x has shape ", bracketed(x_shape_), ", which no memory could hold the work for");
   check("", "x", input.x, config.input_size, input.h, input.c);
@@ -39,9 +44,11 @@ Batch::Batch(const RnnConfig& config, const RnnInput& input, Place place) : conf
     fail_in(config, "random.offset is ", input.random.offset, ", expected a multiple of 4");
   }
   if (input.resets.defined()) {
-    check_tensor(config, "resets", input.resets, {x_shape_.begin(), x_shape_.end() - 1}, {DType::bool_, place.device});
+    check_tensor(config, "resets", input.resets, {x_shape_.begin(), x_shape_.end() - 1},
+                 {DType::bool_, place.device});
   }
-  if (returns_c_sequence_ && config.mode != RnnMode::LSTM) fail_in(config, "return_c_sequence is set, but only an LSTM has c");
+  if (returns_c_sequence_ && config.mode != RnnMode::LSTM)
+    fail_in(config, "return_c_sequence is set, but only an LSTM has c");
   map_rows(callers_rows);
 }
 

@@ -9,9 +9,11 @@ namespace rondel {
 namespace {
 
 template <class T, class Value>
-void gather(const Stack<T>& stack, const RowMap& map, const Value* from, int64_t width, Value* to, const Crew& crew = {}) {
+void gather(const Stack<T>& stack, const RowMap& map, const Value* from, int64_t width, Value* to,
+            const Crew& crew = {}) {
   if (to == nullptr || width == 0 || map.rows == 0) return;
-  stack.backend.gather({from, map.index.empty() ? nullptr : map.index.data(), width * int64_t{sizeof(Value)}, to, crew.share(map.rows)});
+  stack.backend.gather({from, map.index.empty() ? nullptr : map.index.data(), width * int64_t{sizeof(Value)},
+                        to, crew.share(map.rows)});
 }
 
 // The state, or its gradient, in packed order.
@@ -77,7 +79,8 @@ class PackedVariants {
  public:
   PackedVariants(const Call<T>& call, Arena<T>& arena) : call_(call) {
     const Stack<T>& stack = call.stack;
-    for (int64_t direction = 0; call.input.resets.defined() && direction < stack.config.directions(); ++direction) {
+    for (int64_t direction = 0; call.input.resets.defined() && direction < stack.config.directions();
+         ++direction) {
       resets_[direction] = reinterpret_cast<bool*>(arena.take(ceil_div(stack.schedule.rows(), sizeof(T))));
     }
     if (stack.recurrent_dropout == 0.0) return;
@@ -135,8 +138,8 @@ struct BackwardLayout {
   T* zero_row;  // stands for every row of a dy that was left out
   StackBackward<T> layers;
 
-  BackwardLayout(const Call<T>& call, const RnnOutputGradients& upstream, const RnnGradients& gradients, int threads,
-                 Arena<T>& arena)
+  BackwardLayout(const Call<T>& call, const RnnOutputGradients& upstream, const RnnGradients& gradients,
+                 int threads, Arena<T>& arena)
       : d_state(call.stack, arena),
         variants(call, arena),
         x(call, call.input.x, arena),
@@ -183,7 +186,8 @@ void Call<T>::forward(RnnOutput& output) const {
   const RnnConfig& config = stack.config;
   batch.check("output.", "y", output.y, config.output_size(), output.h, output.c);
   batch.check_c_sequence("output.c_sequence", output.c_sequence);
-  if (output.tape.values.defined()) check_tensor(config, "output.tape", output.tape.values, tape_shape(), batch.place());
+  if (output.tape.values.defined())
+    check_tensor(config, "output.tape", output.tape.values, tape_shape(), batch.place());
   const int threads = executor.threads_for(useful_threads(config, stack.schedule));
   const auto scratch = [&](int64_t nbytes) { return executor.scratch(nbytes); };
   const Workspace<T, ForwardLayout<T>> work(scratch, *this, output, threads);
@@ -210,7 +214,8 @@ void Call<T>::forward(RnnOutput& output) const {
 }
 
 template <class T>
-void Call<T>::backward(const Tensor& tape, const RnnOutputGradients& upstream, const RnnGradients& gradients) const {
+void Call<T>::backward(const Tensor& tape, const RnnOutputGradients& upstream,
+                       const RnnGradients& gradients) const {
   const RnnConfig& config = stack.config;
   if (!tape.defined()) fail_in(config, "the tape is missing: set `training` in the input of forward");
   check_tensor(config, "tape", tape, tape_shape(), batch.place());
@@ -261,7 +266,8 @@ RnnDropoutMasks Call<T>::dropout_masks() const {
   const Storage packed = executor.scratch(stack.output_count() * int64_t{sizeof(T)});
   T* const factors = reinterpret_cast<T*>(packed.data());
   for (int64_t layer = 0; stack.dropout > 0.0 && layer + 1 < config.num_layers; ++layer) {
-    const Tensor& mask = masks.between_layers.emplace_back(Tensor::empty(batch.sequence_shape(config.output_size()), place.dtype, place.device));
+    const Tensor& mask = masks.between_layers.emplace_back(
+        Tensor::empty(batch.sequence_shape(config.output_size()), place.dtype, place.device));
     stack.drop(layer, nullptr, factors, Crew{});
     gather(stack, batch.rows().to_callers, factors, config.output_size(), mask.data<T>());
   }

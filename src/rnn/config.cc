@@ -36,7 +36,8 @@ std::string weight_name(const RnnConfig& config, std::string_view kind, int64_t 
 }
 
 bool fits(const Tensor& tensor, const Shape& shape, Place place) {
-  return !tensor.defined() || (Place{tensor.dtype(), tensor.device()} == place && tensor.shape() == shape && tensor.is_contiguous());
+  return !tensor.defined() || (Place{tensor.dtype(), tensor.device()} == place && tensor.shape() == shape &&
+                               tensor.is_contiguous());
 }
 
 }  // namespace
@@ -76,16 +77,17 @@ void check_tensor(const RnnConfig& config, std::string_view name, const Tensor& 
   if (tensor.device() != place.device) {
     fail_in(config, name, " is on ", to_string(tensor.device()), ", expected ", to_string(place.device));
   }
-if (tensor.shape() == shape) {
- fail_in(config, name, " has strides ", bracketed(tensor.strides()), ", expected it contiguous");
-}
- fail_in(config, name, " has shape ", bracketed(tensor.shape()), ", expected ", bracketed(shape));
+  if (tensor.shape() == shape) {
+    fail_in(config, name, " has strides ", bracketed(tensor.strides()), ", expected it contiguous");
+  }
+  fail_in(config, name, " has shape ", bracketed(tensor.shape()), ", expected ", bracketed(shape));
 }
 
 void check_weights(const RnnConfig& config, std::span<const Tensor> tensors, Place place,
                    std::string_view suffix) {
   int64_t count = 0;
- for_each_weight(layer_shape(config, 0), LayerWeights<float>{}, [&](auto&&...) { count += unit_count(config); });
+  for_each_weight(layer_shape(config, 0), LayerWeights<float>{},
+                  [&](auto&&...) { count += unit_count(config); });
   if (std::ssize(tensors) != count)
     fail_in(config, "weights", suffix, " has ", tensors.size(), " tensors, expected ", count);
   auto tensor = tensors.begin();

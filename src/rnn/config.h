@@ -38,8 +38,13 @@ void check_weights(const RnnConfig& config, std::span<const Tensor> tensors, Pla
 inline int64_t unit_count(const RnnConfig& config) { return config.num_layers * config.directions(); }
 
 inline LayerShape layer_shape(const RnnConfig& config, int64_t layer) {
-  return {config.mode, layer == 0 ? config.input_size : config.output_size(), config.hidden_size,
-          config.proj_size, config.bias, config.layer_norm, config.recurrent_dropout > 0.0};
+  return {config.mode,
+          layer == 0 ? config.input_size : config.output_size(),
+          config.hidden_size,
+          config.proj_size,
+          config.bias,
+          config.layer_norm,
+          config.recurrent_dropout > 0.0};
 }
 
 // Sorts a list that follows weight_infos, or is empty, by unit.
@@ -50,7 +55,8 @@ std::vector<LayerWeights<T>> weights_by_unit(const RnnConfig& config, std::span<
   const LayerShape shape = layer_shape(config, 0);
   auto tensor = tensors.begin();
   for (LayerWeights<T>& unit : units) {
-    for_each_weight(shape, unit, [&](const char*, T*& weight, int64_t, int64_t) { weight = (tensor++)->data<T>(); });
+    for_each_weight(shape, unit,
+                    [&](const char*, T*& weight, int64_t, int64_t) { weight = (tensor++)->data<T>(); });
   }
   return units;
 }

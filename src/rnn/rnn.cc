@@ -35,8 +35,8 @@ std::vector<Tensor> initial_weights(const RnnConfig& config, uint64_t seed) {
 
 // Calls body(call) with a Call of the weights' own type.
 template <class Body>
-void with_call(const Rnn& rnn, const RnnInput& input, const RnnTape& drawn, const RunOptions& options, const char* range,
-               const Body& body) {
+void with_call(const Rnn& rnn, const RnnInput& input, const RnnTape& drawn, const RunOptions& options,
+               const char* range, const Body& body) {
   const RnnConfig& config = rnn.config();
   const Batch batch(config, input, {rnn.dtype(), rnn.device()});
   const Executor executor(rnn.device(), options, range);
@@ -44,9 +44,11 @@ void with_call(const Rnn& rnn, const RnnInput& input, const RnnTape& drawn, cons
     const Backend<T>& backend = executor.backend<T>();
     const auto weights = weights_by_unit<const T>(config, rnn.weights());
     const double recurrent_dropout = drawn.training ? config.recurrent_dropout : 0.0;
-    const bool has_variants = config.layer_norm || config.recurrent_dropout > 0.0 || input.resets.defined() || input.return_c_sequence;
-    const bool uses_library = !has_variants && backend.library != nullptr && batch.schedule().steps <= backend.library->max_steps;
- const Stack<T> stack{.config = config,
+    const bool has_variants = config.layer_norm || config.recurrent_dropout > 0.0 || input.resets.defined() ||
+                              input.return_c_sequence;
+    const bool uses_library =
+        !has_variants && backend.library != nullptr && batch.schedule().steps <= backend.library->max_steps;
+    const Stack<T> stack{.config = config,
                          .backend = backend,
                          .weights = weights,
                          .packed = {},
@@ -112,7 +114,8 @@ RnnOutput Rnn::forward(const RnnInput& input, const RunOptions& options) const {
 }
 
 void Rnn::forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options) const {
-  with_call(*this, input, draws_of(input), options, "rondel forward", [&](const auto& call) { call.forward(output); });
+  with_call(*this, input, draws_of(input), options, "rondel forward",
+            [&](const auto& call) { call.forward(output); });
 }
 
 RnnGradients Rnn::backward(const RnnInput& input, const RnnTape& tape, const RnnOutputGradients& upstream,
@@ -137,7 +140,8 @@ void Rnn::backward_into(const RnnInput& input, const RnnTape& tape, const RnnOut
 RnnDropoutMasks Rnn::dropout_masks(const RnnInput& input, const RunOptions& options) const {
   const IeeeFloatMode mode;
   RnnDropoutMasks masks;
-  with_call(*this, input, draws_of(input), options, "rondel masks", [&](const auto& call) { masks = call.dropout_masks(); });
+  with_call(*this, input, draws_of(input), options, "rondel masks",
+            [&](const auto& call) { masks = call.dropout_masks(); });
   return masks;
 }
 

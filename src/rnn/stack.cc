@@ -13,14 +13,18 @@ template <class T>
 class StackTape {
  public:
   StackTape(const Stack<std::remove_const_t<T>>& stack, T* block)
-      : shape_(layer_shape(stack.config, 0)), rows_(stack.schedule.rows()), output_(stack.output_count()), block_(block) {
+      : shape_(layer_shape(stack.config, 0)),
+        rows_(stack.schedule.rows()),
+        output_(stack.output_count()),
+        block_(block) {
     const auto directions = static_cast<int>(stack.config.directions());
     first_ = later_ = directions * rows_ * shape_.tape_width();
     if (stack.library == nullptr || rows_ == 0) return;
     // Libraries want their buffers aligned.
     constexpr int64_t alignment = 64;
     const auto size_of = [&](int64_t layer) {
-      return round_up(stack.library->tape_size(layer_shape(stack.config, layer), stack.schedule, directions), alignment);
+      return round_up(stack.library->tape_size(layer_shape(stack.config, layer), stack.schedule, directions),
+                      alignment);
     };
     output_ = round_up(output_, alignment);
     first_ = size_of(0);
@@ -31,7 +35,8 @@ class StackTape {
 
   T* of(int64_t layer) const { return at(layer == 0 ? 0 : end_of(layer - 1) + output_); }
   LayerTape<T> of(int64_t layer, int64_t direction) const {
-    return LayerTape<T>::over(Matrix<T>{of(layer), rows_ * shape_.tape_width()}.from(direction).data, shape_, rows_);
+    return LayerTape<T>::over(Matrix<T>{of(layer), rows_ * shape_.tape_width()}.from(direction).data, shape_,
+                              rows_);
   }
   T* output(int64_t layer) const { return at(end_of(layer)); }
 
@@ -79,8 +84,9 @@ Matrix<T> unit_state(T* state, int64_t unit, int64_t batch, int64_t width) {
 // One direction's columns of the last layer's c_sequence, or of its gradient.
 template <class T>
 Matrix<T> c_columns(const RnnConfig& config, T* sequence, int64_t layer, int direction) {
-  return Matrix<T>{layer + 1 == config.num_layers ? sequence : nullptr, config.directions() * config.hidden_size}.from(
-      0, direction * config.hidden_size);
+  return Matrix<T>{layer + 1 == config.num_layers ? sequence : nullptr,
+                   config.directions() * config.hidden_size}
+      .from(0, direction * config.hidden_size);
 }
 
 template <class T>
@@ -88,14 +94,19 @@ WholeLayer<T> whole_layer(const Stack<T>& stack, int64_t layer, const T* x, T* h
   const LayerShape shape = layer_shape(stack.config, layer);
   const int64_t first = layer * stack.config.directions();
   const int64_t batch = stack.schedule.batch;
-  return {shape, stack.schedule, stack.weights.subspan(first, stack.config.directions()), x,
-          unit_state(h, first, batch, shape.h_size()).data, unit_state(c, first, batch, shape.c_size()).data};
+  return {shape,
+          stack.schedule,
+          stack.weights.subspan(first, stack.config.directions()),
+          x,
+          unit_state(h, first, batch, shape.h_size()).data,
+          unit_state(c, first, batch, shape.c_size()).data};
 }
 
 template <class T>
 bool wants_any(const LayerShape& shape, const LayerWeights<T>& wanted) {
   bool any = false;
-  for_each_weight(shape, wanted, [&](const char*, T* gradient, int64_t, int64_t) { any = any || gradient != nullptr; });
+  for_each_weight(shape, wanted,
+                  [&](const char*, T* gradient, int64_t, int64_t) { any = any || gradient != nullptr; });
   return any;
 }
 
@@ -145,8 +156,8 @@ void StackForward<T>::run(const Stack<T>& stack, const Args& args, const Crew& c
     const bool last = layer + 1 == config.num_layers;
     T* const y = last ? args.y : args.tape != nullptr ? tape.output(layer) : between_[layer % 2];
     const auto run_direction = [&](int direction, const Crew& members, int scratch_row) {
- const int64_t unit = layer * config.directions() + direction;
- stack.backend.forward({.shape = shape,
+      const int64_t unit = layer * config.directions() + direction;
+      stack.backend.forward({.shape = shape,
                              .schedule = stack.schedule,
                              .reverse = direction == 1,
                              .weights = stack.packed.empty() ? stack.weights[unit] : LayerWeights<const T>{},
@@ -156,9 +167,10 @@ void StackForward<T>::run(const Stack<T>& stack, const Args& args, const Crew& c
                              .h = unit_state(args.h, unit, batch, shape.h_size()),
                              .c = unit_state(args.c, unit, batch, shape.c_size()),
                              .tape = tape.of(layer, direction),
- .resets = args.variants.resets[direction],
- .h_mask = unit_state(args.variants.h_masks, unit, batch, shape.h_size()),
- .c_sequence = c_columns(config, args.c_sequence, layer, direction)}, scratch_.row(scratch_row), members);
+                             .resets = args.variants.resets[direction],
+                             .h_mask = unit_state(args.variants.h_masks, unit, batch, shape.h_size()),
+                             .c_sequence = c_columns(config, args.c_sequence, layer, direction)},
+                            scratch_.row(scratch_row), members);
     };
     if (stack.library != nullptr) {
       stack.library->forward(whole_layer(stack, layer, x, args.h, args.c), y, tape.of(layer));
@@ -194,7 +206,7 @@ void StackBackward<T>::run(const Stack<T>& stack, const Args& args, const Crew& 
   const int64_t batch = stack.schedule.batch;
   const StackTape<const T> tape(stack, args.tape);
   const auto is_wanted = [&](const LayerWeights<T>& unit) { return wants_any(layer_shape(config, 0), unit); };
- const int64_t first_wanted = std::ranges::find_if(args.d_weights, is_wanted) - args.d_weights.begin();
+  const int64_t first_wanted = std::ranges::find_if(args.d_weights, is_wanted) - args.d_weights.begin();
   const int64_t lowest = args.dx != nullptr || args.wants_state ? 0 : first_wanted / config.directions();
   Matrix<const T> dy = args.dy;
   for (int64_t layer = config.num_layers - 1; layer >= lowest; --layer) {
@@ -221,12 +233,14 @@ void StackBackward<T>::run(const Stack<T>& stack, const Args& args, const Crew& 
                               .wants_dh = args.wants_state,
                               .dx = {direction == 1 && dx != nullptr ? reverse_dx_ : dx, shape.input},
                               .d_weights = args.d_weights[unit],
- .resets = args.variants.resets[direction],
- .h_mask = unit_state(args.variants.h_masks, unit, batch, shape.h_size()),
- .dc_sequence = c_columns(config, args.dc_sequence, layer, direction)}, scratch_.row(scratch_row), members);
+                              .resets = args.variants.resets[direction],
+                              .h_mask = unit_state(args.variants.h_masks, unit, batch, shape.h_size()),
+                              .dc_sequence = c_columns(config, args.dc_sequence, layer, direction)},
+                             scratch_.row(scratch_row), members);
     };
     if (stack.library != nullptr) {
-      stack.library->backward(whole_layer(stack, layer, x, args.dh, args.dc), tape.of(layer), dy.stride == 0 ? nullptr : dy.data, dx,
+      stack.library->backward(whole_layer(stack, layer, x, args.dh, args.dc), tape.of(layer),
+                              dy.stride == 0 ? nullptr : dy.data, dx,
                               args.d_weights.subspan(layer * config.directions(), config.directions()));
     } else {
       for_each_direction(config, crew, run_direction);

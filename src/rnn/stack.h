@@ -1,6 +1,6 @@
 // A stack of layers over rows in packed order: directions side by side, and dropout between layers.
-// It allocates and throws only where its back end does, and every member of the crew makes the same call. A run
-// has at least one row.
+// It allocates and throws only where its back end does, and every member of the crew makes the same call. A
+// run has at least one row.
 #pragma once
 
 #include <cstdint>
@@ -41,7 +41,8 @@ struct Stack {
     return {random.seed, random_at(config.num_layers - 1).offset + static_cast<uint64_t>(words)};
   }
 
-  // The crew member's share of the dropout on this layer's output, or on its gradient. No x gives the factors.
+  // The crew member's share of the dropout on this layer's output, or on its gradient. No x gives the
+  // factors.
   void drop(int64_t layer, const T* x, T* y, const Crew& crew) const {
     backend.draw({math::DrawKind::dropout, dtype_of<T>, random_at(layer), output_count(), y, dropout, 0, x},
                  crew.share(output_count(), Arena<T>::kLine));
@@ -49,7 +50,8 @@ struct Stack {
 
   // [state_rows, state_size], in the order of the caller's h.
   void draw_h_masks(T* factors) const {
-    backend.draw({math::DrawKind::dropout, dtype_of<T>, random_at(config.num_layers - 1), h_mask_count(), factors, recurrent_dropout},
+    backend.draw({math::DrawKind::dropout, dtype_of<T>, random_at(config.num_layers - 1), h_mask_count(),
+                  factors, recurrent_dropout},
                  {0, h_mask_count()});
   }
 };
@@ -68,11 +70,11 @@ template <class T>
 class StackForward {
  public:
   struct Args {
-    const T* x;  // [rows, input_size]
-    T* y;        // [rows, output_size]
-    T* h;        // [units, batch, state_size] the initial state, which becomes the final one
-    T* c;        // [units, batch, hidden_size] likewise, for an LSTM
-    T* tape;     // null unless `records`
+    const T* x;               // [rows, input_size]
+    T* y;                     // [rows, output_size]
+    T* h;                     // [units, batch, state_size] the initial state, which becomes the final one
+    T* c;                     // [units, batch, hidden_size] likewise, for an LSTM
+    T* tape;                  // null unless `records`
     T* c_sequence = nullptr;  // [rows, directions * hidden_size]
     StackVariants<T> variants = {};
   };

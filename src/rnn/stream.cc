@@ -34,8 +34,9 @@ FrozenRnn::FrozenRnn(const Rnn& rnn) {
   if (rnn.dtype() != DType::float32) {
     fail_in(config, "the weights have dtype ", to_string(rnn.dtype()), ", freezing expects float32");
   }
-  if (rnn.device() != kCpu) fail_in(config, "the weights are on ", to_string(rnn.device()), ", freezing expects cpu");
- auto packed = std::make_shared<Packed>(Packed{config, cpu_backend()});
+  if (rnn.device() != kCpu)
+    fail_in(config, "the weights are on ", to_string(rnn.device()), ", freezing expects cpu");
+  auto packed = std::make_shared<Packed>(Packed{config, cpu_backend()});
   const auto weights = weights_by_unit<const float>(config, rnn.weights());
   for (int64_t unit = 0; unit < unit_count(config); ++unit) {
     const LayerShape shape = layer_shape(config, unit / config.directions());
@@ -70,8 +71,8 @@ struct RnnStream::State {
               ? Tensor::zeros({weights->config.num_layers, batch, weights->config.hidden_size})
               : Tensor()),
         h_bytes(h.storage().hold()),
- c_bytes(c.storage().hold()),
- longest{ceil_div(kPieceRows, batch), batch},
+        c_bytes(c.storage().hold()),
+        longest{ceil_div(kPieceRows, batch), batch},
         threads(options.threads == 0 ? 1 : requested_threads(options)),
         borrow_openmp(options.borrow_openmp),
         layers([](int64_t nbytes) { return Storage(nbytes); }, weights->stack(longest), false, threads) {}
@@ -113,7 +114,7 @@ void RnnStream::step(std::span<const float> x, std::span<float> y) {
     fail_in(config, "y has ", y.size(), " values, expected ", steps * y_step, " for the ", steps,
             " steps of x");
   }
-    auto* const h = reinterpret_cast<float*>(state.h_bytes.get());
+  auto* const h = reinterpret_cast<float*>(state.h_bytes.get());
   auto* const c = reinterpret_cast<float*>(state.c_bytes.get());
   run_on_threads(std::min(useful_threads(config, {steps, batch}), state.threads), state.borrow_openmp,
                  [&](const Crew& crew) {
@@ -127,7 +128,7 @@ void RnnStream::step(std::span<const float> x, std::span<float> y) {
 
 void RnnStream::reset() noexcept {
   std::fill_n(state_->h_bytes.get(), state_->h.storage().nbytes(), std::byte{0});
- std::fill_n(state_->c_bytes.get(), state_->c.storage().nbytes(), std::byte{0});
+  std::fill_n(state_->c_bytes.get(), state_->c.storage().nbytes(), std::byte{0});
 }
 
 const Tensor& RnnStream::h() const { return state_->h; }

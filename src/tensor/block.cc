@@ -45,9 +45,9 @@ void Block::move_to(Memory next) {
 std::shared_ptr<std::byte> allocate(int64_t nbytes, Device device) {
   if (nbytes < 0) fail("storage: nbytes is ", nbytes, ", expected 0 or more");
   if (device.type == DeviceType::cuda) {
- collect_loans();
- return cuda_module(device).allocate(device.index, nbytes);
-}
+    collect_loans();
+    return cuda_module(device).allocate(device.index, nbytes);
+  }
   if (nbytes == 0 || device == kMeta) return {};
   if (nbytes >= system::kHugePage) {
     return {system::map_huge_pages(nbytes), [nbytes](std::byte* bytes) { system::unmap(bytes, nbytes); }};

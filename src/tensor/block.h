@@ -41,7 +41,11 @@ struct Memory {
 
 struct Block {
   Block(Memory initial, Device place)
-      : device(place), data(initial.bytes.get()), nbytes(initial.nbytes), read_only(initial.read_only), memory(std::move(initial)) {}
+      : device(place),
+        data(initial.bytes.get()),
+        nbytes(initial.nbytes),
+        read_only(initial.read_only),
+        memory(std::move(initial)) {}
 
   static Storage wrap(std::shared_ptr<Block> block);
   static Storage wrap(Memory memory, Device device = kCpu);

@@ -29,7 +29,7 @@ class Spares {
 
   // The smallest spare that serves. If there is none, the smaller spares are freed: they have been outgrown.
   Storage take(int64_t wanted) {
- const int64_t nbytes = round_up(wanted, grain_);
+    const int64_t nbytes = round_up(wanted, grain_);
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
       const auto fit = first_of_at_least(nbytes);
       if (fit != blocks_.end() && fit->nbytes() <= slack_ * nbytes) {
@@ -72,8 +72,8 @@ class Spares {
   }
 
   int64_t grain_;
- int64_t slack_;
- std::mutex mutex_;
+  int64_t slack_;
+  std::mutex mutex_;
   std::vector<Storage> blocks_;  // by size
   int64_t total_ = 0;
 };

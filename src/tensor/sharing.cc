@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <iomanip>
 #include <map>
-#include <random>
 #include <sstream>
 
 #include "base/fail.h"
@@ -16,11 +15,6 @@ namespace rondel {
 namespace {
 
 constexpr std::string_view kNamePrefix = "rondel-";
-
-uint64_t unique_number() {
-  std::random_device device;
-  return (uint64_t{device()} << 32U | device()) | 1U;
-}
 
 Memory map_shared(system::File file, int64_t nbytes, bool read_only, std::string name = {},
                   std::filesystem::path filename = {}) {
@@ -55,7 +49,7 @@ void move_to_shared(const Storage& storage, ShareBy strategy, bool sealed) {
   system::File file;
   if (strategy == ShareBy::name) {
     sweep_shared_memory();
-    name = std::string(kNamePrefix) + std::to_string(unique_number());
+    name = std::string(kNamePrefix) + std::to_string(system::unique_number());
     file = system::create_named_memory(name, old.nbytes);
   } else {
     file = system::create_nameless_memory();
@@ -177,7 +171,7 @@ StorageTicket export_storage(const Storage& storage, CudaStream stream) {
   } else {
     fail("storage: only memory that Rondel allocated in this process can be sent from a GPU; send a clone");
   }
-  if (block->share_key == 0) block->share_key = unique_number();
+  if (block->share_key == 0) block->share_key = system::unique_number();
   details.key = block->share_key;
   known_blocks().add(block);
   std::string written = details.write();

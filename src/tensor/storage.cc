@@ -12,8 +12,7 @@ namespace rondel {
 namespace {
 
 std::string_view describe(MemoryKind kind) {
-  constexpr std::string_view names[]{"owned",  "borrowed", "pinned",  "mapped",
-                                     "mapped", "shared",   "received"};
+  constexpr std::string_view names[]{"owned", "borrowed", "pinned", "mapped", "mapped", "shared", "received"};
   return names[static_cast<size_t>(kind)];
 }
 

@@ -1,6 +1,7 @@
 #include "rondel/tensor.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/fail.h"
@@ -36,14 +37,27 @@ struct StridedCopy {
   Shape to_strides;
   int64_t item;
 
+  template <int Item>
+  void run_last_axis(const std::byte* from, std::byte* to) const {
+    const int64_t from_step = from_strides.back() * Item;
+    const int64_t to_step = to_strides.back() * Item;
+    const int64_t count = shape.back();
+    if (from_step == Item && to_step == Item) return static_cast<void>(std::memcpy(to, from, count * Item));
+    for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * to_step, from + i * from_step, Item);
+  }
+
+  // The shape has at least one axis, or both layouts would be contiguous.
   void run(const std::byte* from, std::byte* to, size_t axis = 0) const {
-    if (axis == shape.size()) return static_cast<void>(std::memcpy(to, from, item));
-    if (axis + 1 == shape.size() && from_strides[axis] == 1 && to_strides[axis] == 1) {
-      return static_cast<void>(std::memcpy(to, from, shape[axis] * item));
+    if (axis + 1 < shape.size()) {
+      for (int64_t i = 0; i < shape[axis]; ++i)
+        run(from + i * from_strides[axis] * item, to + i * to_strides[axis] * item, axis + 1);
+      return;
     }
-    for (int64_t i = 0; i < shape[axis]; ++i) {
-      run(from + i * from_strides[axis] * item, to + i * to_strides[axis] * item, axis + 1);
-    }
+    if (item == 1) run_last_axis<1>(from, to);
+    if (item == 2) run_last_axis<2>(from, to);
+    if (item == 4) run_last_axis<4>(from, to);
+    if (item == 8) run_last_axis<8>(from, to);
+    if (item == 16) run_last_axis<16>(from, to);
   }
 };
 
@@ -126,6 +140,8 @@ void Tensor::copy_from(const Tensor& source, const CopyOptions& options) const {
     fail("tensor: the source of a copy is ", to_string(source.dtype_), " of shape ", bracketed(source.shape_),
          ", expected ", to_string(dtype_), " of shape ", bracketed(shape_));
   }
+  if (source.quantization_ != quantization_)
+    fail("tensor: the source of a copy has another scale or zero point");
   if (numel_ == 0 || device() == kMeta) return;
   const Storage target = extent();
   if (is_contiguous() && source.is_contiguous()) return target.copy_from(source.extent(), options);
@@ -137,22 +153,46 @@ void Tensor::copy_from(const Tensor& source, const CopyOptions& options) const {
   if (from.data() < to.data() + to.nbytes() && to.data() < from.data() + from.nbytes()) from = from.clone();
   const int64_t item = item_size(dtype_);
   const StridedCopy copy{shape_, source.strides(), strides(), item};
-  copy.run(from.hold().get() + (source.offset_ * item - source.begin_), to.hold().get() + (offset_ * item - begin_));
+  copy.run(from.hold().get() + (source.offset_ * item - source.begin_),
+           to.hold().get() + (offset_ * item - begin_));
   target.copy_from(to, {options.stream});
 }
 
-Tensor Tensor::clone() const {
+Tensor Tensor::copy_on(Device device, const CopyOptions& options) const {
   if (!defined_) return {};
-  Tensor copy = empty(shape_, dtype_, device());
-  copy.copy_from(*this);
+  Tensor copy = empty(shape_, dtype_, device);
+  copy.quantization_ = quantization_;
+  copy.copy_from(*this, options);
   return copy;
 }
 
+Tensor Tensor::clone() const { return copy_on(device(), {}); }
+
 Tensor Tensor::to(Device device, const CopyOptions& options) const {
-  if (!defined_ || device == this->device()) return *this;
-  Tensor copy = empty(shape_, dtype_, device);
-  copy.copy_from(*this, options);
-  return copy;
+  return device == this->device() ? *this : copy_on(device, options);
+}
+
+Tensor Tensor::view(DType dtype) const {
+  if (item_size(dtype) != item_size(dtype_)) {
+    fail("tensor: ", to_string(dtype_), " cannot be viewed as ", to_string(dtype),
+         ", whose elements have another size");
+  }
+  return defined_ ? Tensor(storage_, shape_, dtype, strides(), offset_) : Tensor();
+}
+
+Tensor Tensor::with_quantization(Quantization quantization) const {
+  const DTypeInfo& info = dtype_info(dtype_);
+  if (!info.is_quantized()) fail("tensor: ", info.name, " is not quantised, and takes no scale");
+  const auto scale = static_cast<float>(quantization.scale);
+  if (!std::isnormal(scale) || scale < 0)
+    fail("tensor: scale is ", quantization.scale, ", expected a positive float32");
+  if (quantization.zero_point < info.least_code() || quantization.zero_point > info.most_code()) {
+    fail("tensor: zero_point is ", quantization.zero_point, ", expected ", info.least_code(), " to ",
+         info.most_code());
+  }
+  Tensor result = *this;
+  result.quantization_ = quantization;
+  return result;
 }
 
 Shape Tensor::strides() const { return is_contiguous() ? row_major_strides(shape_) : strides_; }

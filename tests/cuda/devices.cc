@@ -18,7 +18,8 @@ std::shared_ptr<std::byte> allocate(int /*device*/, int64_t nbytes) {
   return {block.get(), [block](std::byte*) { --live_blocks; }};
 }
 
-// Stands for cuDNN, so that the stack's way to a library is taken too: a direction's tape follows the other's.
+// Stands for cuDNN, so that the stack's way to a library is taken too: a direction's tape follows the
+// other's.
 struct HostLibrary {
   static int64_t tape_size(const LayerShape& shape, const Schedule& schedule, int directions) {
     return directions * schedule.rows() * shape.tape_width();
@@ -61,7 +62,8 @@ struct HostLibrary {
     std::vector<float> reverse_dx(layer.schedule.rows() * layer.shape.input);
     for (int direction = 0; direction < std::ssize(layer.weights); ++direction) {
       auto args = direction_of<LayerBackward<float>>(layer, direction, tape);
-      args.dy = {dy == nullptr ? zeros.data() : dy + direction * width, dy == nullptr ? 0 : std::ssize(layer.weights) * width};
+      args.dy = {dy == nullptr ? zeros.data() : dy + direction * width,
+                 dy == nullptr ? 0 : std::ssize(layer.weights) * width};
       args.dh = state(layer, layer.h, width, direction);
       args.dc = state(layer, layer.c, layer.shape.c_size(), direction);
       args.wants_dh = true;
@@ -73,23 +75,34 @@ struct HostLibrary {
   }
 };
 
-constexpr LayerLibrary<float> kLibrary{20, HostLibrary::tape_size, HostLibrary::forward, HostLibrary::backward};
+constexpr LayerLibrary<float> kLibrary{20, HostLibrary::tape_size, HostLibrary::forward,
+                                       HostLibrary::backward};
 constexpr Backend<float> kBackend = cuda::backend_with(&kLibrary);
 
 constexpr CudaModule kHostModule{
     .version = "",
     .device_count = [] { return 1; },
-    .describe = [](int) { return CudaDeviceInfo{"host", 1}; },
+    .describe =
+        [](int) {
+          return CudaDeviceInfo{"host", 1};
+        },
     .allocate = allocate,
     .allocate_pinned = cuda::scratch,
     .allocate_scratch = [](const CudaQueue&, int64_t nbytes) { return cuda::scratch(nbytes); },
     .release_scratch = [] { return int64_t{0}; },
-    .copy = [](const CudaQueue&, const std::byte* from, int64_t nbytes, std::byte* to) { cuda::copy(from, nbytes, to); },
-    .fill = [](const CudaQueue&, std::byte value, int64_t nbytes, std::byte* to) { std::fill_n(to, nbytes, value); },
+    .copy = [](const CudaQueue&, const std::byte* from, int64_t nbytes,
+               std::byte* to) { cuda::copy(from, nbytes, to); },
+    .fill = [](const CudaQueue&, std::byte value, int64_t nbytes,
+               std::byte* to) { std::fill_n(to, nbytes, value); },
     .synchronize = [](const CudaQueue&) {},
-    .export_memory = [](const CudaQueue&, std::byte*) { return CudaModule::Exported{"host", {}}; },
+    .export_memory =
+        [](const CudaQueue&, std::byte*) {
+          return CudaModule::Exported{"host", {}};
+        },
     .await_export = [](std::string_view) { return 0; },
-    .import_memory = [](int, std::string_view) -> std::shared_ptr<std::byte> { throw Error("only in one process"); },
+    .import_memory = [](int, std::string_view) -> std::shared_ptr<std::byte> {
+      throw Error("only in one process");
+    },
     .enter = [](const CudaQueue&, const char*) { return std::shared_ptr<void>(); },
     .backend = &kBackend};
 

@@ -15,8 +15,8 @@ class OnCuda : public ::testing::TestWithParam<bool> {
   static bool on_gpu() { return GetParam(); }
 };
 
-#define RONDEL_CUDA_SUITE(Name)                                       \
-  using Name = OnCuda;                                                \
+#define RONDEL_CUDA_SUITE(Name)                                   \
+  using Name = OnCuda;                                            \
   INSTANTIATE_TEST_SUITE_P(Host, Name, ::testing::Values(false)); \
   INSTANTIATE_TEST_SUITE_P(Gpu, Name, ::testing::Values(true))
 

@@ -26,7 +26,8 @@ void launch_elements(const ElementKernel& any) {
 
 // With cuBLAS's layout, and its rules for the leading dimensions.
 void gemm(const Gemm& args) {
-  if (args.lda < std::max<int64_t>(1, args.transpose_a ? args.k : args.m) || args.ldb < std::max<int64_t>(1, args.transpose_b ? args.n : args.k) ||
+  if (args.lda < std::max<int64_t>(1, args.transpose_a ? args.k : args.m) ||
+      args.ldb < std::max<int64_t>(1, args.transpose_b ? args.n : args.k) ||
       args.ldc < std::max<int64_t>(1, args.m)) {
     fail("gemm: a leading dimension is less than the rows that are stored");
   }
@@ -35,8 +36,9 @@ void gemm(const Gemm& args) {
       float& out = args.c[row + column * args.ldc];
       double sum = args.beta == 0 ? 0 : args.beta * out;
       for (int64_t i = 0; i < args.k; ++i) {
-        sum += static_cast<double>(args.transpose_a ? args.a[i + row * args.lda] : args.a[row + i * args.lda]) *
-               (args.transpose_b ? args.b[column + i * args.ldb] : args.b[i + column * args.ldb]);
+        sum +=
+            static_cast<double>(args.transpose_a ? args.a[i + row * args.lda] : args.a[row + i * args.lda]) *
+            (args.transpose_b ? args.b[column + i * args.ldb] : args.b[i + column * args.ldb]);
       }
       out = static_cast<float>(sum);
     }

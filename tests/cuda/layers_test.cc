@@ -24,7 +24,8 @@ TEST_P(CudaLayers, VariantsMatchTheReference) {
 }
 
 TEST_P(CudaLayers, LargerLayersMatchTheReference) {
-  for (const Case& test : threaded_cases()) expect_agreement(test, run(to_device(test, kCuda)), on_gpu() ? kCudnnTolerance : 1e-5);
+  for (const Case& test : threaded_cases())
+    expect_agreement(test, run(to_device(test, kCuda)), on_gpu() ? kCudnnTolerance : 1e-5);
   for (const Case& test : threaded_variant_cases()) expect_agreement(test, run(to_device(test, kCuda)));
 }
 
@@ -34,13 +35,15 @@ TEST_P(CudaLayers, DrawTheMasksOfTheCpu) {
   const RnnDropoutMasks expected = test.rnn.dropout_masks(test.input);
   const RnnDropoutMasks masks = moved.rnn.dropout_masks(moved.input);
   EXPECT_TRUE(same_bits(masks.recurrent.to(kCpu), expected.recurrent));
-  for (int layer = 0; layer < 2; ++layer) EXPECT_TRUE(same_bits(masks.between_layers[layer].to(kCpu), expected.between_layers[layer]));
+  for (int layer = 0; layer < 2; ++layer)
+    EXPECT_TRUE(same_bits(masks.between_layers[layer].to(kCpu), expected.between_layers[layer]));
   EXPECT_EQ(moved.rnn.forward(moved.input).random, test.rnn.forward(test.input).random);
 }
 
 TEST_P(CudaLayers, LeaveOutWhatIsNotGivenOrWanted) {
   for (const uint32_t choice : {0, 15}) {
-    Case test = with_variants(make_case({RnnMode::LSTM, 3, 9, 2, true, false, 0.0, true, 4}, 5, 4, true), choice);
+    Case test =
+        with_variants(make_case({RnnMode::LSTM, 3, 9, 2, true, false, 0.0, true, 4}, 5, 4, true), choice);
     test.input.h = test.input.c = test.upstream.y = test.upstream.c = {};
     const Case moved = to_device(test, kCuda);
     const Results all = run(moved);
@@ -63,7 +66,9 @@ TEST_P(CudaLayers, InferWithoutATape) {
     test.input.training = false;
     const Case moved = to_device(test, kCuda);
     const Case exact = to_float64(test);
-    EXPECT_LT(relative_error(moved.rnn.forward(moved.input).y.to(kCpu), exact.rnn.forward(exact.input).y), kCudnnTolerance) << describe(test);
+    EXPECT_LT(relative_error(moved.rnn.forward(moved.input).y.to(kCpu), exact.rnn.forward(exact.input).y),
+              kCudnnTolerance)
+        << describe(test);
   }
 }
 
@@ -76,12 +81,14 @@ TEST_P(CudaLayers, TakeEmptyBatchesAndKeepTheState) {
 
 TEST_P(CudaLayers, UseTf32OnlyWhenItIsChosen) {
   const Case plain = make_case({RnnMode::LSTM, 256, 256}, 3, 32);
-  EXPECT_EQ(error_of([&] { run(plain, {.precision = Precision::tf32}); }), "precision is tf32, which needs tensors on a GPU");
+  EXPECT_EQ(error_of([&] { run(plain, {.precision = Precision::tf32}); }),
+            "precision is tf32, which needs tensors on a GPU");
   if (!on_gpu()) return;
   for (const Case& test : {plain, with_variants(plain, 4)}) {
     const Tensor exact = run(to_float64(test))[3];
     EXPECT_LT(relative_error(run(to_device(test, kCuda))[3], exact), 1e-5);
-    const double error = relative_error(run(to_device(test, kCuda), {.precision = Precision::tf32})[3], exact);
+    const double error =
+        relative_error(run(to_device(test, kCuda), {.precision = Precision::tf32})[3], exact);
     EXPECT_GT(error, 5e-5);
     EXPECT_LT(error, 3e-3);
   }
@@ -92,7 +99,8 @@ TEST_P(CudaLayers, RefuseMixedDevices) {
   const Rnn moved = test.rnn.to(kCuda);
   EXPECT_EQ(error_of([&] { moved.forward(test.input); }), "GRU: x is on cpu, expected cuda:0");
   EXPECT_EQ(error_of([&] { FrozenRnn{moved}; }), "GRU: the weights are on cuda:0, freezing expects cpu");
-  EXPECT_EQ(error_of([&] { to_float64(test).rnn.to(kCuda); }), "GRU: the weights are float64 on cuda:0, expected float32 on cpu or cuda, or float64 on cpu");
+  EXPECT_EQ(error_of([&] { to_float64(test).rnn.to(kCuda); }),
+            "GRU: the weights are float64 on cuda:0, expected float32 on cpu or cuda, or float64 on cpu");
 }
 
 }  // namespace

@@ -9,7 +9,8 @@ RONDEL_CUDA_SUITE(CudaRandom);
 TEST_P(CudaRandom, EveryDrawHasTheBitsOfTheCpu) {
   for (const int cuda_blocks : {0, 3}) {
     for (const int64_t count : {0, 1, 1002, 5000}) {
-      EXPECT_TRUE(same_bits(draw_everything(count, {cuda_blocks}, kCuda), draw_everything(count, {cuda_blocks})))
+      EXPECT_TRUE(
+          same_bits(draw_everything(count, {cuda_blocks}, kCuda), draw_everything(count, {cuda_blocks})))
           << count << " values, cuda_blocks " << cuda_blocks;
     }
   }

@@ -26,8 +26,11 @@ TEST_P(CudaStorage, DoesWhatStorageOnTheHostDoes) {
   storage.resize(3);
   EXPECT_EQ(to_string(storage), "Storage(3 bytes on cuda:0: 45 45 100)");
   EXPECT_EQ(text_of(clone), "abcdefgh");
-  EXPECT_EQ(error_of([&] { clone.slice(0, 4).copy_from(clone.slice(2, 6)); }), "storage: the two sides of a copy on cuda:0 overlap");
-  EXPECT_TRUE(error_of([] { Storage(1, {DeviceType::cuda, 99}); }).starts_with("device is cuda:99, expected cuda:0 to"));
+  EXPECT_EQ(error_of([&] { clone.slice(0, 4).copy_from(clone.slice(2, 6)); }),
+            "storage: the two sides of a copy on cuda:0 overlap");
+  EXPECT_TRUE(error_of([] {
+                Storage(1, {DeviceType::cuda, 99});
+              }).starts_with("device is cuda:99, expected cuda:0 to"));
 }
 
 TEST_P(CudaStorage, CopiesFromAndToPinnedMemoryWithoutBlocking) {

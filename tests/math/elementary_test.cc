@@ -11,7 +11,8 @@ namespace {
 template <class T>
 double ulps(T ours, long double exact) {
   const T nearest = std::abs(static_cast<T>(exact));
-  return static_cast<double>(std::abs(ours - exact) / (std::nextafter(nearest, std::numeric_limits<T>::infinity()) - nearest));
+  return static_cast<double>(std::abs(ours - exact) /
+                             (std::nextafter(nearest, std::numeric_limits<T>::infinity()) - nearest));
 }
 
 template <class T>

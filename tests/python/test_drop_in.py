@@ -24,7 +24,6 @@ from torch.nn.utils import parametrizations, parametrize, prune
 from torch.nn.utils.rnn import pack_sequence
 
 import rondel.torch as rt
-from rondel import _core
 from rondel.torch import _kernels
 from rondel.torch._call import Call
 

@@ -52,9 +52,13 @@ def test_cuda_blocks_gives_pytorchs_other_draws_to_rounding(count, dtype):
     tolerance = 2e-5 if dtype is torch.float32 else 1e-12
     for name, parameters in {"normal": (1, 2), "log_normal": (0, 0.5), "exponential": (2,)}.items():
         theirs = getattr(x, name + "_")(*parameters).cpu()
-        np.testing.assert_allclose(getattr(g, name)(count, *parameters, dtype=dtype), theirs, tolerance, tolerance)
+        np.testing.assert_allclose(
+            getattr(g, name)(count, *parameters, dtype=dtype), theirs, tolerance, tolerance
+        )
         assert_in_step(g)
-    np.testing.assert_allclose(np.arctan(g.cauchy(count, dtype=dtype)), x.cauchy_().atan().cpu(), 0, tolerance)
+    np.testing.assert_allclose(
+        np.arctan(g.cauchy(count, dtype=dtype)), x.cauchy_().atan().cpu(), 0, tolerance
+    )
     assert np.mean(g.geometric(count, 0.3, dtype=dtype) != x.geometric_(0.3).cpu().numpy()) < 1e-4
     x.copy_(torch.linspace(-1, 1, count))
     np.testing.assert_allclose(g.rrelu(x.cpu())[0], torch.rrelu(x, training=True).cpu(), 0, 1e-6)
@@ -89,7 +93,9 @@ def test_variants_match_a_hand_written_loop_with_the_cpus_masks(seed):
 
 def test_variants_compile_whole():
     drawn = next(drawn for drawn in map(Drawn, range(18, 200, 21)) if drawn.form == "padded")
-    compiled = drawn.by_layer("cuda", wrap=lambda module: torch.compile(module, backend="aot_eager", fullgraph=True))
+    compiled = drawn.by_layer(
+        "cuda", wrap=lambda module: torch.compile(module, backend="aot_eager", fullgraph=True)
+    )
     assert_same_bits(compiled, drawn.by_layer("cuda"))
 
 
@@ -125,7 +131,7 @@ def test_the_drop_in_runs_on_the_current_stream():
 
 
 def test_mixed_devices_are_an_error():
-    with pytest.raises(rondel.Error, match="on cpu, expected torch.float32 on cuda:0"):
+    with pytest.raises(rondel.Error, match=r"on cpu, expected torch\.float32 on cuda:0"):
         rt.GRU(3, 8, layer_norm=True)(torch.randn(2, 2, 3, device="cuda"))
 
 

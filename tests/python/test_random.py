@@ -48,7 +48,9 @@ def test_discrete_distributions_and_masks_fit(cuda_blocks, dtype):
     assert fits(g.geometric(COUNT, 1e-6, dtype=dtype), stats.geom(1e-6), np.arange(1, 20) * 2e5) > 1e-3
     assert fits(g.bernoulli(COUNT, 0.3, dtype=dtype), stats.bernoulli(0.3), [0]) > 1e-3
     each = g.bernoulli(p=np.stack([0.1 * ones, 0.8 * ones], 1))
-    assert min(fits(each[:, 0], stats.bernoulli(0.1), [0]), fits(each[:, 1], stats.bernoulli(0.8), [0])) > 1e-3
+    assert (
+        min(fits(each[:, 0], stats.bernoulli(0.1), [0]), fits(each[:, 1], stats.bernoulli(0.8), [0])) > 1e-3
+    )
     assert fits(g.dropout(ones, 0.25)[1], stats.bernoulli(0.75), [0]) > 1e-3
     assert stats.kstest(g.rrelu(-ones, 0.1, 0.4)[1], stats.uniform(0.1, 0.3).cdf).pvalue > 1e-3
 
@@ -80,7 +82,9 @@ def test_the_published_cuda_values():
     assert close(normal[[0, 1, 2, -3, -2, -1]], [0.1940, 2.1614, -0.1721, -0.4841, 1.2850, -0.0282])
     # That kernel took one element at a time, as today's does for an odd count.
     for card, total in (("P100", 999826), ("K80", 999100)):
-        assert Generator(0, cuda_blocks=card).dropout(np.ones(10**6 + 1, np.float32), 0.5)[0][:-1].sum() == total
+        assert (
+            Generator(0, cuda_blocks=card).dropout(np.ones(10**6 + 1, np.float32), 0.5)[0][:-1].sum() == total
+        )
     keep = Generator(1, cuda_blocks="RTX 4080 Super").dropout(np.ones(2097152, np.float32), 0.1)[1]
     assert np.flatnonzero(~keep)[[0, 1, 2, -3, -2, -1]].tolist() == [8, 14, 20, 2097121, 2097140, 2097151]
 
@@ -116,7 +120,9 @@ def test_dropout_and_rrelu_have_pytorchs_gradients(dtype):
     assert np.array_equal(y, x * noise)
     assert np.array_equal(noise == 1, x > 0)
     arguments = *map(torch.from_numpy, (dy, x, noise)), 1 / 8, 1 / 3, True, False
-    assert np.array_equal(rondel.random.rrelu_gradient(dy, noise), torch.ops.aten.rrelu_with_noise_backward(*arguments))
+    assert np.array_equal(
+        rondel.random.rrelu_gradient(dy, noise), torch.ops.aten.rrelu_with_noise_backward(*arguments)
+    )
     assert Generator(3).rrelu_(x)[0] is x
     assert np.array_equal(x, y)
 
@@ -124,7 +130,10 @@ def test_dropout_and_rrelu_have_pytorchs_gradients(dtype):
 def test_a_saved_generator_goes_on_where_it_stopped():
     g = Generator(2**64 - 1, cuda_blocks=3)
     g.normal(1000)
-    copies = [pickle.loads(pickle.dumps(g)), Generator(cuda_blocks=3).set_state(torch.ByteTensor(list(g.get_state())))]
+    copies = [
+        pickle.loads(pickle.dumps(g)),
+        Generator(cuda_blocks=3).set_state(torch.ByteTensor(list(g.get_state()))),
+    ]
     assert len(g.get_state()) == 16
     expected = g.uniform(2000)
     assert all(np.array_equal(other.uniform(2000), expected) for other in copies)

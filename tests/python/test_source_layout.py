@@ -4,7 +4,7 @@ import re
 
 from helpers import ROOT
 
-LAYERS = ["base", "math", "tensor", "backend", "random", "rnn"]
+LAYERS = ["base", "math", "tensor", "backend", "cast", "random", "rnn", "io"]
 
 
 def includes(*folders):

@@ -31,7 +31,9 @@ def test_other_dtypes_keep_the_variants(seed):
     assert_close(drawn.by_layer(dtype=torch.float64), drawn.by_hand(), 1e-12)
 
 
-@pytest.mark.parametrize("seed", [seed for seed in (18, 19, 20, 39, 40, 41, 60, 61, 62) if Drawn(seed).form != "packed"])
+@pytest.mark.parametrize(
+    "seed", [seed for seed in (18, 19, 20, 39, 40, 41, 60, 61, 62) if Drawn(seed).form != "packed"]
+)
 def test_they_compile_whole(seed):
     drawn = Drawn(seed)
     torch.compiler.reset()
@@ -88,9 +90,17 @@ def test_recurrent_dropout_is_replayed_by_the_seed_and_off_in_eval():
 
 
 def test_a_normed_layer_saves_freezes_and_resets():
-    module, x = rt.LSTM(3, 8, bidirectional=True, layer_norm=True, recurrent_dropout=0.1).eval(), torch.randn(4, 2, 3)
+    module, x = (
+        rt.LSTM(3, 8, bidirectional=True, layer_norm=True, recurrent_dropout=0.1).eval(),
+        torch.randn(4, 2, 3),
+    )
     assert repr(module) == "LSTM(3, 8, bidirectional=True, layer_norm=True, recurrent_dropout=0.1)"
-    assert [name for name in module.state_dict() if "_c_" in name] == ["gain_c_l0", "bias_c_l0", "gain_c_l0_reverse", "bias_c_l0_reverse"]
+    assert [name for name in module.state_dict() if "_c_" in name] == [
+        "gain_c_l0",
+        "bias_c_l0",
+        "gain_c_l0_reverse",
+        "bias_c_l0_reverse",
+    ]
     torch.nn.init.normal_(module.gain_hh_l0)
     saved = io.BytesIO()
     torch.save(module, saved)

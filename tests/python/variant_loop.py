@@ -3,12 +3,12 @@
 import copy
 
 import torch
+from helpers import loss_of
 from torch.nn.functional import layer_norm
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import rondel
 import rondel.torch as rt
-from helpers import loss_of
 
 
 def step(module, suffix, x, h, c, mask):
@@ -49,9 +49,13 @@ def one_sequence(module, x, h0, c0, resets, masks):
                 if index > 0 or (not reverse and resets[0]):
                     h, c = torch.zeros_like(h), torch.zeros_like(c)
                 for t in episode[::order]:
-                    h, c = states[reverse][t] = step(module, f"_l{layer}" + "_reverse" * reverse, x[t], h, c, masks[unit])
+                    h, c = states[reverse][t] = step(
+                        module, f"_l{layer}" + "_reverse" * reverse, x[t], h, c, masks[unit]
+                    )
             finals.append((h, c))
-        x, cs = (torch.stack([torch.cat([s[t][part] for s in states]) for t in range(len(x))]) for part in (0, 1))
+        x, cs = (
+            torch.stack([torch.cat([s[t][part] for s in states]) for t in range(len(x))]) for part in (0, 1)
+        )
     return x, *(torch.stack(part) for part in zip(*finals, strict=True)), cs
 
 
@@ -65,10 +69,23 @@ class Drawn:
             return int(torch.randint(count, ())) == 0
 
         self.seed, kind, choice = seed, ["LSTM", "GRU", "RNN"][seed % 3], seed // 3 % 7 + 1
-        extra = {"proj_size": 5} if kind == "LSTM" and one_in(2) else {"nonlinearity": "relu"} if kind == "RNN" and one_in(2) else {}
+        extra = (
+            {"proj_size": 5}
+            if kind == "LSTM" and one_in(2)
+            else {"nonlinearity": "relu"}
+            if kind == "RNN" and one_in(2)
+            else {}
+        )
         self.module = getattr(rt, kind)(
-            4, int(torch.randint(7, 40, ())), 1 + one_in(2), bias=not one_in(4), batch_first=one_in(3), bidirectional=one_in(2),
-            layer_norm=bool(choice & 1), recurrent_dropout=0.3 if choice & 2 else 0.0, **extra,
+            4,
+            int(torch.randint(7, 40, ())),
+            1 + one_in(2),
+            bias=not one_in(4),
+            batch_first=one_in(3),
+            bidirectional=one_in(2),
+            layer_norm=bool(choice & 1),
+            recurrent_dropout=0.3 if choice & 2 else 0.0,
+            **extra,
         )
         for name, weight in self.module.named_parameters():
             if name.startswith(("gain", "bias_c")):
@@ -83,13 +100,17 @@ class Drawn:
 
     def _results(self, call, device, dtype):
         module = copy.deepcopy(self.module).to(device, dtype)
-        leaves = [t.to(device, dtype).requires_grad_() for t in (self.x.clone(), self.h.clone(), self.c.clone())]
+        leaves = [
+            t.to(device, dtype).requires_grad_() for t in (self.x.clone(), self.h.clone(), self.c.clone())
+        ]
         torch.manual_seed(self.seed)
         outputs = [output.cpu() for output in call(module, *leaves)]
         if module.mode != "LSTM":
             outputs, leaves = outputs[:2], leaves[:2]
         self.output = outputs[0]
-        gradients = torch.autograd.grad(loss_of(outputs), [*leaves, *module.parameters()], create_graph=self.create_graph)
+        gradients = torch.autograd.grad(
+            loss_of(outputs), [*leaves, *module.parameters()], create_graph=self.create_graph
+        )
         return [*outputs, *(gradient.cpu() for gradient in gradients)]
 
     create_graph = False
@@ -102,7 +123,9 @@ class Drawn:
             rows = []
             for row, length in enumerate(self.lengths):
                 resets = [False] * length if self.resets is None else self.resets[:length, row].tolist()
-                y, last_h, last_c, cs = one_sequence(module, x[:length, row], h[:, row], c[:, row], resets, masks[:, row])
+                y, last_h, last_c, cs = one_sequence(
+                    module, x[:length, row], h[:, row], c[:, row], resets, masks[:, row]
+                )
                 y, cs = (torch.nn.functional.pad(s, (0, 0, 0, len(x) - length)) for s in (y, cs))
                 rows.append((y, last_h, last_c, cs))
             return [torch.stack(parts, 1) for parts in zip(*rows, strict=True)]
@@ -121,7 +144,10 @@ class Drawn:
                     return pad_packed_sequence(sequence)[0]
                 return sequence.transpose(0, 1) if module.batch_first else sequence
 
-            options = {"resets": None if self.resets is None else there(self.resets), "lengths": self.lengths if self.form == "lengths" else None}
+            options = {
+                "resets": None if self.resets is None else there(self.resets),
+                "lengths": self.lengths if self.form == "lengths" else None,
+            }
             if module.mode != "LSTM":
                 y, last = wrap(module)(there(x), h, **options)
                 return back(y), last

@@ -102,9 +102,15 @@ TEST(Draws, RefuseBadParametersByValue) {
   const float p[]{0.5F, -1};
   EXPECT_EQ(error_for(BernoulliEach{Tensor::borrow(p, {2})}), "bernoulli: p[1] is -1, expected 0 to 1");
   const Tensor x = Tensor::zeros({2});
-  EXPECT_EQ(error_of([&] { dropout({}, x, 0.5, x, Tensor::empty({3}, DType::bool_)); }), "dropout: keep has shape [3], expected [2]");
-  EXPECT_EQ(error_of([&] { fill_random({0, 6}, Uniform{}, x); }), "random: offset is 6, expected a multiple of 4");
-  EXPECT_TRUE(error_of([&] { fill_random({0, ~uint64_t{3}}, Uniform{}, x); }).ends_with("past the end of the stream"));
+  EXPECT_EQ(error_of([&] { dropout({}, x, 0.5, x, Tensor::empty({3}, DType::bool_)); }),
+            "dropout: keep has shape [3], expected [2]");
+  EXPECT_EQ(error_of([&] {
+              fill_random({0, 6}, Uniform{}, x);
+            }),
+            "random: offset is 6, expected a multiple of 4");
+  EXPECT_TRUE(error_of([&] {
+                fill_random({0, ~uint64_t{3}}, Uniform{}, x);
+              }).ends_with("past the end of the stream"));
   EXPECT_EQ(generator.state().offset, 4U);
 }
 

@@ -15,7 +15,10 @@ TEST(Generator, SavesItsStateInSixteenBytes) {
   Generator restored;
   restored.load(saved);
   EXPECT_EQ(restored.state(), (RandomState{0x0102, 0x0c00000000000008}));
-  EXPECT_EQ(error_of([&] { restored.load({saved.data(), 15}); }), "random: the saved state has 15 bytes, expected 16");
+  EXPECT_EQ(error_of([&] {
+              restored.load({saved.data(), 15});
+            }),
+            "random: the saved state has 15 bytes, expected 16");
   EXPECT_EQ(error_of([&] { restored.skip(3); }), "random: the words to skip are 3, expected a multiple of 4");
 }
 
@@ -36,7 +39,8 @@ TEST(Generator, KnowsCardsByTheNamesThatDriversGive) {
   EXPECT_EQ(cuda_blocks_of("NVIDIA A100-SXM4-80GB"), 864);
   EXPECT_EQ(cuda_blocks_of("nvidia geforce rtx 4080 SUPER"), 480);
   EXPECT_EQ(cuda_blocks_of("NVIDIA H100 80GB HBM3"), 1056);
-  for (const char* other : {"RTX 4090 Laptop GPU", "RTX 3090 Ti", "H100", "L40"}) EXPECT_THROW(cuda_blocks_of(other), Error) << other;
+  for (const char* other : {"RTX 4090 Laptop GPU", "RTX 3090 Ti", "H100", "L40"})
+    EXPECT_THROW(cuda_blocks_of(other), Error) << other;
 }
 
 TEST(PassTracker, ReplaysAForwardPassDuringTheBackwardOne) {

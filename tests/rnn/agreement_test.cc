@@ -31,15 +31,16 @@ double loss_of(const Case& test) {
   const auto dot = [](const Tensor& a, const Tensor& b) {
     return std::inner_product(a.data<double>(), a.data<double>() + a.numel(), b.data<double>(), 0.0);
   };
-  return dot(output.y, test.upstream.y) + dot(output.h, test.upstream.h) + dot(output.c, test.upstream.c) + dot(output.c_sequence, test.upstream.c_sequence);
+  return dot(output.y, test.upstream.y) + dot(output.h, test.upstream.h) + dot(output.c, test.upstream.c) +
+         dot(output.c_sequence, test.upstream.c_sequence);
 }
 
 TEST(Agreement, TheReferenceMatchesFiniteDifferences) {
   for (uint32_t choice = 0; choice < 8; ++choice) {
- const RnnMode mode = kModes[choice % 4];
- const RnnConfig config{mode, 2, 3, 2, true, false, 0.25, true, mode == RnnMode::LSTM ? 2 : 0};
+    const RnnMode mode = kModes[choice % 4];
+    const RnnConfig config{mode, 2, 3, 2, true, false, 0.25, true, mode == RnnMode::LSTM ? 2 : 0};
     const Case plain = make_case(config, 4, 3, true);
- const Case test = to_float64(choice < 4 ? plain : with_variants(plain, 15));
+    const Case test = to_float64(choice < 4 ? plain : with_variants(plain, 15));
     const Results results = run(test);
     std::vector<Tensor> leaves{test.input.x, test.input.h, test.input.c};
     leaves.insert(leaves.end(), test.rnn.weights().begin(), test.rnn.weights().end());

@@ -61,7 +61,8 @@ TEST(Dropout, ActsInTrainingOnly) {
 TEST(Dropout, OfOneCutsTheInputOff) {
   const Case test = dropout_case(1.0);
   const Results results = run(test);
-  EXPECT_EQ(std::ranges::count(test.rnn.dropout_masks(test.input).between_layers.back().values(), 0.0F), 31 * 9 * 37);
+  EXPECT_EQ(std::ranges::count(test.rnn.dropout_masks(test.input).between_layers.back().values(), 0.0F),
+            31 * 9 * 37);
   std::ranges::fill(test.input.x.values(), 1.0F);
   EXPECT_TRUE(same_bits(run(test)[0], results[0]));
 }

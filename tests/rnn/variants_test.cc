@@ -42,14 +42,16 @@ TEST(Variants, ANormedRowHasTheSameBitsAloneFrozenAndStreamed) {
     EXPECT_TRUE(same_bits(test.rnn.forward({row}).y, expected));
     RnnStream stream{FrozenRnn(test.rnn)};
     const Tensor streamed = Tensor::empty(expected.shape());
-    for (size_t step = 0; step < 6; ++step) stream.step(row.values().subspan(step * 5, 5), streamed.values().subspan(step * 37, 37));
+    for (size_t step = 0; step < 6; ++step)
+      stream.step(row.values().subspan(step * 5, 5), streamed.values().subspan(step * 37, 37));
     EXPECT_TRUE(same_bits(streamed, expected));
   }
 }
 
 TEST(Variants, AResetIsTheSameAsCuttingTheSequenceAndStopsNaN) {
   for (const RnnMode mode : kModes) {
-    const Case test = make_case({.mode = mode, .input_size = 3, .hidden_size = 9, .num_layers = 2, .bidirectional = true}, 9, 1);
+    const Case test = make_case(
+        {.mode = mode, .input_size = 3, .hidden_size = 9, .num_layers = 2, .bidirectional = true}, 9, 1);
     const bool marks[9]{false, false, false, true, false, false, false, true, false};
     test.input.x.data()[0] = test.input.x.data()[8 * 3] = NAN;
     const RnnInput whole{.x = test.input.x, .training = true, .resets = Tensor::borrow(marks, {9, 1})};
@@ -69,7 +71,8 @@ TEST(Variants, RecurrentMasksFollowTheCallersRowsAndMoveTheOffset) {
   const Tensor first_row = slice(test.rnn.forward(test.input).y, 1, 0, 1);
   test.input.lengths = {2, 5, 0, 3, 5, 1};
   EXPECT_TRUE(same_bits(test.rnn.dropout_masks(test.input).recurrent, masks));
-  EXPECT_TRUE(same_bits(slice(slice(test.rnn.forward(test.input).y, 1, 0, 1), 0, 0, 2), slice(first_row, 0, 0, 2)));
+  EXPECT_TRUE(
+      same_bits(slice(slice(test.rnn.forward(test.input).y, 1, 0, 1), 0, 0, 2), slice(first_row, 0, 0, 2)));
   test.input.training = false;
   EXPECT_EQ(test.rnn.forward(test.input).random, test.input.random);
 }
@@ -77,11 +80,16 @@ TEST(Variants, RecurrentMasksFollowTheCallersRowsAndMoveTheOffset) {
 TEST(Variants, RefuseBadInputByName) {
   const Case test = make_case({.mode = RnnMode::GRU, .input_size = 3, .hidden_size = 7}, 5, 6);
   const auto error_for = [&](const RnnInput& input) { return error_of([&] { test.rnn.forward(input); }); };
-  EXPECT_EQ(error_for({.x = test.input.x, .resets = Tensor::zeros({6, 5}, DType::bool_)}), "GRU: resets has shape [6, 5], expected [5, 6]");
-  EXPECT_EQ(error_for({.x = test.input.x, .resets = Tensor::zeros({5, 6})}), "GRU: resets has dtype float32, expected bool");
-  EXPECT_EQ(error_for({.x = test.input.x, .return_c_sequence = true}), "GRU: return_c_sequence is set, but only an LSTM has c");
-  EXPECT_EQ(error_for({Tensor(test.input.x.storage(), {5, 6, 3}, DType::float32, {1, 5, 30})}), "GRU: x has strides [1, 5, 30], expected it contiguous");
-  EXPECT_EQ(error_of([] { Rnn({.input_size = 1, .hidden_size = 1, .recurrent_dropout = -0.5}); }), "LSTM: recurrent_dropout is -0.5, expected 0 to 1");
+  EXPECT_EQ(error_for({.x = test.input.x, .resets = Tensor::zeros({6, 5}, DType::bool_)}),
+            "GRU: resets has shape [6, 5], expected [5, 6]");
+  EXPECT_EQ(error_for({.x = test.input.x, .resets = Tensor::zeros({5, 6})}),
+            "GRU: resets has dtype float32, expected bool");
+  EXPECT_EQ(error_for({.x = test.input.x, .return_c_sequence = true}),
+            "GRU: return_c_sequence is set, but only an LSTM has c");
+  EXPECT_EQ(error_for({Tensor(test.input.x.storage(), {5, 6, 3}, DType::float32, {1, 5, 30})}),
+            "GRU: x has strides [1, 5, 30], expected it contiguous");
+  EXPECT_EQ(error_of([] { Rnn({.input_size = 1, .hidden_size = 1, .recurrent_dropout = -0.5}); }),
+            "LSTM: recurrent_dropout is -0.5, expected 0 to 1");
 }
 
 }  // namespace

@@ -89,7 +89,8 @@ Case with_variants(const Case& test, uint32_t choice) {
   for (const RnnWeightInfo& info : weight_infos(config)) {
     if (!info.name.starts_with("gain") && !info.name.starts_with("bias_c")) continue;
     // Small gains, or rounding errors would grow from step to step.
-    for (float& value : result.rnn.weight(info.name).values()) value = 0.1F * static_cast<float>(random.between(2, 6));
+    for (float& value : result.rnn.weight(info.name).values())
+      value = 0.1F * static_cast<float>(random.between(2, 6));
   }
   Shape shape = test.input.x.shape();
   if ((choice & 4U) != 0) {
@@ -122,7 +123,9 @@ std::string describe(const Case& test) {
   std::ostringstream text;
   text << to_string(config.mode) << " hidden " << config.hidden_size << " layers " << config.num_layers
        << " directions " << config.directions() << " projection " << config.proj_size << " dropout "
-       << config.dropout << " x " << bracketed(test.input.x.shape()) << (test.input.lengths ? " ragged" : "") << (config.layer_norm ? " normed" : "") << (config.recurrent_dropout > 0 ? " masked" : "") << (test.input.resets.defined() ? " resets" : "");
+       << config.dropout << " x " << bracketed(test.input.x.shape()) << (test.input.lengths ? " ragged" : "")
+       << (config.layer_norm ? " normed" : "") << (config.recurrent_dropout > 0 ? " masked" : "")
+       << (test.input.resets.defined() ? " resets" : "");
   return text.str();
 }
 

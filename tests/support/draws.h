@@ -12,8 +12,9 @@ inline Results draw_everything(int64_t count, const DrawOptions& options, Device
   Generator generator(0xfedcba9876543210, (uint64_t{1} << 34U) - 40, options);
   Results results;
   for (const DType dtype : {DType::float32, DType::float64}) {
-    for (const Distribution& distribution : std::initializer_list<Distribution>{
-             Uniform{}, Normal{-1, 3}, Uniform{-2, 5}, LogNormal{}, Cauchy{1, 2}, Exponential{3}, Geometric{0.1}, Bernoulli{0.3}}) {
+    for (const Distribution& distribution :
+         std::initializer_list<Distribution>{Uniform{}, Normal{-1, 3}, Uniform{-2, 5}, LogNormal{},
+                                             Cauchy{1, 2}, Exponential{3}, Geometric{0.1}, Bernoulli{0.3}}) {
       results.push_back(generator.draw(distribution, {count}, dtype, device));
     }
     const Tensor p = results[results.size() - 8];
@@ -24,8 +25,8 @@ inline Results draw_everything(int64_t count, const DrawOptions& options, Device
     results.insert(results.end(), {dropped, keep, rectified, noise, rrelu_gradient(p, noise)});
   }
   results.push_back(generator.draw(Bernoulli{0.7}, {count}, DType::bool_, device));
-  for (const Distribution& distribution :
-       std::initializer_list<Distribution>{Integers{-3, 10}, Integers{-(1LL << 62), 1LL << 62}, Permutation{}, RandomBits{}}) {
+  for (const Distribution& distribution : std::initializer_list<Distribution>{
+           Integers{-3, 10}, Integers{-(1LL << 62), 1LL << 62}, Permutation{}, RandomBits{}}) {
     results.push_back(generator.draw(distribution, {count}, {}, device));
   }
   for (Tensor& result : results) result = result.to(kCpu);

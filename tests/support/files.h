@@ -38,7 +38,9 @@ inline std::string read_file(const std::filesystem::path& path) {
   return contents.str();
 }
 
-inline Storage storage_of(std::string_view text) { return Storage::from_buffer(std::as_bytes(std::span(text))); }
+inline Storage storage_of(std::string_view text) {
+  return Storage::from_buffer(std::as_bytes(std::span(text)));
+}
 
 inline std::string text_of(const Storage& storage) {
   const Storage host = storage.to(kCpu);

@@ -31,7 +31,8 @@ TEST(Sharing, MovesInPlaceAndViewsFollow) {
   EXPECT_EQ(view.raw_data(), storage.data() + 2);
   EXPECT_EQ(text_of(storage), "abcd");
   EXPECT_FALSE(storage.clone().is_shared());
-  EXPECT_EQ(error_of([&] { storage.resize(8); }), "storage: cannot resize it, as it is shared; resize a clone");
+  EXPECT_EQ(error_of([&] { storage.resize(8); }),
+            "storage: cannot resize it, as it is shared; resize a clone");
 }
 
 TEST(Sharing, HappensOnceWhenManyThreadsAsk) {
@@ -92,7 +93,8 @@ TEST(Sharing, ANameGoesWithItsLastUser) {
   EXPECT_EQ(text_of(opened), "named");
   opened = {};
   EXPECT_FALSE(is_named(name));
-  EXPECT_EQ(error_of([] { open_shared("../etc/passwd"); }), "storage: the name is \"../etc/passwd\", expected one from shared_name");
+  EXPECT_EQ(error_of([] { open_shared("../etc/passwd"); }),
+            "storage: the name is \"../etc/passwd\", expected one from shared_name");
 }
 
 TEST(Sharing, SweepsTheNameOfAKilledOwner) {
@@ -115,10 +117,13 @@ TEST(Sharing, SweepsTheNameOfAKilledOwner) {
 TEST(Sharing, RefusesWhatIsNotAStorage) {
   const Sockets sockets;
   ASSERT_EQ(write(sockets.ends[0], "hi", 2), 2);
-  EXPECT_TRUE(error_of([&] { receive_storage(sockets.ends[1]); }).ends_with("no descriptor came with the message"));
+  EXPECT_TRUE(
+      error_of([&] { receive_storage(sockets.ends[1]); }).ends_with("no descriptor came with the message"));
   shutdown(sockets.ends[0], SHUT_WR);
   EXPECT_TRUE(error_of([&] { receive_storage(sockets.ends[1]); }).ends_with("it closed early"));
-  EXPECT_TRUE(error_of([] { import_storage({0, "nonsense"}); }).starts_with("storage: what came is not a ticket"));
+  EXPECT_TRUE(error_of([] {
+                import_storage({0, "nonsense"});
+              }).starts_with("storage: what came is not a ticket"));
 }
 
 }  // namespace

@@ -18,7 +18,8 @@ TEST(Storage, SlicesAreViewsThatFollowAResize) {
   EXPECT_EQ(text_of(middle), "cX");
   storage.resize(3);
   EXPECT_EQ(text_of(storage), "abc");
-  EXPECT_EQ(error_of([&] { middle.data(); }), "storage: the slice ends at byte 4, but its base was resized to 3");
+  EXPECT_EQ(error_of([&] { middle.data(); }),
+            "storage: the slice ends at byte 4, but its base was resized to 3");
   storage.resize(0);
   EXPECT_EQ(storage.data(), nullptr);
 }
@@ -45,7 +46,8 @@ TEST(Storage, SwapsEachNumberAndEachComplexHalf) {
   EXPECT_EQ(swapped(DType::complex32), "10325476");
   EXPECT_EQ(swapped(DType::complex64), "32107654");
   EXPECT_EQ(swapped(DType::int64), "76543210");
-  EXPECT_EQ(error_of([&] { swapped(DType::complex128); }), "storage: 8 bytes are not a whole number of complex128 elements");
+  EXPECT_EQ(error_of([&] { swapped(DType::complex128); }),
+            "storage: 8 bytes are not a whole number of complex128 elements");
 }
 
 TEST(Storage, OnMetaHasASizeAndNoData) {
@@ -71,9 +73,12 @@ TEST(Storage, MapsAFilePrivatelyOrShared) {
   EXPECT_EQ(read_file(path), "hello!");
   EXPECT_EQ(shared.filename(), path);
   EXPECT_EQ(Storage::from_file(path, true, 2).nbytes(), 2);
-  EXPECT_EQ(error_of([&] { shared.resize(1); }), "storage: cannot resize it, as it is mapped; resize a clone");
-  EXPECT_EQ(error_of([&] { Storage::from_file(path, false, 7); }), path.string() + " has 6 bytes, expected at least 7");
-  EXPECT_EQ(error_of([&] { Storage::from_file(folder.path); }), "cannot open " + folder.path.string() + ": it is not a regular file");
+  EXPECT_EQ(error_of([&] { shared.resize(1); }),
+            "storage: cannot resize it, as it is mapped; resize a clone");
+  EXPECT_EQ(error_of([&] { Storage::from_file(path, false, 7); }),
+            path.string() + " has 6 bytes, expected at least 7");
+  EXPECT_EQ(error_of([&] { Storage::from_file(folder.path); }),
+            "cannot open " + folder.path.string() + ": it is not a regular file");
 }
 
 TEST(Storage, IsAlignedAndWholeAtEverySize) {

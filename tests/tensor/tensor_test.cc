@@ -71,22 +71,27 @@ TEST(Tensor, ViewsWithAnyStrides) {
   view({3}, {2}, 0).copy_from(Tensor::zeros({3}));
   EXPECT_EQ(values_of(base), (std::vector<float>{0, 4, 0, 2, 0, 0}));
 
-  EXPECT_EQ(error_of([&] { view({3}, {-1}, 1); }), "tensor: strides [-1] from offset 1 reach before the storage");
-  EXPECT_EQ(error_of([&] { view({3}, {3}, 0); }), "tensor: float32 of shape [3] needs 28 bytes, the storage has 24");
-  EXPECT_EQ(error_of([&] { view({3}, {2}, 0).values(); }), "tensor: strides are [2], expected contiguous values");
+  EXPECT_EQ(error_of([&] { view({3}, {-1}, 1); }),
+            "tensor: strides [-1] from offset 1 reach before the storage");
+  EXPECT_EQ(error_of([&] { view({3}, {3}, 0); }),
+            "tensor: float32 of shape [3] needs 28 bytes, the storage has 24");
+  EXPECT_EQ(error_of([&] { view({3}, {2}, 0).values(); }),
+            "tensor: strides are [2], expected contiguous values");
   EXPECT_THROW(view({3}, {1LL << 62}, 0), Error);
 }
 
 TEST(Tensor, NoticesThatItsStorageHasShrunk) {
   const Tensor tensor = Tensor::zeros({4});
   tensor.storage().resize(8);
-  EXPECT_EQ(error_of([&] { tensor.data(); }), "tensor: float32 of shape [4] needs 16 bytes, the storage has 8");
+  EXPECT_EQ(error_of([&] { tensor.data(); }),
+            "tensor: float32 of shape [4] needs 16 bytes, the storage has 8");
 }
 
 TEST(DType, NamesGoBothWays) {
   for (const DTypeInfo& info : dtype_infos()) EXPECT_EQ(parse_dtype(to_string(info.dtype)), info.dtype);
   EXPECT_EQ(parse_dtype("torch.bfloat16"), DType::bfloat16);
-  EXPECT_TRUE(error_of([] { parse_dtype("float24"); }).starts_with("dtype is \"float24\", expected one of: float32"));
+  EXPECT_TRUE(
+      error_of([] { parse_dtype("float24"); }).starts_with("dtype is \"float24\", expected one of: float32"));
 }
 
 }  // namespace

@@ -38,7 +38,12 @@ Generator.__module__ = PassTracker.__module__ = __name__
 
 def _pure(method: Callable[..., Any]) -> Callable[..., tuple[Any, int]]:
     def draw(
-        seed: int, offset: int, *args: Any, cuda_blocks: int | str | None = None, threads: int | None = None, **kwargs: Any
+        seed: int,
+        offset: int,
+        *args: Any,
+        cuda_blocks: int | str | None = None,
+        threads: int | None = None,
+        **kwargs: Any,
     ) -> tuple[Any, int]:
         generator = Generator(seed, offset, cuda_blocks, threads)
         return method(generator, *args, **kwargs), generator.offset

@@ -3,7 +3,7 @@
 import operator
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, Concatenate, ParamSpec
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +12,6 @@ from rondel._core import Error, Tensor
 from rondel._exchange import as_tensor, from_dlpack
 
 Shape = int | Sequence[int] | None
-_Arguments = ParamSpec("_Arguments")
 
 
 def _integer(name: str, value: Any, least: int = 0, most: int = 2**64 - 1) -> int:
@@ -34,22 +33,19 @@ def to_result(tensor: Tensor) -> Any:
     return tensor.numpy() if tensor.device == "cpu" else tensor
 
 
-def _like(method: "Callable[Concatenate[Generator, Any, _Arguments], Any]") -> "Callable[Concatenate[Generator, Any, _Arguments], Any]":
-    def like(self: "Generator", model: Any, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
+def _like(method: Callable[..., Any]) -> Callable[..., Any]:
+    def like(self: "Generator", model: Any, /, *args: Any, **kwargs: Any) -> Any:
         """As the plain draw, with the shape, dtype and device of `model`."""
         tensor = as_tensor(model)
-        kwargs.setdefault("dtype", tensor.dtype)
-        kwargs.setdefault("device", tensor.device)
-        return method(self, tensor.shape, *args, **kwargs)
+        return method(self, tensor.shape, *args, **{"dtype": tensor.dtype, "device": tensor.device, **kwargs})
 
     return like
 
 
-def _in_place(method: "Callable[Concatenate[Generator, Any, _Arguments], Any]", takes_input: bool = False) -> "Callable[Concatenate[Generator, Any, _Arguments], Any]":
-    def in_place(self: "Generator", out: Any, /, *args: _Arguments.args, **kwargs: _Arguments.kwargs) -> Any:
+def _in_place(method: Callable[..., Any], takes_input: bool = False) -> Callable[..., Any]:
+    def in_place(self: "Generator", out: Any, /, *args: Any, **kwargs: Any) -> Any:
         """As the plain draw, into `out`, which may be any writable array that speaks DLPack."""
-        kwargs["out"] = out
-        return method(self, out if takes_input else None, *args, **kwargs)
+        return method(self, out if takes_input else None, *args, out=out, **kwargs)
 
     return in_place
 
@@ -61,12 +57,18 @@ class Generator:
     same bits. `cuda_blocks`, a number or a card's name, makes it draw as PyTorch does on that GPU.
     """
 
-    def __init__(self, seed: int = 0, offset: int = 0, cuda_blocks: int | str | None = None, threads: int | None = None) -> None:
+    def __init__(
+        self, seed: int = 0, offset: int = 0, cuda_blocks: int | str | None = None, threads: int | None = None
+    ) -> None:
         if isinstance(cuda_blocks, str):
             cuda_blocks = _core.cuda_blocks_of(cuda_blocks)
-        self._cuda_blocks = None if cuda_blocks is None else _integer("cuda_blocks", cuda_blocks, 1, 2**31 - 1)
+        self._cuda_blocks = (
+            None if cuda_blocks is None else _integer("cuda_blocks", cuda_blocks, 1, 2**31 - 1)
+        )
         self._threads = None if threads is None else _integer("threads", threads, 1, 1024)
-        self._engine = _core.Generator(_integer("seed", seed), _integer("offset", offset), self._cuda_blocks or 0, self._threads or 0)
+        self._engine = _core.Generator(
+            _integer("seed", seed), _integer("offset", offset), self._cuda_blocks or 0, self._threads or 0
+        )
         self._lock = threading.Lock()
 
     @property
@@ -92,7 +94,9 @@ class Generator:
         return self._engine.save()
 
     def set_state(self, state: Any) -> "Generator":
-        saved = bytes(state) if isinstance(state, (bytes, bytearray, memoryview)) else np.asarray(state).tobytes()
+        saved = (
+            bytes(state) if isinstance(state, (bytes, bytearray, memoryview)) else np.asarray(state).tobytes()
+        )
         with self._lock:
             self._engine.load(saved)
         return self
@@ -121,7 +125,9 @@ class Generator:
     def _child(self, engine: _core.Generator) -> "Generator":
         return Generator(*engine.state(), self._cuda_blocks, self._threads)
 
-    def _draw(self, distribution: Any, shape: Shape, *, dtype: Any = None, device: Any = "cpu", out: Any = None) -> Any:
+    def _draw(
+        self, distribution: Any, shape: Shape, *, dtype: Any = None, device: Any = "cpu", out: Any = None
+    ) -> Any:
         if out is None:
             dtype = _core.natural_dtype(distribution) if dtype is None else dtype
             tensor = _core.recycled_tensor(_sizes(shape), dtype, device)
@@ -186,7 +192,9 @@ class Generator:
         result = to_result(y) if out is None else out
         return result if keep is None else (result, to_result(keep))
 
-    def rrelu(self, x: Any, lower: float = 1 / 8, upper: float = 1 / 3, *, out: Any = None) -> tuple[Any, Any]:
+    def rrelu(
+        self, x: Any, lower: float = 1 / 8, upper: float = 1 / 3, *, out: Any = None
+    ) -> tuple[Any, Any]:
         """(y, noise), with y = x * noise. The noise is uniform where x <= 0, and 1 elsewhere."""
         tensor, y = _input_and_output(x, out)
         noise = _core.recycled_tensor(tensor.shape, tensor.dtype, tensor.device)

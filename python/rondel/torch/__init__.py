@@ -5,6 +5,7 @@ import torch._dynamo
 from rondel.torch._cells import GRUCell, LSTMCell, RNNCell
 from rondel.torch._explain import Explanation, Placement, explain
 from rondel.torch._layers import GRU, LSTM, RNN
+from rondel.torch._loading import load_layer
 from rondel.torch._swap import accelerate, freeze, restore
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "accelerate",
     "explain",
     "freeze",
+    "load_layer",
     "restore",
 ]
 

@@ -80,7 +80,9 @@ def allocate(call: Call, batch: int) -> Outputs:
         x.new_empty((*x.shape[:-1], spec.output_size())),
         x.new_empty(h_shape[first_axis:]),
         x.new_empty(c_shape[first_axis:]) if spec.mode == "LSTM" else None,
-        x.new_empty((*x.shape[:-1], spec.directions() * spec.hidden_size)) if spec.return_c_sequence else None,
+        x.new_empty((*x.shape[:-1], spec.directions() * spec.hidden_size))
+        if spec.return_c_sequence
+        else None,
     )
 
 
@@ -133,4 +135,7 @@ def dropout_masks(call: Call) -> Masks:
     """Those that `forward` draws."""
     engine = _Engine(call)
     between, recurrent = engine.layer().dropout_masks(engine.inputs, engine.options)
-    return Masks([torch.from_dlpack(mask) for mask in between], None if recurrent is None else torch.from_dlpack(recurrent))
+    return Masks(
+        [torch.from_dlpack(mask) for mask in between],
+        None if recurrent is None else torch.from_dlpack(recurrent),
+    )

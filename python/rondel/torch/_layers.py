@@ -19,7 +19,9 @@ Lengths = Tensor | Sequence[int] | None
 
 
 class _Layer(Variants):
-    def _rondel_forward(self, stock: Any, input: Any, hx: Any, lengths: Lengths, resets: Any, return_c_sequence: bool = False) -> Any:
+    def _rondel_forward(
+        self, stock: Any, input: Any, hx: Any, lengths: Lengths, resets: Any, return_c_sequence: bool = False
+    ) -> Any:
         spec = self._rondel_spec()
         if return_c_sequence:
             spec = spec._replace(return_c_sequence=True)
@@ -39,7 +41,9 @@ class _Layer(Variants):
         if call is None:
             result = stock(input, hx)  # which raises PyTorch's own error for bad input
             if has_variants:
-                raise Error(f"{spec.mode}: the variants need a dense tensor, or a PackedSequence with both its orders")
+                raise Error(
+                    f"{spec.mode}: the variants need a dense tensor, or a PackedSequence with both its orders"
+                )
             return result
         if lengths is not None:
             call = call._replace(lengths=_lengths.to_tensor(spec, lengths, call.x.shape[1]))
@@ -53,17 +57,30 @@ class _Layer(Variants):
             return stock(input, hx)
         return self._rondel_as_given(input, outputs)
 
-    def _rondel_packed_call(self, spec: Spec, input: PackedSequence, hx: Any, state: tuple[Tensor | None, Tensor | None], resets: Any) -> Call | None:
-        call = Call(spec, self._rondel_weights(), input.data, *state, None, input.batch_sizes, input.sorted_indices)
+    def _rondel_packed_call(
+        self,
+        spec: Spec,
+        input: PackedSequence,
+        hx: Any,
+        state: tuple[Tensor | None, Tensor | None],
+        resets: Any,
+    ) -> Call | None:
+        call = Call(
+            spec, self._rondel_weights(), input.data, *state, None, input.batch_sizes, input.sorted_indices
+        )
         if not _fits_packed(call):
             self.check_forward_args(input.data, hx, input.batch_sizes)  # stock LSTM would not
         if (input.sorted_indices is None) != (input.unsorted_indices is None):
             return None
         if resets is None:
             return call
-        return call._replace(resets=resets_for(spec, resets.data if isinstance(resets, PackedSequence) else resets, call.x))
+        return call._replace(
+            resets=resets_for(spec, resets.data if isinstance(resets, PackedSequence) else resets, call.x)
+        )
 
-    def _rondel_time_major(self, spec: Spec, x: Any, state: tuple[Tensor | None, Tensor | None], resets: Any) -> Call | None:
+    def _rondel_time_major(
+        self, spec: Spec, x: Any, state: tuple[Tensor | None, Tensor | None], resets: Any
+    ) -> Call | None:
         """None where the shapes are ones that the stock layer refuses."""
         if not isinstance(x, Tensor) or x.is_nested or x.dim() not in (2, 3):
             return None
@@ -72,7 +89,12 @@ class _Layer(Variants):
         if x.dim() == 2:
             if any(part is not None and part.dim() != 2 for part in state):
                 return None
-            x, h, c, mask = x.unsqueeze(1), _map(h, Tensor.unsqueeze), _map(c, Tensor.unsqueeze), _map(mask, Tensor.unsqueeze)
+            x, h, c, mask = (
+                x.unsqueeze(1),
+                _map(h, Tensor.unsqueeze),
+                _map(c, Tensor.unsqueeze),
+                _map(mask, Tensor.unsqueeze),
+            )
         elif self.batch_first:
             x, mask = x.transpose(0, 1), None if mask is None else mask.transpose(0, 1)
         if x.shape[0] == 0 or not _fits(spec, x, h, c, x.shape[1]):
@@ -137,19 +159,30 @@ class LSTM(_Layer, nn.LSTM):
     With `return_c_sequence`, a third result holds the last layer's c after each step.
     """
 
-    def forward(self, input: Any, hx: tuple[Tensor, Tensor] | None = None, lengths: Lengths = None, resets: Any = None, return_c_sequence: bool = False) -> Any:
+    def forward(
+        self,
+        input: Any,
+        hx: tuple[Tensor, Tensor] | None = None,
+        lengths: Lengths = None,
+        resets: Any = None,
+        return_c_sequence: bool = False,
+    ) -> Any:
         return self._rondel_forward(super().forward, input, hx, lengths, resets, return_c_sequence)
 
 
 class GRU(_Layer, nn.GRU):
     """torch.nn.GRU on Rondel's kernels, with the arguments that LSTM adds."""
 
-    def forward(self, input: Any, hx: Tensor | None = None, lengths: Lengths = None, resets: Any = None) -> Any:
+    def forward(
+        self, input: Any, hx: Tensor | None = None, lengths: Lengths = None, resets: Any = None
+    ) -> Any:
         return self._rondel_forward(super().forward, input, hx, lengths, resets)
 
 
 class RNN(_Layer, nn.RNN):
     """torch.nn.RNN on Rondel's kernels, with the arguments that LSTM adds."""
 
-    def forward(self, input: Any, hx: Tensor | None = None, lengths: Lengths = None, resets: Any = None) -> Any:
+    def forward(
+        self, input: Any, hx: Tensor | None = None, lengths: Lengths = None, resets: Any = None
+    ) -> Any:
         return self._rondel_forward(super().forward, input, hx, lengths, resets)

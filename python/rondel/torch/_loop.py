@@ -24,8 +24,18 @@ class _Weights(NamedTuple):
 
 def _next_weights(spec: Spec, weights: Iterator[Tensor]) -> _Weights:
     norms_c = spec.layer_norm and spec.mode == "LSTM"
-    optional = spec.bias, spec.bias, spec.proj_size > 0, spec.layer_norm, spec.layer_norm, norms_c, norms_c and spec.bias
-    return _Weights(next(weights), next(weights), *[next(weights) if present else None for present in optional])
+    optional = (
+        spec.bias,
+        spec.bias,
+        spec.proj_size > 0,
+        spec.layer_norm,
+        spec.layer_norm,
+        norms_c,
+        norms_c and spec.bias,
+    )
+    return _Weights(
+        next(weights), next(weights), *[next(weights) if present else None for present in optional]
+    )
 
 
 def _norm(x: Tensor, gain: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -51,7 +61,14 @@ def _step(spec: Spec, weights: _Weights, a: Tensor, r: Tensor, h: Tensor, c: Ten
 
 
 def _direction(
-    call: Call, weights: _Weights, x: Tensor, h: Tensor, c: Tensor, h_mask: Tensor | None, live: Tensor | None, reverse: bool
+    call: Call,
+    weights: _Weights,
+    x: Tensor,
+    h: Tensor,
+    c: Tensor,
+    h_mask: Tensor | None,
+    live: Tensor | None,
+    reverse: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     inputs = _linear(x, weights.ih, weights.gain_ih, weights.bias_ih).unbind()
     states = []
@@ -93,7 +110,11 @@ def _padded(call: Call, live: Tensor | None, masks: Masks | None) -> Outputs:
             x = functional.dropout(x, spec.dropout) if masks is None else x * masks.between_layers[layer - 1]
         for unit in range(layer * directions, (layer + 1) * directions):
             own = _next_weights(spec, weights)
-            results.append(_direction(call, own, x, h[unit], c[unit], _index(h_masks, unit), live, unit % directions == 1))
+            results.append(
+                _direction(
+                    call, own, x, h[unit], c[unit], _index(h_masks, unit), live, unit % directions == 1
+                )
+            )
         x = torch.cat([result[0] for result in results[-directions:]], -1)
     c_sequences = [result[3] for result in results[-directions:] if result[3] is not None]
     return (
@@ -118,7 +139,9 @@ def _packed(call: Call, batch_sizes: Tensor, masks: Masks | None) -> Outputs:
     order = sequences if call.sorted_indices is None else call.sorted_indices
     there, back = (slice(None), order), (slice(None), order.argsort())
     resets = None if call.resets is None else pad(call.resets)
-    padded = Call(call.spec, call.weights, pad(call.x), _index(call.h, there), _index(call.c, there), resets=resets)
+    padded = Call(
+        call.spec, call.weights, pad(call.x), _index(call.h, there), _index(call.c, there), resets=resets
+    )
     if masks is not None:
         masks = Masks([pad(mask) for mask in masks.between_layers], _index(masks.recurrent, there))
     y, h, c, c_sequence = _padded(padded, live[..., None], masks)

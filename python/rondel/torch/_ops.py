@@ -92,7 +92,12 @@ def _differentiate(
     ctx: Any, dy: Tensor | None, dh: Tensor | None, dc: Tensor | None, dc_sequence: Tensor | None, _: Any
 ) -> tuple[Any, ...]:
     wants_weights, *wants_rest = ctx.needs_input_grad[1 + _WEIGHTS :]
-    upstream = dy, dh, dc if ctx.spec.mode == "LSTM" else None, dc_sequence if ctx.spec.return_c_sequence else None
+    upstream = (
+        dy,
+        dh,
+        dc if ctx.spec.mode == "LSTM" else None,
+        dc_sequence if ctx.spec.return_c_sequence else None,
+    )
     found = _autograd.gradients(ctx, upstream, [*wants_rest[:3], *wants_weights], backward)
     return *[None] * (1 + _WEIGHTS), list(found[3:]), *found[:3], *[None] * len(wants_rest[3:])
 

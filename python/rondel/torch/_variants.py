@@ -16,7 +16,9 @@ class Variants(Accelerated, nn.RNNBase):
     # With layer norm, the names of all the weights in the engine's order.
     _rondel_normed_names: list[str] | None = None
 
-    def __init__(self, *args: Any, layer_norm: bool = False, recurrent_dropout: float = 0.0, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, layer_norm: bool = False, recurrent_dropout: float = 0.0, **kwargs: Any
+    ) -> None:
         super().__init__(*args, **kwargs)
         if not isinstance(layer_norm, bool):
             raise Error(f"{self.mode}: layer_norm is {layer_norm!r}, expected True or False")
@@ -28,7 +30,7 @@ class Variants(Accelerated, nn.RNNBase):
             shapes = _kernels.config(self._rondel_spec()._replace(layer_norm=True)).weight_shapes()
             self._rondel_normed_names = list(shapes)
             for name in self._rondel_norm_names():
-                self.register_parameter(name, nn.Parameter(self.weight_ih_l0.new_empty(shapes[name])))  # type: ignore[operator]
+                self.register_parameter(name, nn.Parameter(self.weight_ih_l0.new_empty(shapes[name])))
             self._rondel_reset_norms()
 
     def _rondel_norm_names(self) -> list[str]:

@@ -40,8 +40,8 @@ struct BackwardScratch {
   Matrix<float> d_recurrent;    // the same matrix, if all the cell's gates are summed
   Matrix<float> d_projected;    // [run rows, projection]
   Matrix<float> d_unprojected;  // [batch, unprojected_size]
-  Matrix<float> d_masked_h;  // [batch, masked_size]
-  Matrix<float> norm_terms;  // [run rows, 2 * normed_size]
+  Matrix<float> d_masked_h;     // [batch, masked_size]
+  Matrix<float> norm_terms;     // [run rows, 2 * normed_size]
   // The operands, packed.
   float* x;
   float* h;
@@ -59,8 +59,8 @@ struct BackwardScratch {
     d_projected = arena.take_dense(rows, shape.projection);
     d_unprojected = arena.take_dense(schedule.batch, shape.unprojected_size());
     d_masked_h = arena.take_dense(schedule.batch, shape.masked_size());
- norm_terms = arena.take_dense(rows, 2 * shape.normed_size());
- x = arena.take(sizes.x.packed_size());
+    norm_terms = arena.take_dense(rows, 2 * shape.normed_size());
+    x = arena.take(sizes.x.packed_size());
     h = arena.take(sizes.h.packed_size());
     unprojected = arena.take(sizes.unprojected.packed_size());
     hh = arena.take(sizes.hh.packed_size());
@@ -83,8 +83,8 @@ class BackwardLoop {
         crew_(crew),
         operands_(args.shape, args.weights, 0),
         norms_(args.shape, args.weights),
- scratch_(args.shape, args.schedule, crew.size, arena),
- differentiate_cell_(math::visit_cell(args.shape.mode, [&]<class Cell>(Cell) {
+        scratch_(args.shape, args.schedule, crew.size, arena),
+        differentiate_cell_(math::visit_cell(args.shape.mode, [&]<class Cell>(Cell) {
           return args.shape.layer_norm ? &differentiate_cell<Cell, true> : &differentiate_cell<Cell, false>;
         })) {}
 
@@ -116,9 +116,10 @@ class BackwardLoop {
         form_gate_gradients(block, row, run_row, share.crew);
         if (step == last_step && !args_.wants_dh) return;
         const auto start = StepStartGradient<float>::of(args_, block.begin, row, scratch_.d_masked_h);
- Prefetcher prefetcher =
+        Prefetcher prefetcher =
             prefetcher_for(args_.tape, args_.dy, args_.shape.h_size(), rows_after(step, block, share));
-        multiply_columns({block.size(), scratch_.d_recurrent.from(run_row), operands_.hh, start.product(), start.adds_to_product() ? start.dh : Matrix<float>{}, step % 2 == 1, &prefetcher},
+        multiply_columns({block.size(), scratch_.d_recurrent.from(run_row), operands_.hh, start.product(),
+                          start.adds_to_product() ? start.dh : Matrix<float>{}, step % 2 == 1, &prefetcher},
                          share.crew);
         share.crew.sync();
         if (!start.is_needed()) return;
@@ -148,10 +149,12 @@ class BackwardLoop {
   void form_gate_gradients(Range block, int64_t row, int64_t run_row, const Crew& crew) const {
     const LayerShape& shape = args_.shape;
     const Range mine = crew.share(block.size());
-    const auto cell = CellGradientRows<float>::of(args_, norms_, block.begin, row, scratch_.d_unprojected, scratch_.d_input.from(run_row),
+    const auto cell = CellGradientRows<float>::of(
+        args_, norms_, block.begin, row, scratch_.d_unprojected, scratch_.d_input.from(run_row),
         scratch_.d_recurrent.from(run_row), scratch_.norm_terms.from(run_row));
     if (shape.projection > 0) {
-      const ProjectedGradient<float> projected{args_.dh.from(block.begin), args_.dy.from(row), scratch_.d_projected.from(run_row)};
+      const ProjectedGradient<float> projected{args_.dh.from(block.begin), args_.dy.from(row),
+                                               scratch_.d_projected.from(run_row)};
       for (int64_t i = mine.begin; i < mine.end; ++i) projected.apply<VectorRow>(i);
       crew.sync();
       multiply_columns({block.size(), projected.sum, operands_.hr, cell.dh}, crew);
@@ -200,8 +203,8 @@ class BackwardLoop {
   const Crew& crew_;
   BackwardOperands operands_;
   LayerNorms<float> norms_;
- BackwardScratch scratch_;
- void (*differentiate_cell_)(const CellGradientRows<float>&, Range);
+  BackwardScratch scratch_;
+  void (*differentiate_cell_)(const CellGradientRows<float>&, Range);
 };
 
 }  // namespace

@@ -9,16 +9,26 @@ namespace {
 
 template <class Rule>
 __attribute__((noinline)) void draw_in_order(const math::Draw& draw, const Rule rule, Range elements) {
-  constexpr int64_t blocks = 64;
+  constexpr int64_t blocks = 128;
   constexpr int64_t per_block = math::kValuesPerBlock<Rule>;
   constexpr int64_t stretch = blocks * per_block;
+  constexpr int64_t size = sizeof(*rule.y);
   for (int64_t start = elements.begin; start < elements.end; start += stretch) {
     const int64_t count = Range{start, start + stretch}.below(elements.end).size();
     const uint64_t first_block = draw.random.offset / 4 + static_cast<uint64_t>(start / per_block);
     alignas(64) uint32_t words[4 * blocks];
-    store_philox_words(draw.random.seed, first_block, ceil_div(count, per_block), words);
+    for (int64_t block = 0; block * per_block < count; block += kPhiloxBlocks) {
+      // Making words touches no memory, so it is the time to fetch what the rule will.
+      const int64_t first = (start + block * per_block) * size;
+      for (int64_t byte = first; byte < first + kPhiloxBlocks * per_block * size; byte += 64) {
+        __builtin_prefetch(static_cast<const char*>(draw.y) + byte, 1);
+        if (draw.x != nullptr) __builtin_prefetch(static_cast<const char*>(draw.x) + byte);
+      }
+      store_philox_blocks(draw.random.seed, first_block + static_cast<uint64_t>(block), words + 4 * block);
+    }
     const int64_t groups = count / Rule::kValues;
     RONDEL_INDEPENDENT_ITERATIONS
+#pragma GCC unroll 2
     for (int64_t group = 0; group < groups; ++group) {
       rule.store(start + group * Rule::kValues, words + group * Rule::kWords, 0);
       if constexpr (Rule::kValues == 2) rule.store(start + group * 2 + 1, words + group * Rule::kWords, 1);
@@ -31,7 +41,8 @@ __attribute__((noinline)) void draw_in_order(const math::Draw& draw, const Rule 
 
 void draw(const math::Draw& draw, Range elements) {
   if (draw.cuda_threads == 0) {
-    return math::visit_rule<false>(draw, [&](const auto& rule) RONDEL_LAMBDA { draw_in_order(draw, rule, elements); });
+    return math::visit_rule<false>(
+        draw, [&](const auto& rule) RONDEL_LAMBDA { draw_in_order(draw, rule, elements); });
   }
   math::visit_rule<true>(draw, [&](const auto& rule) RONDEL_LAMBDA {
     for (int64_t i = elements.begin; i < elements.end; ++i) math::draw_element(draw, rule, i);

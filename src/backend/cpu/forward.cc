@@ -24,9 +24,10 @@ struct ForwardOperands {
 template <class T>
 LayerWeights<T> lay_out_packed(const LayerShape& shape, Arena<T>& arena) {
   LayerWeights<T> packed;
-  for_each_weight(shape, packed, [&](const char* /*name*/, T*& weight, int64_t rows, int64_t columns) RONDEL_LAMBDA {
-    weight = arena.take(columns == 0 ? rows : Operand{columns, rows}.packed_size());
-  });
+  for_each_weight(shape, packed,
+                  [&](const char* /*name*/, T*& weight, int64_t rows, int64_t columns) RONDEL_LAMBDA {
+                    weight = arena.take(columns == 0 ? rows : Operand{columns, rows}.packed_size());
+                  });
   return packed;
 }
 
@@ -45,7 +46,7 @@ struct ForwardScratch {
   Matrix<float> input;        // [run rows, saved] W_ih x + b_ih; with no tape, the cell saves over it
   Matrix<float> recurrent;    // [batch, gates] W_hh h + b_hh
   Matrix<float> unprojected;  // [batch, unprojected_size], used if there is no tape
-  Matrix<float> masked_h;  // [batch, masked_size] likewise
+  Matrix<float> masked_h;     // [batch, masked_size] likewise
   LayerWeights<float> packed;
 
   ForwardScratch(const LayerShape& shape, const Schedule& schedule, bool packs, Arena<float>& arena)
@@ -53,7 +54,7 @@ struct ForwardScratch {
         recurrent(arena.take_padded(schedule.batch, shape.gates())),
         unprojected(arena.take_dense(schedule.batch, shape.unprojected_size())),
         masked_h(arena.take_dense(schedule.batch, shape.masked_size())),
- packed(packs ? lay_out_packed(shape, arena) : LayerWeights<float>{}) {}
+        packed(packs ? lay_out_packed(shape, arena) : LayerWeights<float>{}) {}
 };
 
 template <class Cell, bool Normed>
@@ -95,7 +96,8 @@ class ForwardLoop {
     constexpr int64_t few_rows = 64;
     const int64_t rows = args_.schedule.rows();
     if (rows <= few_rows && args_.schedule.steps == 1) return;
-    if (rows > std::min(few_rows, run_limit(args_.shape))) pack_share(operands_.ih, scratch_.packed.ih, crew_);
+    if (rows > std::min(few_rows, run_limit(args_.shape)))
+      pack_share(operands_.ih, scratch_.packed.ih, crew_);
     pack_share(operands_.hh, scratch_.packed.hh, crew_);
     pack_share(operands_.hr, scratch_.packed.hr, crew_);
     crew_.sync();
@@ -145,7 +147,13 @@ class ForwardLoop {
       crew.sync();
     }
     Prefetcher prefetcher = prefetcher_for(tape, args_.y, shape.h_size(), {row + mine.begin, row + mine.end});
-    multiply_columns({block.size(), start.recurrent_input(), operands_.hh, recurrent, {weights_.bias_hh, 0}, backwards, &prefetcher},
+    multiply_columns({block.size(),
+                      start.recurrent_input(),
+                      operands_.hh,
+                      recurrent,
+                      {weights_.bias_hh, 0},
+                      backwards,
+                      &prefetcher},
                      crew);
     // All that is left of `start`, and cheaper once the product has fetched the tape.
     if (tape.saved && !changes_state) {
@@ -154,7 +162,8 @@ class ForwardLoop {
     }
     crew.sync();
 
-    const auto cell = CellRows<float>::of(args_, norms_, block.begin, row, input, recurrent, scratch_.unprojected);
+    const auto cell =
+        CellRows<float>::of(args_, norms_, block.begin, row, input, recurrent, scratch_.unprojected);
     apply_cell_(cell, mine);
     crew.sync();
     if (shape.projection == 0) return;

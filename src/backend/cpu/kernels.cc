@@ -12,6 +12,11 @@ constinit const Backend<float> kBackend{.name = RONDEL_NAME_OF(RONDEL_ISA),
                                         .forward = forward,
                                         .backward_scratch = backward_scratch,
                                         .backward = backward,
-                                        .draw = draw, .gather = gather_on_host, .add = add_on_host<float>};
+                                        .draw = draw,
+                                        .gather = gather_on_host,
+                                        .add = add_on_host<float>,
+                                        .narrow = narrow,
+                                        .widen = widen,
+                                        .cast_native = cast_native};
 
 }  // namespace rondel::cpu::RONDEL_ISA

@@ -18,6 +18,10 @@ void backward(const LayerBackward<float>& args, float* scratch, const Crew& crew
 
 void draw(const math::Draw& draw, Range elements);
 
+void narrow(DType dtype, const float* from, int64_t count, void* to);
+void widen(DType dtype, const void* from, int64_t count, float* to);
+void cast_native(DType source, const void* from, int64_t count, DType target, void* to);
+
 extern const Backend<float> kBackend;
 
 }  // namespace rondel::cpu::RONDEL_ISA

@@ -1,6 +1,7 @@
 // Runs of Philox words, with vector lanes across blocks.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "backend/cpu/simd.h"
@@ -21,44 +22,62 @@ RONDEL_INLINE void store_philox_blocks(uint64_t seed, uint64_t first, uint32_t* 
 
 using WideTag = hn::Repartition<uint64_t, Floats>;
 using WordTag = hn::Repartition<uint32_t, Floats>;
-inline constexpr int64_t kPhiloxBlocks = kLanes / 2;
+
+// A round waits on its products, so several vectors go through it together.
+inline constexpr int kPhiloxVectors = 4;
+inline constexpr int64_t kPhiloxBlocks = kPhiloxVectors * kLanes / 2;
 
 struct WideLanes {
-  hn::Vec<WideTag> raw;
+  hn::Vec<WideTag> raw[kPhiloxVectors];
 
-  RONDEL_INLINE WideLanes(hn::Vec<WideTag> value) : raw(value) {}
-  RONDEL_INLINE explicit WideLanes(uint64_t value) : raw(hn::Set(WideTag{}, value)) {}
+  WideLanes() = default;
+  RONDEL_INLINE explicit WideLanes(uint64_t value)
+      : WideLanes(each([&](int) RONDEL_LAMBDA { return hn::Set(WideTag{}, value); })) {}
 
-  RONDEL_INLINE hn::Vec<WordTag> halves() const { return hn::BitCast(WordTag{}, raw); }
+  // Vector v is make(v).
+  template <class Make>
+  RONDEL_INLINE static WideLanes each(const Make& make) {
+    WideLanes result;
+    unrolled<kPhiloxVectors>([&](auto v) RONDEL_LAMBDA { result.raw[v] = make(v); });
+    return result;
+  }
+
+  RONDEL_INLINE hn::Vec<WordTag> halves(int v) const { return hn::BitCast(WordTag{}, raw[v]); }
 };
 
-RONDEL_INLINE WideLanes operator^(WideLanes a, WideLanes b) { return hn::Xor(a.raw, b.raw); }
-RONDEL_INLINE WideLanes high_half(WideLanes x) { return hn::ShiftRight<32>(x.raw); }
-RONDEL_INLINE WideLanes multiply_low_halves(WideLanes a, WideLanes b) {
-  return hn::MulEven(a.halves(), b.halves());
+RONDEL_INLINE WideLanes operator^(const WideLanes& a, const WideLanes& b) {
+  return WideLanes::each([&](int v) RONDEL_LAMBDA { return hn::Xor(a.raw[v], b.raw[v]); });
+}
+RONDEL_INLINE WideLanes high_half(const WideLanes& x) {
+  return WideLanes::each([&](int v) RONDEL_LAMBDA { return hn::ShiftRight<32>(x.raw[v]); });
+}
+RONDEL_INLINE WideLanes multiply_low_halves(const WideLanes& a, const WideLanes& b) {
+  return WideLanes::each([&](int v) RONDEL_LAMBDA { return hn::MulEven(a.halves(v), b.halves(v)); });
 }
 
 // Stores the words of kPhiloxBlocks consecutive blocks, in order.
-RONDEL_INLINE void store_philox_blocks(uint64_t seed, uint64_t first, uint32_t* words) {
+__attribute__((noinline)) inline void store_philox_blocks(uint64_t seed, uint64_t first, uint32_t* words) {
   const WideTag wide;
-  const WideLanes blocks = hn::Add(hn::Set(wide, first), hn::Iota(wide, 0));
+  constexpr uint64_t per_vector = kLanes / 2;
+  // Interleaving works within 128 bits. Even lanes take the first half of the blocks, so that it leaves
+  // them in order.
+  const auto lane = hn::Iota(wide, 0);
+  const auto order = hn::Add(hn::ShiftRight<1>(lane), hn::ShiftLeftSame(hn::And(lane, hn::Set(wide, 1)),
+                                                                        std::countr_zero(per_vector / 2)));
+  const WideLanes blocks = WideLanes::each(
+      [&](int v) RONDEL_LAMBDA { return hn::Add(hn::Set(wide, first + v * per_vector), order); });
   const auto lanes = math::philox_lanes(seed, blocks, WideLanes(uint64_t{0}));
-  const auto pair = [&](int i) RONDEL_LAMBDA {
-    const WideLanes second = hn::ShiftLeft<32>(lanes.word[i + 1].raw);
-    return hn::BitCast(wide, hn::OddEven(second.halves(), lanes.word[i].halves()));
-  };
-  uint64_t pairs[2 * kPhiloxBlocks];
-  hn::StoreInterleaved2(pair(0), pair(2), wide, pairs);
-  __builtin_memcpy(words, pairs, sizeof(pairs));
+  unrolled<kPhiloxVectors>([&](auto v) RONDEL_LAMBDA {
+    const auto pair = [&](int i) RONDEL_LAMBDA {
+      const auto second = hn::BitCast(WordTag{}, hn::ShiftLeft<32>(lanes.word[i + 1].raw[v]));
+      return hn::BitCast(wide, hn::OddEven(second, lanes.word[i].halves(v)));
+    };
+    uint32_t* const to = words + 2 * kLanes * v;
+    hn::StoreU(hn::BitCast(WordTag{}, hn::InterleaveLower(wide, pair(0), pair(2))), WordTag{}, to);
+    hn::StoreU(hn::BitCast(WordTag{}, hn::InterleaveUpper(wide, pair(0), pair(2))), WordTag{}, to + kLanes);
+  });
 }
 
 #endif
-
-// The words of `count` blocks from `first`, and up to the next multiple of kPhiloxBlocks.
-inline void store_philox_words(uint64_t seed, uint64_t first, int64_t count, uint32_t* words) {
-  for (int64_t block = 0; block < count; block += kPhiloxBlocks) {
-    store_philox_blocks(seed, first + static_cast<uint64_t>(block), words + 4 * block);
-  }
-}
 
 }  // namespace rondel::cpu::RONDEL_ISA

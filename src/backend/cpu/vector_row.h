@@ -23,7 +23,8 @@ struct VectorRow {
     unrolled<vectors>([&](auto v) RONDEL_LAMBDA { sums[v] = Vec(0.0F); });
     int64_t done = 0;
     for (; done + width <= size; done += width) {
-      unrolled<vectors>([&](auto v) RONDEL_LAMBDA { sums[v] = sums[v] + term(done + v * kLanes, AllLanes{}); });
+      unrolled<vectors>([&](auto v)
+                            RONDEL_LAMBDA { sums[v] = sums[v] + term(done + v * kLanes, AllLanes{}); });
     }
     float partial[width];
     unrolled<vectors>([&](auto v) RONDEL_LAMBDA { sums[v].store(partial + v * kLanes); });

@@ -25,10 +25,13 @@ struct State {
 
   State(const CudnnPlan& plan, Arena<T>& arena)
       : h(take_bytes(arena, plan.directions * plan.sequences * plan.shape.h_size() * kFloat)),
-        c(plan.shape.c_size() > 0 ? take_bytes(arena, plan.directions * plan.sequences * plan.shape.hidden * kFloat) : nullptr) {}
+        c(plan.shape.c_size() > 0
+              ? take_bytes(arena, plan.directions * plan.sequences * plan.shape.hidden * kFloat)
+              : nullptr) {}
 
   void exchange(const CudnnPlan& plan, const WholeLayer<float>& layer, bool to_layer) const {
-    for (const auto& [compact, whole, width] : {std::tuple(h, layer.h, plan.shape.h_size()), std::tuple(c, layer.c, plan.shape.c_size())}) {
+    for (const auto& [compact, whole, width] :
+         {std::tuple(h, layer.h, plan.shape.h_size()), std::tuple(c, layer.c, plan.shape.c_size())}) {
       const bool all_live = plan.sequences == layer.schedule.batch;
       const int64_t count = (all_live ? plan.directions : 1) * plan.sequences * width;
       for (int part = 0; width > 0 && part < (all_live ? 1 : plan.directions); ++part) {
@@ -91,12 +94,14 @@ void forward(const WholeLayer<float>& layer, float* y, float* tape_block) {
   });
 
   for (const CudnnPlan::Piece& piece : plan.pieces(tape.weights)) {
-    copy(layer.weights[piece.direction].*piece.weight + piece.offset, piece.count * kFloat, tape.weights + piece.space_offset);
+    copy(layer.weights[piece.direction].*piece.weight + piece.offset, piece.count * kFloat,
+         tape.weights + piece.space_offset);
   }
   tape.initial.exchange(plan, layer, false);
   // Since version 8.9.1, cuDNN takes the lengths from the descriptor alone.
-  RONDEL_CHECK(cudnnRNNForward, cudnn(), plan.rnn.get(), mode, nullptr, plan.x.get(), layer.x, plan.y.get(), y, plan.h.get(), tape.initial.h,
-               final_state.h, plan.c.get(), tape.initial.c, final_state.c, plan.weight_bytes, tape.weights, sizes.work, work, sizes.reserve, tape.reserve);
+  RONDEL_CHECK(cudnnRNNForward, cudnn(), plan.rnn.get(), mode, nullptr, plan.x.get(), layer.x, plan.y.get(),
+               y, plan.h.get(), tape.initial.h, final_state.h, plan.c.get(), tape.initial.c, final_state.c,
+               plan.weight_bytes, tape.weights, sizes.work, work, sizes.reserve, tape.reserve);
   final_state.exchange(plan, layer, true);
   if (records) copy(y, y_bytes, tape.y);
 }
@@ -121,36 +126,44 @@ void backward(const WholeLayer<float>& layer, const float* tape_block, const flo
   const Tape<const float> tape(plan, y_bytes, sizes.reserve, kept);
   std::shared_ptr<std::byte> block;
   const BackwardScratch own = in_scratch(block, [&](Arena<float>& arena) {
-    return BackwardScratch{take_bytes(arena, static_cast<int64_t>(sizes.work)),
-                           take_bytes(arena, static_cast<int64_t>(sizes.reserve)),
-                           take_bytes(arena, weight_bytes),
-                           take_bytes(arena, dy == nullptr ? y_bytes : 0),
-                           take_bytes(arena, dx == nullptr ? layer.schedule.rows() * layer.shape.input * kFloat : 0),
-                           {plan, arena},
-                           {plan, arena}};
+    return BackwardScratch{
+        take_bytes(arena, static_cast<int64_t>(sizes.work)),
+        take_bytes(arena, static_cast<int64_t>(sizes.reserve)),
+        take_bytes(arena, weight_bytes),
+        take_bytes(arena, dy == nullptr ? y_bytes : 0),
+        take_bytes(arena, dx == nullptr ? layer.schedule.rows() * layer.shape.input * kFloat : 0),
+        {plan, arena},
+        {plan, arena}};
   });
 
   copy(tape.reserve, static_cast<int64_t>(sizes.reserve), own.reserve);
   if (dy == nullptr) clear(y_bytes, own.zero_dy);
   own.d_final.exchange(plan, layer, false);
-  RONDEL_CHECK(cudnnRNNBackwardData_v8, cudnn(), plan.rnn.get(), nullptr, plan.y.get(), tape.y, dy == nullptr ? own.zero_dy : dy, plan.x.get(),
-               dx == nullptr ? own.unwanted_dx : dx, plan.h.get(), tape.initial.h, own.d_final.h, own.d_initial.h, plan.c.get(), tape.initial.c,
-               own.d_final.c, own.d_initial.c, plan.weight_bytes, tape.weights, sizes.work, own.work, sizes.reserve, own.reserve);
+  RONDEL_CHECK(cudnnRNNBackwardData_v8, cudnn(), plan.rnn.get(), nullptr, plan.y.get(), tape.y,
+               dy == nullptr ? own.zero_dy : dy, plan.x.get(), dx == nullptr ? own.unwanted_dx : dx,
+               plan.h.get(), tape.initial.h, own.d_final.h, own.d_initial.h, plan.c.get(), tape.initial.c,
+               own.d_final.c, own.d_initial.c, plan.weight_bytes, tape.weights, sizes.work, own.work,
+               sizes.reserve, own.reserve);
   own.d_initial.exchange(plan, layer, true);
 
   std::vector<CudnnPlan::Piece> wanted = plan.pieces(own.d_weights);
-  std::erase_if(wanted, [&](const CudnnPlan::Piece& piece) { return d_weights[piece.direction].*piece.gradient == nullptr; });
+  std::erase_if(wanted, [&](const CudnnPlan::Piece& piece) {
+    return d_weights[piece.direction].*piece.gradient == nullptr;
+  });
   if (wanted.empty()) return;
   clear(weight_bytes, own.d_weights);  // adding is the only mode that cuDNN has
-  RONDEL_CHECK(cudnnRNNBackwardWeights_v8, cudnn(), plan.rnn.get(), CUDNN_WGRAD_MODE_ADD, nullptr, plan.x.get(), layer.x, plan.h.get(),
-               tape.initial.h, plan.y.get(), tape.y, plan.weight_bytes, own.d_weights, sizes.work, own.work, sizes.reserve, own.reserve);
+  RONDEL_CHECK(cudnnRNNBackwardWeights_v8, cudnn(), plan.rnn.get(), CUDNN_WGRAD_MODE_ADD, nullptr,
+               plan.x.get(), layer.x, plan.h.get(), tape.initial.h, plan.y.get(), tape.y, plan.weight_bytes,
+               own.d_weights, sizes.work, own.work, sizes.reserve, own.reserve);
   for (const CudnnPlan::Piece& piece : wanted) {
-    copy(own.d_weights + piece.space_offset, piece.count * kFloat, d_weights[piece.direction].*piece.gradient + piece.offset);
+    copy(own.d_weights + piece.space_offset, piece.count * kFloat,
+         d_weights[piece.direction].*piece.gradient + piece.offset);
   }
 }
 
 }  // namespace
 
-constinit const LayerLibrary<float> kCudnnLayers{.max_steps = 0xFFFF, .tape_size = tape_size, .forward = forward, .backward = backward};
+constinit const LayerLibrary<float> kCudnnLayers{
+    .max_steps = 0xFFFF, .tape_size = tape_size, .forward = forward, .backward = backward};
 
 }  // namespace rondel::cuda

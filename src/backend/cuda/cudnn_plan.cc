@@ -25,8 +25,10 @@ cudnnRNNAlgo_t algorithm_for(const LayerShape& shape, bool ragged) {
   return fits ? CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H : CUDNN_RNN_ALGO_STANDARD;
 }
 
-static_assert(int{CUDNN_RNN_RELU} == static_cast<int>(RnnMode::RNN_RELU) && int{CUDNN_RNN_TANH} == static_cast<int>(RnnMode::RNN_TANH) &&
-              int{CUDNN_LSTM} == static_cast<int>(RnnMode::LSTM) && int{CUDNN_GRU} == static_cast<int>(RnnMode::GRU));
+static_assert(int{CUDNN_RNN_RELU} == static_cast<int>(RnnMode::RNN_RELU) &&
+              int{CUDNN_RNN_TANH} == static_cast<int>(RnnMode::RNN_TANH) &&
+              int{CUDNN_LSTM} == static_cast<int>(RnnMode::LSTM) &&
+              int{CUDNN_GRU} == static_cast<int>(RnnMode::GRU));
 
 }  // namespace
 
@@ -43,18 +45,20 @@ CudnnPlan::CudnnPlan(const LayerShape& layer, const Schedule& schedule, int dire
   create(rnn, cudnnCreateRNNDescriptor);
   // The default math allows TF32; FMA math does not.
   const bool tf32 = current_queue().precision == Precision::tf32;
-  RONDEL_CHECK(cudnnSetRNNDescriptor_v8, rnn.get(), algorithm_for(shape, ragged), static_cast<cudnnRNNMode_t>(shape.mode),
-               shape.bias ? CUDNN_RNN_DOUBLE_BIAS : CUDNN_RNN_NO_BIAS, directions == 2 ? CUDNN_BIDIRECTIONAL : CUDNN_UNIDIRECTIONAL,
-               CUDNN_LINEAR_INPUT, CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT, tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH, narrow(shape.input),
-               narrow(shape.hidden), narrow(shape.h_size()), 1, no_dropout.get(),
+  RONDEL_CHECK(cudnnSetRNNDescriptor_v8, rnn.get(), algorithm_for(shape, ragged),
+               static_cast<cudnnRNNMode_t>(shape.mode),
+               shape.bias ? CUDNN_RNN_DOUBLE_BIAS : CUDNN_RNN_NO_BIAS,
+               directions == 2 ? CUDNN_BIDIRECTIONAL : CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT,
+               CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT, tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH,
+               narrow(shape.input), narrow(shape.hidden), narrow(shape.h_size()), 1, no_dropout.get(),
                ragged ? CUDNN_RNN_PADDED_IO_DISABLED : CUDNN_RNN_PADDED_IO_ENABLED);
   RONDEL_CHECK(cudnnGetRNNWeightSpaceSize, cudnn(), rnn.get(), &weight_bytes);
 
   const auto describe_rows = [&](auto& descriptor, int64_t width) {
     create(descriptor, cudnnCreateRNNDataDescriptor);
     RONDEL_CHECK(cudnnSetRNNDataDescriptor, descriptor.get(), CUDNN_DATA_FLOAT,
-                 ragged ? CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED : CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED, lengths.front(),
-                 narrow(sequences), narrow(width), lengths.data(), nullptr);
+                 ragged ? CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED : CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED,
+                 lengths.front(), narrow(sequences), narrow(width), lengths.data(), nullptr);
   };
   describe_rows(x, shape.input);
   describe_rows(y, directions * shape.h_size());
@@ -90,8 +94,8 @@ std::vector<CudnnPlan::Piece> CudnnPlan::pieces(const float* space) const {
   const auto add = [&](Piece piece, int first_id, int count, bool is_bias) {
     for (int id = first_id; id < first_id + count; ++id, piece.offset += piece.count) {
       void* addresses[2] = {};
-      RONDEL_CHECK(cudnnGetRNNWeightParams, cudnn(), rnn.get(), piece.direction, weight_bytes, space, id, matrix.get(), &addresses[0],
-                   bias.get(), &addresses[1]);
+      RONDEL_CHECK(cudnnGetRNNWeightParams, cudnn(), rnn.get(), piece.direction, weight_bytes, space, id,
+                   matrix.get(), &addresses[0], bias.get(), &addresses[1]);
       piece.space_offset = static_cast<const float*>(addresses[is_bias ? 1 : 0]) - space;
       if (id > first_id && found.back().space_offset + found.back().count == piece.space_offset) {
         found.back().count += piece.count;
@@ -103,9 +107,12 @@ std::vector<CudnnPlan::Piece> CudnnPlan::pieces(const float* space) const {
   for (int direction = 0; direction < directions; ++direction) {
     add({direction, &Gradients::ih, &Weights::ih, 0, 0, shape.hidden * shape.input}, 0, gates, false);
     add({direction, &Gradients::hh, &Weights::hh, 0, 0, shape.hidden * shape.h_size()}, gates, gates, false);
-    add({direction, &Gradients::bias_ih, &Weights::bias_ih, 0, 0, shape.hidden}, 0, shape.bias ? gates : 0, true);
-    add({direction, &Gradients::bias_hh, &Weights::bias_hh, 0, 0, shape.hidden}, gates, shape.bias ? gates : 0, true);
-    add({direction, &Gradients::hr, &Weights::hr, 0, 0, shape.projection * shape.hidden}, 2 * gates, shape.projection > 0 ? 1 : 0, false);
+    add({direction, &Gradients::bias_ih, &Weights::bias_ih, 0, 0, shape.hidden}, 0, shape.bias ? gates : 0,
+        true);
+    add({direction, &Gradients::bias_hh, &Weights::bias_hh, 0, 0, shape.hidden}, gates,
+        shape.bias ? gates : 0, true);
+    add({direction, &Gradients::hr, &Weights::hr, 0, 0, shape.projection * shape.hidden}, 2 * gates,
+        shape.projection > 0 ? 1 : 0, false);
   }
   return found;
 }

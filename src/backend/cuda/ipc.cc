@@ -28,7 +28,8 @@ uint64_t this_process() {
 
 Ticket read_ticket(std::string_view bytes) {
   Ticket ticket{};
-  if (bytes.size() != sizeof(ticket)) fail("cuda: a ticket has ", bytes.size(), " bytes, expected ", sizeof(ticket));
+  if (bytes.size() != sizeof(ticket))
+    fail("cuda: a ticket has ", bytes.size(), " bytes, expected ", sizeof(ticket));
   std::memcpy(&ticket, bytes.data(), sizeof(ticket));
   ticket.bus[sizeof(ticket.bus) - 1] = '\0';
   return ticket;

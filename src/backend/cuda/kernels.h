@@ -54,7 +54,8 @@ struct ForwardStep {
     }
     if (index < projected.rows) {
       const Projected& work = projected.work;
-      Row::for_each(work.h.stride, [&](int64_t i, auto /*lanes*/) { work.h.row(index)[i] = work.y.row(index)[i]; });
+      Row::for_each(work.h.stride,
+                    [&](int64_t i, auto /*lanes*/) { work.h.row(index)[i] = work.y.row(index)[i]; });
     }
     if (index < start.rows) start.work.apply<Row>(index);
   }
@@ -118,6 +119,7 @@ struct AddElements {
 };
 
 using RowKernel = std::variant<ForwardStep, BackwardStep>;
-using ElementKernel = std::variant<DrawElements, GatherElements<uint8_t>, GatherElements<uint32_t>, AddElements>;
+using ElementKernel =
+    std::variant<DrawElements, GatherElements<uint8_t>, GatherElements<uint32_t>, AddElements>;
 
 }  // namespace rondel::cuda

@@ -44,14 +44,16 @@ struct BlockRow {
 };
 
 template <class Kernel>
-__global__ void __launch_bounds__(kMostThreads, 1) run_rows(const __grid_constant__ Kernel kernel, int64_t first) {
+__global__ void __launch_bounds__(kMostThreads, 1)
+    run_rows(const __grid_constant__ Kernel kernel, int64_t first) {
   kernel.template apply<BlockRow>(first + blockIdx.x);
 }
 
 template <class Kernel>
 __global__ void run_elements(const __grid_constant__ Kernel kernel) {
   const int64_t threads = int64_t{gridDim.x} * blockDim.x;
-  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < kernel.count; i += threads) kernel.apply(i);
+  for (int64_t i = int64_t{blockIdx.x} * blockDim.x + threadIdx.x; i < kernel.count; i += threads)
+    kernel.apply(i);
 }
 
 }  // namespace
@@ -59,7 +61,8 @@ __global__ void run_elements(const __grid_constant__ Kernel kernel) {
 void launch_rows(const RowKernel& any) {
   std::visit(
       [](const auto& kernel) {
-        const auto threads = static_cast<unsigned>(std::min<int64_t>(round_up(kernel.width, kWarp), kMostThreads));
+        const auto threads =
+            static_cast<unsigned>(std::min<int64_t>(round_up(kernel.width, kWarp), kMostThreads));
         for (int64_t first = 0; first < kernel.rows(); first += kMostBlocks) {
           const auto blocks = static_cast<unsigned>(std::min(kernel.rows() - first, kMostBlocks));
           run_rows<<<blocks, threads, 0, stream_of(current_queue())>>>(kernel, first);

@@ -16,10 +16,11 @@ struct Factor {
 
 // out [rows, columns] = left [rows, depth] * right [depth, columns]. Read column-major, each of them is its
 // own transpose, so the factors change places.
-void multiply(int64_t rows, int64_t columns, int64_t depth, Factor left, Factor right, Matrix<float> out, bool adds = false) {
+void multiply(int64_t rows, int64_t columns, int64_t depth, Factor left, Factor right, Matrix<float> out,
+              bool adds = false) {
   if (!out || columns == 0) return;
-  gemm({right.transposed, left.transposed, columns, rows, depth, right.matrix.data, right.matrix.stride, left.matrix.data,
-        left.matrix.stride, adds ? 1.0F : 0.0F, out.data, out.stride});
+  gemm({right.transposed, left.transposed, columns, rows, depth, right.matrix.data, right.matrix.stride,
+        left.matrix.data, left.matrix.stride, adds ? 1.0F : 0.0F, out.data, out.stride});
 }
 
 // Calls body(first row, live sequences, whether it is the last) for each step.
@@ -67,7 +68,8 @@ struct BackwardScratch {
 
   BackwardScratch(const LayerShape& shape, const Schedule& schedule, Arena<float>& arena)
       : d_input(arena.take_dense(schedule.rows(), shape.gates())),
-        d_recurrent(shape.summed_gates() < shape.gates() ? arena.take_dense(schedule.rows(), shape.gates()) : d_input),
+        d_recurrent(shape.summed_gates() < shape.gates() ? arena.take_dense(schedule.rows(), shape.gates())
+                                                         : d_input),
         d_projected(arena.take_dense(schedule.rows(), shape.projection)),
         norm_terms(arena.take_dense(schedule.rows(), 2 * shape.normed_size())),
         d_unprojected(arena.take_dense(schedule.batch, shape.unprojected_size())),
@@ -75,13 +77,15 @@ struct BackwardScratch {
         ones(arena.take_dense(1, schedule.rows())) {}
 };
 
-void form_input_and_weight_gradients(const LayerBackward<float>& args, const BackwardScratch& work, const LayerNorms<float>& norms) {
+void form_input_and_weight_gradients(const LayerBackward<float>& args, const BackwardScratch& work,
+                                     const LayerNorms<float>& norms) {
   const LayerShape& shape = args.shape;
   const int64_t rows = args.schedule.rows();
   const LayerWeights<float> wanted = without_norms(shape, args.d_weights);
   multiply(rows, shape.input, shape.gates(), {work.d_input}, {{args.weights.ih, shape.input}}, args.dx);
 
-  const auto weight = [&](Matrix<const float> d_output, int64_t outputs, Matrix<const float> input, int64_t inputs, float* gradient) {
+  const auto weight = [&](Matrix<const float> d_output, int64_t outputs, Matrix<const float> input,
+                          int64_t inputs, float* gradient) {
     multiply(outputs, inputs, rows, {d_output, true}, {input}, {gradient, inputs});
   };
   weight(work.d_input, shape.gates(), args.x, shape.input, wanted.ih);
@@ -120,19 +124,23 @@ void forward(const LayerForward<float>& args, float* scratch, const Crew& /*crew
   const ForwardScratch work(shape, args.schedule, arena);
   const LayerNorms<float> norms(shape, args.weights);
   const LayerWeights<const float> weights = without_norms(shape, args.weights);
-  multiply(args.schedule.rows(), shape.gates(), shape.input, {args.x}, {{weights.ih, shape.input}, true}, work.input);
+  multiply(args.schedule.rows(), shape.gates(), shape.input, {args.x}, {{weights.ih, shape.input}, true},
+           work.input);
 
   Pending<ForwardStep> pending{{shape.mode, shape.gates(), norms, weights.bias_ih, weights.bias_hh}};
   for_each_step(args.schedule, args.reverse, [&](int64_t row, int64_t live, bool /*is_last*/) {
     const auto start = StepStart<float>::of(args, 0, row, work.masked_h);
     pending.kernel.start = {live, start};
     pending.flush();
-    multiply(live, shape.gates(), shape.h_size(), {start.recurrent_input()}, {{weights.hh, shape.h_size()}, true}, work.recurrent);
-    const auto cell = CellRows<float>::of(args, norms, 0, row, work.input.from(row), work.recurrent, work.unprojected);
+    multiply(live, shape.gates(), shape.h_size(), {start.recurrent_input()},
+             {{weights.hh, shape.h_size()}, true}, work.recurrent);
+    const auto cell =
+        CellRows<float>::of(args, norms, 0, row, work.input.from(row), work.recurrent, work.unprojected);
     pending.kernel.cell = {live, cell};
     if (shape.projection == 0) return;
     pending.flush();
-    multiply(live, shape.projection, shape.hidden, {cell.y}, {{weights.hr, shape.hidden}, true}, args.y.from(row));
+    multiply(live, shape.projection, shape.hidden, {cell.y}, {{weights.hr, shape.hidden}, true},
+             args.y.from(row));
     pending.kernel.projected = {live, {args.y.from(row), args.h}};
   });
   pending.flush();
@@ -152,26 +160,30 @@ void backward(const LayerBackward<float>& args, float* scratch, const Crew& /*cr
 
   Pending<BackwardStep> pending{{shape.mode, shape.gates(), norms}};
   for_each_step(args.schedule, !args.reverse, [&](int64_t row, int64_t live, bool is_last) {
-    const auto cell = CellGradientRows<float>::of(args, norms, 0, row, work.d_unprojected, work.d_input.from(row),
-                                                  work.d_recurrent.from(row), work.norm_terms.from(row));
+    const auto cell =
+        CellGradientRows<float>::of(args, norms, 0, row, work.d_unprojected, work.d_input.from(row),
+                                    work.d_recurrent.from(row), work.norm_terms.from(row));
     if (shape.projection > 0) {
       pending.kernel.projected = {live, {args.dh, args.dy.from(row), work.d_projected.from(row)}};
       pending.flush();
-      multiply(live, shape.hidden, shape.projection, {work.d_projected.from(row)}, {{args.weights.hr, shape.hidden}}, cell.dh);
+      multiply(live, shape.hidden, shape.projection, {work.d_projected.from(row)},
+               {{args.weights.hr, shape.hidden}}, cell.dh);
     }
     pending.kernel.cell = {live, cell};
     pending.flush();
     if (is_last && !args.wants_dh) return;
     const auto start = StepStartGradient<float>::of(args, 0, row, work.d_masked_h);
-    multiply(live, shape.h_size(), shape.gates(), {cell.d_recurrent}, {{args.weights.hh, shape.h_size()}}, start.product(),
-             start.adds_to_product());
+    multiply(live, shape.h_size(), shape.gates(), {cell.d_recurrent}, {{args.weights.hh, shape.h_size()}},
+             start.product(), start.adds_to_product());
     if (start.is_needed()) pending.kernel.start = {live, start};
   });
   pending.flush();
   form_input_and_weight_gradients(args, work, norms);
 }
 
-void draw(const math::Draw& draw, Range elements) { launch_elements(DrawElements{elements.size(), elements.begin, draw}); }
+void draw(const math::Draw& draw, Range elements) {
+  launch_elements(DrawElements{elements.size(), elements.begin, draw});
+}
 
 void gather(const Gather& args) {
   const int64_t skipped = args.rows.begin * args.row_bytes;
@@ -182,7 +194,8 @@ void gather(const Gather& args) {
   const int64_t index_bytes = args.rows.size() * int64_t{sizeof(int64_t)};
   const std::shared_ptr<std::byte> index = scratch(index_bytes);
   copy(args.index + args.rows.begin, index_bytes, index.get());
-  (args.row_bytes % 4 == 0 ? gather_as<uint32_t> : gather_as<uint8_t>)(args, reinterpret_cast<const int64_t*>(index.get()));
+  (args.row_bytes % 4 == 0 ? gather_as<uint32_t>
+                           : gather_as<uint8_t>)(args, reinterpret_cast<const int64_t*>(index.get()));
 }
 
 void add(const float* from, float* to, Range elements) {

@@ -16,7 +16,8 @@ void gather(const Gather& args);
 void add(const float* from, float* to, Range elements);
 
 constexpr Backend<float> backend_with(const LayerLibrary<float>* library) {
-  return {"cuda", nullptr, nullptr, forward_scratch, forward, backward_scratch, backward, draw, gather, add, library};
+  return {"cuda", nullptr, nullptr, forward_scratch, forward, backward_scratch, backward,
+          draw,   gather,  add,     library};
 }
 
 }  // namespace rondel::cuda

@@ -27,7 +27,8 @@ Pools& pools() {
 
 cudaMemPool_t pool_of(int device) {
   const std::lock_guard lock(pools().mutex);
-  if (const auto found = pools().by_device.find(device); found != pools().by_device.end()) return found->second;
+  if (const auto found = pools().by_device.find(device); found != pools().by_device.end())
+    return found->second;
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location = {cudaMemLocationTypeDevice, device};
@@ -72,9 +73,11 @@ std::shared_ptr<std::byte> allocate_pinned(int64_t nbytes) {
 
 std::shared_ptr<std::byte> allocate_scratch(const CudaQueue& queue, int64_t nbytes) {
   void* block = nullptr;
-  RONDEL_CHECK(cudaMallocFromPoolAsync, &block, at_least_one(nbytes), pool_of(queue.device), stream_of(queue));
-  return {static_cast<std::byte*>(block),
-          [queue](std::byte* bytes) { clean_up([&] { RONDEL_CHECK(cudaFreeAsync, bytes, stream_of(queue)); }); }};
+  RONDEL_CHECK(cudaMallocFromPoolAsync, &block, at_least_one(nbytes), pool_of(queue.device),
+               stream_of(queue));
+  return {static_cast<std::byte*>(block), [queue](std::byte* bytes) {
+            clean_up([&] { RONDEL_CHECK(cudaFreeAsync, bytes, stream_of(queue)); });
+          }};
 }
 
 int64_t release_scratch() {

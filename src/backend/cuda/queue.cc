@@ -40,7 +40,8 @@ struct Entry;
 thread_local Entry* current = nullptr;
 
 struct Entry {
-  Entry(const CudaQueue& entered, const char* range) : queue(entered), on_device(queue.device), outer(std::exchange(current, this)) {
+  Entry(const CudaQueue& entered, const char* range)
+      : queue(entered), on_device(queue.device), outer(std::exchange(current, this)) {
     nvtxRangePushA(range);
   }
   Entry(const Entry&) = delete;
@@ -74,7 +75,9 @@ OnDevice::~OnDevice() {
   if (previous_ != device_) clean_up([&] { RONDEL_CHECK(cudaSetDevice, previous_); });
 }
 
-std::shared_ptr<void> enter(const CudaQueue& queue, const char* range) { return std::make_shared<Entry>(queue, range); }
+std::shared_ptr<void> enter(const CudaQueue& queue, const char* range) {
+  return std::make_shared<Entry>(queue, range);
+}
 
 const CudaQueue& current_queue() { return current->queue; }
 

@@ -42,7 +42,8 @@ void clean_up(const Body& body) noexcept {
     body();
   } catch (const std::exception& error) {
     int device = 0;
-    if (cudaGetDevice(&device) != cudaErrorCudartUnloading) std::fprintf(stderr, "rondel: %s\n", error.what());
+    if (cudaGetDevice(&device) != cudaErrorCudartUnloading)
+      std::fprintf(stderr, "rondel: %s\n", error.what());
   }
 }
 

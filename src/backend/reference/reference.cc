@@ -79,8 +79,10 @@ void forward_row(const LayerForward<double>& args, const RowScratch& scratch, in
   const auto start = StepStart<double>::of(args, sequence, row, scratch.h);
   start.apply<Row>(0);
   linear(weights.ih, weights.bias_ih, args.x.row(row), shape.gates(), shape.input, scratch.input.data);
-  linear(weights.hh, weights.bias_hh, start.recurrent_input().data, shape.gates(), shape.h_size(), scratch.recurrent.data);
-  const auto cell = CellRows<double>::of(args, norms, sequence, row, scratch.input, scratch.recurrent, scratch.unprojected);
+  linear(weights.hh, weights.bias_hh, start.recurrent_input().data, shape.gates(), shape.h_size(),
+         scratch.recurrent.data);
+  const auto cell =
+      CellRows<double>::of(args, norms, sequence, row, scratch.input, scratch.recurrent, scratch.unprojected);
   cell.apply<Cell, Row>(0);
   if (shape.projection > 0) {
     linear(weights.hr, nullptr, cell.y.data, shape.projection, shape.hidden, start.h.data);
@@ -97,11 +99,12 @@ void backward_row(const LayerBackward<double>& args, const RowScratch& scratch, 
   if (shape.projection > 0) {
     ProjectedGradient<double>{args.dh.from(sequence), args.dy.from(row), scratch.h}.apply<Row>(0);
     clear(scratch.unprojected.data, shape.hidden);
-    linear_backward(args.weights.hr, args.tape.unprojected.row(row), scratch.h.data, shape.projection, shape.hidden,
-                    d_weights.hr, nullptr, scratch.unprojected.data);
+    linear_backward(args.weights.hr, args.tape.unprojected.row(row), scratch.h.data, shape.projection,
+                    shape.hidden, d_weights.hr, nullptr, scratch.unprojected.data);
   }
   const Matrix<double> d_recurrent = shape.summed_gates() < shape.gates() ? scratch.recurrent : scratch.input;
-  CellGradientRows<double>::of(args, norms, sequence, row, scratch.unprojected, scratch.input, d_recurrent, scratch.norm_terms)
+  CellGradientRows<double>::of(args, norms, sequence, row, scratch.unprojected, scratch.input, d_recurrent,
+                               scratch.norm_terms)
       .apply<Cell, Row>(0);
   norms.for_each_gradient(args.d_weights, [&](int64_t column, int64_t size, double* gradient) {
     add_on_host(scratch.norm_terms.data + column, gradient, {0, size});
@@ -109,12 +112,12 @@ void backward_row(const LayerBackward<double>& args, const RowScratch& scratch, 
 
   double* const dx = args.dx.from(row).data;
   clear(dx, shape.input);
-  linear_backward(args.weights.ih, args.x.row(row), scratch.input.data, shape.gates(), shape.input, d_weights.ih,
-                  d_weights.bias_ih, dx);
+  linear_backward(args.weights.ih, args.x.row(row), scratch.input.data, shape.gates(), shape.input,
+                  d_weights.ih, d_weights.bias_ih, dx);
   const auto start = StepStartGradient<double>::of(args, sequence, row, scratch.h);
   if (!start.adds_to_product()) clear(start.product().data, shape.h_size());
-  linear_backward(args.weights.hh, args.recurrent_inputs().row(row), d_recurrent.data, shape.gates(), shape.h_size(),
-                  d_weights.hh, d_weights.bias_hh, start.product().data);
+  linear_backward(args.weights.hh, args.recurrent_inputs().row(row), d_recurrent.data, shape.gates(),
+                  shape.h_size(), d_weights.hh, d_weights.bias_hh, start.product().data);
   start.apply<Row>(0);
 }
 
@@ -130,9 +133,10 @@ void forward(const LayerForward<double>& args, double* block, const Crew& crew) 
 void backward(const LayerBackward<double>& args, double* block, const Crew& crew) {
   if (crew.rank != 0) return;
   const LayerShape& shape = args.shape;
-  for_each_weight(shape, args.d_weights, [](std::string_view, double* gradient, int64_t rows, int64_t columns) {
-    clear(gradient, rows * std::max<int64_t>(columns, 1));
-  });
+  for_each_weight(shape, args.d_weights,
+                  [](std::string_view, double* gradient, int64_t rows, int64_t columns) {
+                    clear(gradient, rows * std::max<int64_t>(columns, 1));
+                  });
   const RowScratch scratch(shape, {block});
   math::visit_cell(shape.mode, [&]<class Cell>(Cell) {
     for_each_row(args.schedule, !args.reverse,

@@ -1,0 +1,180 @@
+// Every cast is made of the back end's: a chunk of values goes to a type that C++ has, if it is not in one,
+// and from there to the target.
+#include "rondel/cast.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "backend/executor.h"
+#include "base/fail.h"
+#include "math/narrow_floats.h"
+
+namespace rondel {
+namespace {
+
+constexpr int64_t kChunk = 1024;  // values
+constexpr int64_t kValuesPerThread = 1 << 17;
+
+// How a dtype holds real numbers. A complex one holds two for each element.
+struct Encoding {
+  DTypeInfo info;
+  Quantization quantization;
+  DType number;
+
+  explicit Encoding(const Tensor& tensor)
+      : info(dtype_info(tensor.dtype())),
+        quantization(tensor.quantization().value_or(Quantization{})),
+        number(!is_complex()         ? info.dtype
+               : info.item_size == 4 ? DType::float16
+               : info.item_size == 8 ? DType::float32
+                                     : DType::float64) {}
+
+  bool is_complex() const { return info.kind == DTypeKind::complex; }
+  bool is_quantized() const { return info.is_quantized(); }
+  bool is_native() const {
+    return !is_quantized() && (dtype_info(number).kind != DTypeKind::floating || info.word_size() >= 4);
+  }
+  int bits() const { return 8 * info.word_size() / info.values_per_item; }
+  int64_t bytes(int64_t numbers) const { return numbers * bits() / 8; }
+
+  // The codes of a packed or quantised type. Packed ones are written in order, from the first of a byte.
+  int64_t code(const std::byte* bytes, int64_t i) const {
+    if (bits() == 32) return reinterpret_cast<const int32_t*>(bytes)[i];
+    if (info.dtype == DType::qint8) return reinterpret_cast<const int8_t*>(bytes)[i];
+    return std::to_integer<int>(bytes[i * bits() / 8] >> (i * bits() % 8)) & ((1 << bits()) - 1);
+  }
+
+  void set_code(std::byte* bytes, int64_t i, int64_t value) const {
+    if (bits() == 32)
+      return static_cast<void>(reinterpret_cast<int32_t*>(bytes)[i] = static_cast<int32_t>(value));
+    const int64_t shift = i * bits() % 8;
+    std::byte& byte = bytes[i * bits() / 8];
+    byte = (shift == 0 ? std::byte{0} : byte) | static_cast<std::byte>(value) << shift;
+  }
+
+  void widen(const Backend<float>& backend, const std::byte* from, int64_t count, float* to) const {
+    if (is_quantized()) {
+      const auto scale = static_cast<float>(quantization.scale);
+      for (int64_t i = 0; i < count; ++i)
+        to[i] = static_cast<float>(code(from, i) - quantization.zero_point) * scale;
+    } else if (bits() == 4) {
+      for (int64_t i = 0; i < count; ++i) to[i] = math::Float4::widen(static_cast<uint8_t>(code(from, i)));
+    } else {
+      backend.widen(number, from, count, to);
+    }
+  }
+
+  void narrow(const Backend<float>& backend, const float* from, int64_t count, std::byte* to) const {
+    if (is_quantized()) {
+      const float inverse = 1.0F / static_cast<float>(quantization.scale);
+      const auto zero = static_cast<float>(quantization.zero_point);
+      const auto least = static_cast<double>(info.least_code());
+      const auto most = static_cast<double>(info.most_code());
+      for (int64_t i = 0; i < count; ++i) {
+        // PyTorch's three kernels on x86 add the zero point at different moments, which decides the ties.
+        const double level = bits() == 8    ? std::nearbyint(std::fma(from[i], inverse, zero))
+                             : bits() == 32 ? std::nearbyint(from[i] * inverse + zero)
+                                            : std::nearbyint(from[i] * inverse) + zero;
+        set_code(to, i, static_cast<int64_t>(level < least ? least : level < most ? level : most));
+      }
+    } else if (bits() == 4) {
+      for (int64_t i = 0; i < count; ++i) set_code(to, i, math::Float4::narrow(from[i]));
+    } else {
+      backend.narrow(number, from, count, to);
+    }
+  }
+};
+
+struct Caster {
+  const Backend<float>& backend;
+  Encoding source;
+  Encoding target;
+
+  // Up to 2 * kChunk real numbers.
+  void numbers(const std::byte* from, int64_t count, std::byte* to) const {
+    if (source.number == target.number && !source.is_quantized())
+      return static_cast<void>(std::memcpy(to, from, source.bytes(count)));
+    if (source.is_native() && target.is_native())
+      return backend.cast_native(source.number, from, count, target.number, to);
+    if (source.number == DType::float32)
+      return target.narrow(backend, reinterpret_cast<const float*>(from), count, to);
+    if (target.number == DType::float32)
+      return source.widen(backend, from, count, reinterpret_cast<float*>(to));
+    alignas(64) float floats[2 * kChunk];
+    source.is_native() ? backend.cast_native(source.number, from, count, DType::float32, floats)
+                       : source.widen(backend, from, count, floats);
+    target.is_native() ? backend.cast_native(DType::float32, floats, count, target.number, to)
+                       : target.narrow(backend, floats, count, to);
+  }
+
+  // Up to kChunk values.
+  void chunk(const std::byte* from, int64_t count, std::byte* to) const {
+    if (source.is_complex() == target.is_complex())
+      return numbers(from, source.is_complex() ? 2 * count : count, to);
+    alignas(64) std::byte buffer[8 * kChunk];
+    if (target.is_complex()) {
+      const int64_t size = target.bytes(1);
+      numbers(from, count, buffer);
+      std::memset(to, 0, 2 * size * count);
+      for (int64_t i = 0; i < count; ++i) std::memcpy(to + 2 * i * size, buffer + i * size, size);
+    } else if (target.number == DType::bool_) {
+      numbers(from, 2 * count, buffer);
+      for (int64_t i = 0; i < count; ++i) to[i] = buffer[2 * i] | buffer[2 * i + 1];
+    } else {
+      const int64_t size = source.bytes(1);
+      for (int64_t i = 0; i < count; ++i) std::memcpy(buffer + i * size, from + 2 * i * size, size);
+      numbers(buffer, count, to);
+    }
+  }
+};
+
+Shape shape_after(const Tensor& tensor, const DTypeInfo& target) {
+  const int source_values = dtype_info(tensor.dtype()).values_per_item;
+  Shape shape = tensor.shape();
+  if (source_values == target.values_per_item) return shape;
+  if (shape.empty()) shape.push_back(1);
+  const int64_t values = checked_multiply(shape.back(), source_values);
+  if (values % target.values_per_item != 0) {
+    fail("cast: the last axis has ", values, " values, ", target.name, " expects a multiple of ",
+         target.values_per_item);
+  }
+  shape.back() = values / target.values_per_item;
+  return shape;
+}
+
+}  // namespace
+
+Tensor cast(const Tensor& tensor, DType dtype, std::optional<Quantization> quantization,
+            const RunOptions& options) {
+  if (!tensor.defined()) fail("cast: the tensor is missing");
+  if (tensor.device().type == DeviceType::cuda)
+    fail("cast: the tensor is on ", to_string(tensor.device()), ", expected cpu");
+  const DTypeInfo& source = dtype_info(tensor.dtype());
+  const DTypeInfo& target = dtype_info(dtype);
+  if (source.is_quantized() && !tensor.quantization())
+    fail("cast: the ", source.name, " tensor has no scale and zero point");
+  if (target.is_quantized() && !quantization) fail("cast: ", target.name, " needs a scale and a zero point");
+  Tensor result = Tensor::recycled(shape_after(tensor, target), dtype, tensor.device());
+  if (quantization) result = result.with_quantization(*quantization);
+  if (tensor.device() == kMeta) return result;
+
+  const Tensor dense = tensor.contiguous();
+  const std::shared_ptr<std::byte> held = dense.storage().hold();
+  const std::byte* const from = dense.raw_data();
+  std::byte* const to = result.raw_data();
+  const int64_t count = dense.numel() * source.values_per_item;
+  const Executor executor(kCpu, options, "");
+  const Caster caster{executor.backend<float>(), Encoding(dense), Encoding(result)};
+  executor.run(executor.threads_for(count / kValuesPerThread), [&](const Crew& crew) {
+    const Range mine = crew.share(count, kChunk);
+    for (int64_t first = mine.begin; first < mine.end; first += kChunk) {
+      caster.chunk(from + first / source.values_per_item * source.item_size,
+                   std::min(kChunk, mine.end - first),
+                   to + first / target.values_per_item * target.item_size);
+    }
+  });
+  return result;
+}
+
+}  // namespace rondel

@@ -1,0 +1,118 @@
+// float32 to and from the floats of 16, 8 and 4 bits, without branches, so that loops vectorise. Narrowing
+// rounds to nearest, ties to even.
+#pragma once
+
+#include <type_traits>
+
+#include "math/scalar.h"
+#include "rondel/dtype.h"
+
+namespace rondel::math {
+
+// What a format does with its highest codes.
+enum class Specials {
+  ieee,           // infinities and NaNs; overflow gives infinity
+  saturating,     // one NaN of each sign, no infinity
+  unsigned_zero,  // negative zero's code is the one NaN, which overflow gives too
+  none,           // NaN and overflow give the largest value
+};
+
+template <unsigned Exponent, unsigned Fraction, int Bias, Specials Kind>
+struct NarrowFloat {
+  using Code = std::conditional_t<(Exponent + Fraction > 7), uint16_t, uint8_t>;
+  static constexpr unsigned kDropped = 23 - Fraction;
+  static constexpr int32_t kSign = 1 << (Exponent + Fraction);
+  static constexpr int32_t kInfinity = kSign - (1 << Fraction);
+  static constexpr int32_t kRebias = (127 - Bias) << 23;
+  static constexpr int32_t kFloatInfinity = 0x7F800000;
+
+  // As a power of two, for exponents that a float has as normal numbers.
+  RONDEL_INLINE static float two_to(int exponent) { return bit_cast<float>((127 + exponent) << 23); }
+
+  RONDEL_INLINE static Code narrow(float x) {
+    const auto bits = bit_cast<uint32_t>(x);
+    const auto size = static_cast<int32_t>(bits & 0x7FFFFFFFU);
+    const auto sign = static_cast<int32_t>(bits >> (31 - Exponent - Fraction)) & kSign;
+    const bool is_nan = size > kFloatInfinity;
+    const auto rounded =
+        static_cast<uint32_t>(size - kRebias) + (1U << (kDropped - 1)) - 1 + (size >> kDropped & 1);
+    auto code = static_cast<int32_t>(rounded >> kDropped);
+    if constexpr (kRebias > 0) {
+      // A sum whose last place is the least subnormal does the rounding.
+      const float anchor = two_to(24 - Bias - static_cast<int>(Fraction));
+      const int32_t subnormal = bit_cast<int32_t>(bit_cast<float>(size) + anchor) - bit_cast<int32_t>(anchor);
+      code = size < kRebias + (1 << 23) ? subnormal : code;
+    }
+    const auto capped = [&](int32_t most) RONDEL_LAMBDA { return code < most ? code : most; };
+    if constexpr (Kind == Specials::ieee) {
+      // Quiet, with the top of its payload, as CPUs convert to float16. A code of one byte has no room for
+      // one.
+      const int32_t nan =
+          sizeof(Code) == 1 ? kSign - 1 : kInfinity | ((size | 1 << 22) >> kDropped & ((1 << Fraction) - 1));
+      return static_cast<Code>(sign | (is_nan ? nan : capped(kInfinity)));
+    } else if constexpr (Kind == Specials::saturating) {
+      return static_cast<Code>(sign | (is_nan ? kSign - 1 : capped(kSign - 2)));
+    } else if constexpr (Kind == Specials::unsigned_zero) {
+      return static_cast<Code>(code == 0 ? 0 : sign | capped(kSign));
+    } else {
+      return static_cast<Code>(sign | capped(kSign - 1));
+    }
+  }
+
+  RONDEL_INLINE static float widen(Code narrow) {
+    const int32_t code = narrow & (kSign - 1);
+    const uint32_t sign = static_cast<uint32_t>(narrow & kSign) << (31 - Exponent - Fraction);
+    int32_t size = (code << kDropped) + kRebias;
+    if constexpr (kRebias > 0) {
+      constexpr int32_t nan = kFloatInfinity | 1 << 22;
+      const float subnormal = static_cast<float>(code) * two_to(1 - Bias - static_cast<int>(Fraction));
+      size = code < 1 << Fraction ? bit_cast<int32_t>(subnormal) : size;
+      if constexpr (Kind == Specials::ieee)
+        size = code < kInfinity ? size : code == kInfinity ? kFloatInfinity : code << kDropped | nan;
+      if constexpr (Kind == Specials::saturating) size = code == kSign - 1 ? nan : size;
+      if constexpr (Kind == Specials::unsigned_zero) size = narrow == kSign ? nan : size;
+    }
+    return bit_cast<float>(sign | static_cast<uint32_t>(size));
+  }
+};
+
+using Float16 = NarrowFloat<5, 10, 15, Specials::ieee>;
+using Float4 = NarrowFloat<2, 1, 1, Specials::none>;
+
+// A power of two from 2^-127, with no sign and no zero. Ties round up, except below 2^-126.
+struct Float8E8M0 {
+  using Code = uint8_t;
+
+  RONDEL_INLINE static Code narrow(float x) {
+    const uint32_t size = bit_cast<uint32_t>(x) & 0x7FFFFFFFU;
+    const uint32_t code = (size + 0x3FFFFFU + (size >> 23U == 0 ? 0 : 1)) >> 23U;
+    return static_cast<Code>(code < 0xFF ? code : 0xFF);
+  }
+
+  RONDEL_INLINE static float widen(Code code) {
+    return bit_cast<float>(uint32_t{code} << 23U | (code == 0 || code == 0xFF ? 1U << 22U : 0));
+  }
+};
+
+// Calls visitor(Format{}) for a float of 16 or 8 bits.
+template <class Visitor>
+RONDEL_INLINE void visit_narrow_float(DType dtype, const Visitor& visitor) {
+  switch (dtype) {
+    case DType::float16:
+      return visitor(Float16{});
+    case DType::bfloat16:
+      return visitor(NarrowFloat<8, 7, 127, Specials::ieee>{});
+    case DType::float8_e4m3fn:
+      return visitor(NarrowFloat<4, 3, 7, Specials::saturating>{});
+    case DType::float8_e4m3fnuz:
+      return visitor(NarrowFloat<4, 3, 8, Specials::unsigned_zero>{});
+    case DType::float8_e5m2:
+      return visitor(NarrowFloat<5, 2, 15, Specials::ieee>{});
+    case DType::float8_e5m2fnuz:
+      return visitor(NarrowFloat<5, 2, 16, Specials::unsigned_zero>{});
+    default:
+      return visitor(Float8E8M0{});
+  }
+}
+
+}  // namespace rondel::math
