@@ -77,7 +77,7 @@ set_target_properties(rondel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${P
 set_property(SOURCE src/base/version.cc PROPERTY COMPILE_DEFINITIONS RONDEL_VERSION="${PROJECT_VERSION}")
 
 # src/backend/cpu/dispatch.cc checks the CPU for the same features.
-rondel_add_kernels(rondel portable -DRONDEL_PORTABLE_LANES=4)
+rondel_add_kernels(rondel portable -DRONDEL_PORTABLE_LANES=4 -O2)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   set(avx2_options -mavx2 -mfma -mbmi -mbmi2 -mf16c -DHWY_DISABLE_PCLMUL_AES)
   rondel_add_kernels(rondel avx2 ${avx2_options} -mno-avx512f)

@@ -22,6 +22,10 @@ def seconds(step: Callable[[], object]) -> float:
     return best_median(synchronised, rounds=2, seconds=0.06)
 
 
+def set_precision(name: str) -> None:
+    torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.rnn.fp32_precision = name  # type: ignore[attr-defined]
+
+
 def compare(title: str, steps: dict[str, tuple[Callable[[], object], Callable[[], object]]]) -> None:
     print(
         f"\n{title:28}"
@@ -31,11 +35,12 @@ def compare(title: str, steps: dict[str, tuple[Callable[[], object], Callable[[]
     for name, (theirs, ours) in steps.items():
         print(f"{name:28}", end="")
         for precision, found in ratios.items():
-            torch.backends.cuda.matmul.fp32_precision = torch.backends.cudnn.rnn.fp32_precision = precision  # type: ignore[attr-defined]
+            set_precision(precision)
             their_time, our_time = seconds(theirs), seconds(ours)
             found.append(their_time / our_time)
             print(f"{their_time * 1e3:14.2f}{our_time * 1e3:9.2f}{found[-1]:7.2f}", end="")
         print(flush=True)
+    set_precision("ieee")  # for the checks that come with the next steps
     print(
         f"{'geometric mean':28}"
         + "".join(f"{statistics.geometric_mean(found):30.2f}" for found in ratios.values())

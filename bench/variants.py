@@ -60,7 +60,7 @@ def gate_loop(layer: Any, x: Tensor, mask: Tensor | None) -> list[Tensor]:
         if layer.mode == "LSTM":
             i, f, g, o = (a + r).chunk(4, 1)
             c = torch.addcmul(f.sigmoid() * c, i.sigmoid(), g.tanh())
-            h = o.sigmoid() * functional.layer_norm(c, [HIDDEN], layer.gain_c_l0, layer.bias_c_l0).tanh()
+            h = o.sigmoid() * functional.layer_norm(c, [HIDDEN], layer.gain_c_l0, layer.shift_c_l0).tanh()
         elif layer.mode == "GRU":
             (a_gates, a_n), (r_gates, r_n) = a.split(2 * HIDDEN, 1), r.split(2 * HIDDEN, 1)
             reset, update = (a_gates + r_gates).sigmoid().chunk(2, 1)

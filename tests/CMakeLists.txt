@@ -61,8 +61,8 @@ if(RONDEL_INSTRUMENTED)
   return()
 endif()
 
-# AVX-512's vector width and tile shapes, in portable code.
-rondel_add_kernels(rondel_tests portable16 -DRONDEL_PORTABLE_LANES=16)
+# AVX-512's vector width and tile shapes, in portable code. Unrolling its lanes would take minutes.
+rondel_add_kernels(rondel_tests portable16 -DRONDEL_PORTABLE_LANES=16 -O1)
 target_compile_definitions(rondel_tests PRIVATE RONDEL_TEST_PORTABLE16)
 
 # A program of its own, since it stands between the library and the system.

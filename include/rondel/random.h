@@ -58,7 +58,7 @@ struct BernoulliEach {
 // These fill int64.
 struct Integers {
   int64_t low = 0;
-  int64_t high = 2;  // never drawn
+  int64_t high = 0;  // never drawn
 };
 struct Permutation {};
 // The stream's own words, as uint32.
@@ -150,7 +150,7 @@ class PassTracker {
  public:
   // Takes the state of `live` as the pass's base. The pass draws from the result.
   Generator& begin(Pass pass, const Generator& live);
-  // Moves `live` to where the pass has got to.
+  // Moves `live`, which must not have moved meanwhile, to where the pass has got to.
   void end(Pass pass, Generator& live) const;
 
   uint64_t base_offset(Pass pass) const;

@@ -89,7 +89,7 @@ struct RnnDropoutMasks {
 
 class Rnn {
  public:
-  // float32 weights, uniform in +-1/sqrt(hidden_size); gains are 1 and bias_c is 0.
+  // float32 weights, uniform in +-1/sqrt(hidden_size); gains are 1 and shift_c is 0.
   explicit Rnn(const RnnConfig& config, uint64_t seed = 0);
 
   // Shares `weights`, which follow weight_infos(config).

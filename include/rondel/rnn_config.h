@@ -51,7 +51,7 @@ struct RnnWeightInfo {
 };
 
 // The weights of a configuration, in the order of PyTorch's state dict. With layer_norm, each direction's
-// are followed by gain_ih, gain_hh and, in an LSTM, gain_c and bias_c. Throws if it is invalid.
+// are followed by gain_ih, gain_hh and, in an LSTM, gain_c and shift_c. Throws if it is invalid.
 std::vector<RnnWeightInfo> weight_infos(const RnnConfig& config);
 
 // The values that training keeps for each row of x, except through cuDNN. Throws if the configuration is

@@ -1,7 +1,8 @@
 // Bytes on a device. A Storage is a handle: copies and slices share one block, and the last of them frees it.
 //
 // `resize`, `share_memory` and `seal` move the block in place, and every handle follows. They are safe
-// beside each other and beside the other members, but not beside use of a pointer from `data`: take `hold`.
+// beside each other and beside the members that read; beside one that writes they may throw. A pointer from
+// `data` does not follow: take `hold`.
 #pragma once
 
 #include <bit>

@@ -17,6 +17,8 @@ def from_dlpack(array: Any) -> Tensor:
         return array
     if not hasattr(array, "__dlpack__"):
         raise Error(f"from_dlpack: a {type(array).__name__} has no __dlpack__")
+    if hasattr(array, "is_neg") and array.is_neg():  # PyTorch's export would drop the sign
+        raise Error("from_dlpack: the tensor is lazily negated; pass tensor.resolve_neg()")
     try:
         on_gpu = array.__dlpack_device__()[0] == _DLPACK_CUDA
         capsule = array.__dlpack__(stream=_DEFAULT_STREAM if on_gpu else None, max_version=(1, 0))
@@ -27,8 +29,12 @@ def from_dlpack(array: Any) -> Tensor:
 
 def as_tensor(values: Any) -> Tensor:
     """As `from_dlpack`, but copies what it cannot share: lists, numbers, or another byte order."""
+    if isinstance(values, Tensor):
+        return values
     if hasattr(values, "__dlpack__") and not isinstance(values, np.ndarray):
-        return from_dlpack(values.detach() if getattr(values, "requires_grad", False) else values)
+        return from_dlpack(
+            values.detach().resolve_conj().resolve_neg() if hasattr(values, "resolve_neg") else values
+        )
     array = np.asarray(values)
     if array.dtype.isbuiltin == 2 and array.dtype.name in _core.dtypes:  # from the package ml_dtypes
         return as_tensor(array.view(f"u{array.itemsize}")).view(array.dtype.name)
@@ -40,7 +46,7 @@ def as_tensor(values: Any) -> Tensor:
 
 
 def cast(
-    values: Any, dtype: Any, scale: float | None = None, zero_point: int = 0, threads: int | None = None
+    values: Any, dtype: Any, scale: float | None = None, zero_point: int = 0, *, threads: int | None = None
 ) -> Tensor:
     """A new Tensor of `dtype`, which is one of `rondel.dtypes`. A quantised one needs `scale`.
 

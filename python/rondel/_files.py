@@ -22,7 +22,7 @@ class TensorFile(dict[str, Tensor]):
     metadata: dict[str, str]
 
 
-def load_npy(source: Path | Storage, copy: bool = False) -> Tensor:
+def load_npy(source: Path | Storage, *, copy: bool = False) -> Tensor:
     """From a file, or from a Storage that holds one. `.numpy()` gives an array over the same memory."""
     if isinstance(source, Storage):
         return _core.parse_npy(source.clone() if copy else source)
@@ -33,7 +33,7 @@ def save_npy(path: Path, values: Any) -> None:
     _core.save_npy(path, as_tensor(values))
 
 
-def load_safetensors(source: Path | Storage, copy: bool = False) -> TensorFile:
+def load_safetensors(source: Path | Storage, *, copy: bool = False) -> TensorFile:
     """From a file, or from a Storage that holds one. `torch.from_dlpack` shares a tensor with PyTorch."""
     if isinstance(source, Storage):
         tensors, metadata = _core.parse_safetensors(source.clone() if copy else source)
@@ -52,4 +52,10 @@ def save_safetensors(
     for text in (*tensors, *entries, *entries.values()):
         if not isinstance(text, str):
             raise Error(f"safetensors: a name or a value of the metadata is {text!r}, expected a string")
-    _core.save_safetensors(path, {name: as_tensor(values) for name, values in tensors.items()}, entries)
+    converted = {}
+    for name, values in tensors.items():
+        try:
+            converted[name] = as_tensor(values)
+        except Error as error:
+            raise Error(f"safetensors: {name!r}: {error}") from error
+    _core.save_safetensors(path, converted, entries)

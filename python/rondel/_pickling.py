@@ -5,12 +5,16 @@ Stored pickles name `_load_block`, `_load_storage` and `_load_tensor`: keep thei
 
 import copyreg
 import os
+import time
+import warnings
 import weakref
-from multiprocessing import reduction
+from multiprocessing import parent_process, reduction, resource_sharer, util
 from typing import Any
 
 from rondel import _core
-from rondel._core import Storage, Tensor
+from rondel._core import Error, Storage, Tensor
+
+_SECONDS_FOR_RECEIVERS = 5
 
 
 class _Block:
@@ -56,6 +60,7 @@ def _load_tensor(
 
 
 def _reduce_storage(storage: Storage) -> tuple[Any, ...]:
+    storage.data_ptr()  # which raises for a slice whose base has shrunk
     block = _blocks.setdefault(storage._identity, _Block(storage._base))
     return _load_storage, (block, storage._offset, storage._offset + len(storage))
 
@@ -73,7 +78,10 @@ def _reduce_tensor(tensor: Tensor) -> tuple[Any, ...]:
 
 
 def _receive_block(duplicate: Any, details: bytes) -> Storage:
-    descriptor = duplicate.detach()
+    try:
+        descriptor = duplicate.detach()
+    except (OSError, EOFError) as error:
+        raise Error("storage: its sender exited before it was received; receive first, then join") from error
     try:
         return _core.import_storage(descriptor, details)
     finally:
@@ -83,7 +91,12 @@ def _receive_block(duplicate: Any, details: bytes) -> Storage:
 def _send_block(block: _Block) -> tuple[Any, ...]:
     if block.storage.device == "meta":
         return block.__reduce__()
-    descriptor, details = _core.export_storage(block.storage)
+    try:
+        descriptor, details = _core.export_storage(block.storage)
+    except Error as error:
+        # A queue pickles in a thread of its own, where raising would only lose the message.
+        warnings.warn(f"{error}. Sending a copy, whose writes the sender will not see.", stacklevel=1)
+        descriptor, details = _core.export_storage(block.storage.clone())
     duplicate = reduction.DupFd(descriptor)
     # For a process that is being started, the descriptor is not duplicated until it starts.
     starting = reduction.context.get_spawning_popen()  # type: ignore[attr-defined]
@@ -94,6 +107,21 @@ def _send_block(block: _Block) -> tuple[Any, ...]:
     return _receive_block, (duplicate, details)
 
 
+def _wait_for_receivers() -> None:
+    """A receiver fetches the descriptor from the sender, so a worker must not exit before it has."""
+    deadline = time.monotonic() + _SECONDS_FOR_RECEIVERS
+    unfetched = resource_sharer._resource_sharer._cache  # type: ignore[attr-defined]
+    while parent_process() and unfetched and time.monotonic() < deadline:
+        time.sleep(0.002)
+    resource_sharer.stop(_SECONDS_FOR_RECEIVERS)  # lets the last handing over finish
+
+
+def _at_exit(wait: Any) -> None:
+    util.Finalize(None, wait, exitpriority=-10)  # after queues have been flushed
+
+
+_at_exit(_wait_for_receivers)
+util.register_after_fork(_wait_for_receivers, _at_exit)
 copyreg.pickle(Storage, _reduce_storage)
 copyreg.pickle(Tensor, _reduce_tensor)
 reduction.ForkingPickler.register(_Block, _send_block)

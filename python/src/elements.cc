@@ -3,6 +3,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/variant.h>
 
+#include <cmath>
+
 #include "bindings.h"
 #include "rondel/cast.h"
 
@@ -10,7 +12,7 @@ namespace rondel::python {
 namespace {
 
 using namespace nb::literals;
-using Number = std::variant<int64_t, uint64_t, double, std::complex<double>>;
+using Number = std::variant<int64_t, uint64_t, std::complex<double>, double>;
 
 Tensor view_of(const Tensor& tensor, Shape shape, Shape strides, int64_t offset) {
   const Tensor view(tensor.storage(), std::move(shape), tensor.dtype(), std::move(strides), offset);
@@ -53,6 +55,14 @@ const Tensor* fill(const Tensor& tensor, Number number) {
   const int values = dtype_info(tensor.dtype()).values_per_item;
   const Tensor source = std::visit([](auto& value) { return Tensor::borrow(&value, {1}); }, number);
   const Tensor element = cast(view_of(source, {values}, {0}, 0), tensor.dtype(), tensor.quantization());
+  const DTypeKind kind = dtype_info(tensor.dtype()).kind;
+  if (kind == DTypeKind::signed_integer || kind == DTypeKind::unsigned_integer) {
+    const double wanted = *cast(source, DType::float64).data<double>();
+    if (*cast(element, DType::float64).data<double>() != std::trunc(wanted)) {
+      throw Error("tensor: " + std::string(to_string(tensor.dtype())) + " cannot hold " +
+                  std::to_string(wanted));
+    }
+  }
   tensor.copy_from(view_of(element, tensor.shape(), Shape(tensor.shape().size(), 0), 0));
   return &tensor;
 }
@@ -78,6 +88,15 @@ void bind_elements(nb::module_& module, nb::class_<Tensor>& type) {
       .def("__setitem__",
            [](const Tensor& self, const nb::slice& slice, Number value) { fill(rows(self, slice), value); })
       .def("tolist", to_list)
+      .def(
+          "copy_",
+          [](const Tensor& self, nb::handle values) {
+            const auto source =
+                nb::cast<Tensor>(nb::module_::import_("rondel._exchange").attr("as_tensor")(values));
+            const nb::gil_scoped_release unlocked;
+            return self.copy_from(source), &self;
+          },
+          "source"_a, nb::rv_policy::none)
       .def("fill_", fill, "value"_a, nb::rv_policy::none, WithoutGil());
 
   module.def(

@@ -121,8 +121,10 @@ nb::object move(const Storage& storage, Device device, bool non_blocking = false
 Tensor view(const Storage& storage, nb::handle dtype_name, const std::optional<Shape>& shape,
             const std::optional<Shape>& strides, int64_t offset) {
   const DType dtype = dtype_from(dtype_name);
-  const Shape sizes =
-      shape.value_or(Shape{storage.nbytes() / item_size(dtype) - std::max<int64_t>(offset, 0)});
+  const int64_t elements = storage.nbytes() / item_size(dtype);
+  if (offset < 0 || offset > elements)
+    throw Error("storage: offset is " + to_string(offset) + ", expected 0 to " + to_string(elements));
+  const Shape sizes = shape.value_or(Shape{elements - offset});
   return {storage, sizes, dtype, strides ? *strides : Tensor::empty(sizes, dtype, kMeta).strides(), offset};
 }
 
@@ -135,7 +137,10 @@ void bind_making(nb::class_<Storage>& type) {
           "nbytes"_a = 0, "device"_a = "cpu", "Uninitialised bytes on cpu, cuda or meta.")
       .def(
           "__init__",
-          [](Storage* self, const std::vector<int64_t>& values, nb::handle device) {
+          [](Storage* self, const nb::iterable& source, nb::handle device) {
+            std::vector<int64_t> values;
+            if (!nb::try_cast(nb::list(source), values))
+              throw Error("storage: the values are not all integers");
             const Storage host(std::ssize(values));
             std::ranges::transform(values, host.data(), to_byte);
             new (self) Storage(host.to(device_from(device)));

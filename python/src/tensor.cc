@@ -4,6 +4,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -51,6 +52,12 @@ nb::object export_as(const Tensor& tensor) {
 
 nb::object to_dlpack(const Tensor& tensor, nb::handle stream, nb::handle max_version, nb::handle dl_device,
                      std::optional<bool> copy) {
+  // PyTorch would abort on one.
+  if (const Shape strides = tensor.strides();
+      copy != true && std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) {
+    set_buffer_error("tensor: it has a negative stride, which not every library takes; export contiguous()");
+    throw nb::python_error();
+  }
   // The consumer's stream is not ordered after the default one, where Rondel's Python front queues its work.
   if (tensor.device().type == DeviceType::cuda && !stream.equal(nb::int_(-1)))
     cuda_synchronize(tensor.device());
@@ -91,8 +98,9 @@ nb::tuple to_tuple(const Shape& sizes) { return nb::tuple(nb::cast(sizes)); }
 
 template <class Make>
 auto maker(Make make) {
-  return [make](const Shape& shape, nb::handle dtype, nb::handle device) {
-    return make(shape, dtype_from(dtype), device_from(device));
+  return [make](const std::variant<int64_t, Shape>& shape, nb::handle dtype, nb::handle device) {
+    return make(std::visit([](const auto& sizes) { return Shape{sizes}; }, shape), dtype_from(dtype),
+                device_from(device));
   };
 }
 
@@ -142,9 +150,6 @@ void bind_tensor(nb::module_& module) {
           },
           "dtype"_a, "scale"_a = nb::none(), "zero_point"_a = 0,
           "The same bytes as another dtype whose elements are as large.")
-      .def(
-          "copy_", [](const Tensor& self, const Tensor& source) { return self.copy_from(source), &self; },
-          "source"_a, nb::rv_policy::none, WithoutGil())
       .def("numel", &Tensor::numel)
       .def("is_contiguous", &Tensor::is_contiguous)
       .def("contiguous", &Tensor::contiguous, WithoutGil())

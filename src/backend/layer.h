@@ -62,7 +62,7 @@ struct LayerWeights {
   T* gain_ih = nullptr;  // [gates]
   T* gain_hh = nullptr;  // [gates]
   T* gain_c = nullptr;   // [hidden]
-  T* bias_c = nullptr;   // [hidden]
+  T* shift_c = nullptr;  // [hidden]
 };
 
 // Calls visit(name, pointer, rows, columns) for each weight that the layer has, in the order of a state
@@ -80,7 +80,7 @@ RONDEL_INLINE void for_each_weight(const LayerShape& shape, Weights&& weights, c
   visit("gain_ih", weights.gain_ih, shape.gates(), 0);
   visit("gain_hh", weights.gain_hh, shape.gates(), 0);
   if (shape.c_size() > 0) visit("gain_c", weights.gain_c, shape.hidden, 0);
-  if (shape.c_size() > 0 && shape.bias) visit("bias_c", weights.bias_c, shape.hidden, 0);
+  if (shape.c_size() > 0 && shape.bias) visit("shift_c", weights.shift_c, shape.hidden, 0);
 }
 
 // What the forward pass keeps for the backward pass. It holds the state from before each step, so that

@@ -19,7 +19,7 @@ struct LayerNorms {
     if (!shape.layer_norm) return;
     parts[kNormedInput] = {shape.gates(), weights.gain_ih, weights.bias_ih};
     parts[kNormedRecurrent] = {shape.gates(), weights.gain_hh, weights.bias_hh};
-    parts[kNormedC] = {shape.c_size(), weights.gain_c, weights.bias_c};
+    parts[kNormedC] = {shape.c_size(), weights.gain_c, weights.shift_c};
   }
 
   RONDEL_INLINE int64_t column(NormedPart part) const { return part * parts[kNormedInput].size; }
@@ -28,7 +28,7 @@ struct LayerNorms {
   // Calls body(column, size, gradient) for each wanted gradient, which is the sum of those columns of terms.
   template <class Body>
   RONDEL_INLINE void for_each_gradient(const LayerWeights<T>& wanted, const Body& body) const {
-    T* const gradients[2][3]{{wanted.bias_ih, wanted.bias_hh, wanted.bias_c},
+    T* const gradients[2][3]{{wanted.bias_ih, wanted.bias_hh, wanted.shift_c},
                              {wanted.gain_ih, wanted.gain_hh, wanted.gain_c}};
     for (int half = 0; half < 2; ++half) {
       for (int part = 0; part < 3; ++part) {

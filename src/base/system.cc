@@ -96,6 +96,8 @@ const void* load_symbol(const char* library, const char* name) {
   return symbol;
 }
 
+bool around_fork(void (*before)(), void (*after)()) { return pthread_atfork(before, after, after) == 0; }
+
 void after_fork_in_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
 
 }  // namespace rondel::system

@@ -32,6 +32,9 @@ void* find_loaded_function(const char* name);
 // A symbol of a library that the loader finds by its usual rules, and that then stays loaded. Throws if not.
 const void* load_symbol(const char* library, const char* name);
 
+// Has `before` run before every fork, and `after` after it in both processes. Returns whether it will.
+bool around_fork(void (*before)(), void (*after)());
+
 // Has `handler` run in the child after every fork.
 void after_fork_in_child(void (*handler)());
 

@@ -86,11 +86,16 @@ void replace_file(const std::filesystem::path& path, const std::function<void(co
   const auto check = [&](bool succeeded) {
     if (!succeeded) File(-1, path.string()).fail_to("save");
   };
-  std::error_code error;
-  const std::filesystem::path target =
-      std::filesystem::weakly_canonical(std::filesystem::absolute(path, error), error);
-  if (error || !target.has_filename())
-    fail("cannot save ", path.string(), ": ", error ? error.message() : "it names no file");
+  // By hand, since the last link's target need not exist.
+  std::filesystem::path target = "." / path;
+  std::error_code not_a_link;
+  for (int links = 0;; ++links) {
+    const std::filesystem::path next = std::filesystem::read_symlink(target, not_a_link);
+    if (not_a_link) break;
+    if (links == 40) fail("cannot save ", path.string(), ": it has too many levels of links");
+    target = target.parent_path() / next;
+  }
+  if (!target.has_filename()) fail("cannot save ", path.string(), ": it names no file");
   struct stat old {};
   const bool exists = stat(target.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) fail("cannot save ", path.string(), ": it is not a regular file");

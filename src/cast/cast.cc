@@ -13,7 +13,7 @@
 namespace rondel {
 namespace {
 
-constexpr int64_t kChunk = 1024;  // values
+constexpr int64_t kChunk = 4096;  // values
 constexpr int64_t kValuesPerThread = 1 << 17;
 
 // How a dtype holds real numbers. A complex one holds two for each element.

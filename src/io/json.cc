@@ -85,6 +85,9 @@ const Json* Json::find(std::string_view key) const {
 }
 
 Json parse_json(std::string_view text) {
+  // The library takes this byte for the end of the text.
+  if (const size_t zero = text.find('\0'); zero != std::string_view::npos)
+    fail("the JSON has a zero at byte ", zero);
   Builder builder;
   nlohmann::json::sax_parse(text, &builder);
   return std::move(builder.root);

@@ -5,6 +5,7 @@
 #include "base/range.h"
 #include "io/files.h"
 #include "io/json.h"
+#include "tensor/block.h"
 
 namespace rondel {
 namespace {
@@ -169,7 +170,10 @@ Pieces safetensors_pieces(const TensorFile& file) {
 }
 
 TensorFile load_safetensors(const std::filesystem::path& path, const LoadOptions& options) {
-  return load_with(parse_safetensors, path, options);
+  TensorFile file = load_with(parse_safetensors, path, options);
+  for (auto& [name, tensor] : file.tensors)
+    tensor = {detach(tensor.storage()), tensor.shape(), tensor.dtype()};
+  return file;
 }
 
 void save_safetensors(const std::filesystem::path& path, const TensorFile& file) {

@@ -36,7 +36,7 @@ class Weights {
 
   // A weight that the layer would ignore means that it is not the layer that was saved.
   void check_nothing_is_left(const std::set<std::string>& used) const {
-    for (const std::string_view kind : {"weight_", "bias_", "gain_"}) {
+    for (const std::string_view kind : {"weight_", "bias_", "gain_", "shift_"}) {
       const std::string start = prefix_ + std::string(kind);
       for (auto each = tensors_.lower_bound(start); each != tensors_.end() && each->first.starts_with(start);
            ++each) {

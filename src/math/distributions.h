@@ -164,14 +164,14 @@ struct DropoutRule : Rule<T, AsCuda> {
   static constexpr int kWords = 1;
 
   bool* mask;
-  float keep;
+  std::conditional_t<AsCuda, T, float> keep;
   T scale;
 
   RONDEL_INLINE explicit DropoutRule(const Draw& draw)
       : Rule<T, AsCuda>(draw),
         mask(static_cast<bool*>(draw.second)),
         // With p = 0, a unit of exactly 1 is kept too.
-        keep(draw.a == 0.0 ? 2.0F : static_cast<float>(1.0 - draw.a)),
+        keep(static_cast<decltype(keep)>(draw.a == 0.0 ? 2.0 : 1.0 - draw.a)),
         scale(static_cast<T>(draw.a < 1.0 ? 1.0 / (1.0 - draw.a) : 0.0)) {}
 
   RONDEL_INLINE void store(int64_t i, const uint32_t* words, int /*lane*/) const {

@@ -26,7 +26,7 @@ struct NarrowFloat {
   static constexpr int32_t kRebias = (127 - Bias) << 23;
   static constexpr int32_t kFloatInfinity = 0x7F800000;
 
-  // As a power of two, for exponents that a float has as normal numbers.
+  // For exponents that a float has as normal numbers.
   RONDEL_INLINE static float two_to(int exponent) { return bit_cast<float>((127 + exponent) << 23); }
 
   RONDEL_INLINE static Code narrow(float x) {
@@ -34,15 +34,17 @@ struct NarrowFloat {
     const auto size = static_cast<int32_t>(bits & 0x7FFFFFFFU);
     const auto sign = static_cast<int32_t>(bits >> (31 - Exponent - Fraction)) & kSign;
     const bool is_nan = size > kFloatInfinity;
-    const auto rounded =
-        static_cast<uint32_t>(size - kRebias) + (1U << (kDropped - 1)) - 1 + (size >> kDropped & 1);
-    auto code = static_cast<int32_t>(rounded >> kDropped);
-    if constexpr (kRebias > 0) {
-      // A sum whose last place is the least subnormal does the rounding.
-      const float anchor = two_to(24 - Bias - static_cast<int>(Fraction));
-      const int32_t subnormal = bit_cast<int32_t>(bit_cast<float>(size) + anchor) - bit_cast<int32_t>(anchor);
-      code = size < kRebias + (1 << 23) ? subnormal : code;
-    }
+    const auto round = [](uint32_t wide) RONDEL_LAMBDA {
+      return wide + (1U << (kDropped - 1)) - 1 + (wide >> kDropped & 1U);
+    };
+    // With float32's own exponent, the sign can stay in place, and overflow carries into infinity.
+    if constexpr (kRebias == 0)
+      return static_cast<Code>((__builtin_isnan(x) ? 0x7FC00000U : round(bits)) >> kDropped);
+    auto code = static_cast<int32_t>(round(static_cast<uint32_t>(size - kRebias)) >> kDropped);
+    // A sum whose last place is the least subnormal does the rounding.
+    const float anchor = two_to(24 - Bias - static_cast<int>(Fraction));
+    const int32_t subnormal = bit_cast<int32_t>(bit_cast<float>(size) + anchor) - bit_cast<int32_t>(anchor);
+    code = size < kRebias + (1 << 23) ? subnormal : code;
     const auto capped = [&](int32_t most) RONDEL_LAMBDA { return code < most ? code : most; };
     if constexpr (Kind == Specials::ieee) {
       // Quiet, with the top of its payload, as CPUs convert to float16. A code of one byte has no room for
@@ -60,18 +62,17 @@ struct NarrowFloat {
   }
 
   RONDEL_INLINE static float widen(Code narrow) {
+    if constexpr (kRebias == 0) return bit_cast<float>(uint32_t{narrow} << kDropped);
     const int32_t code = narrow & (kSign - 1);
     const uint32_t sign = static_cast<uint32_t>(narrow & kSign) << (31 - Exponent - Fraction);
     int32_t size = (code << kDropped) + kRebias;
-    if constexpr (kRebias > 0) {
-      constexpr int32_t nan = kFloatInfinity | 1 << 22;
-      const float subnormal = static_cast<float>(code) * two_to(1 - Bias - static_cast<int>(Fraction));
-      size = code < 1 << Fraction ? bit_cast<int32_t>(subnormal) : size;
-      if constexpr (Kind == Specials::ieee)
-        size = code < kInfinity ? size : code == kInfinity ? kFloatInfinity : code << kDropped | nan;
-      if constexpr (Kind == Specials::saturating) size = code == kSign - 1 ? nan : size;
-      if constexpr (Kind == Specials::unsigned_zero) size = narrow == kSign ? nan : size;
-    }
+    constexpr int32_t nan = kFloatInfinity | 1 << 22;
+    const float subnormal = static_cast<float>(code) * two_to(1 - Bias - static_cast<int>(Fraction));
+    size = code < 1 << Fraction ? bit_cast<int32_t>(subnormal) : size;
+    if constexpr (Kind == Specials::ieee)
+      size = code < kInfinity ? size : code == kInfinity ? kFloatInfinity : code << kDropped | nan;
+    if constexpr (Kind == Specials::saturating) size = code == kSign - 1 ? nan : size;
+    if constexpr (Kind == Specials::unsigned_zero) size = narrow == kSign ? nan : size;
     return bit_cast<float>(sign | static_cast<uint32_t>(size));
   }
 };

@@ -46,11 +46,13 @@ struct Checker {
     return p;
   }
 
-  void interval(const Uniform& bounds, Draw& draw) const {
-    draw.a = finite("low", bounds.low);
-    draw.b = finite("high", bounds.high);
-    if (draw.b < draw.a) fail(name, ": high is ", draw.b, ", expected at least low, which is ", draw.a);
-    finite("high - low", rounded(draw.b) - rounded(draw.a));
+  void interval(const Uniform& bounds, Draw& draw, std::string_view low = "low",
+                std::string_view high = "high") const {
+    draw.a = finite(low, bounds.low);
+    draw.b = finite(high, bounds.high);
+    if (draw.b < draw.a)
+      fail(name, ": ", high, " is ", draw.b, ", expected at least ", low, ", which is ", draw.a);
+    finite("the range", rounded(draw.b) - rounded(draw.a));
   }
 
   void dtype_among(std::initializer_list<DType> allowed) const {
@@ -278,7 +280,7 @@ RandomState rrelu(RandomState state, const Tensor& x, const Uniform& slopes, con
   Draw draw = draw_into(x, DrawKind::rrelu, state);
   const Checker check{"rrelu", x.dtype()};
   check.floating();
-  check.interval(slopes, draw);
+  check.interval(slopes, draw, "lower", "upper");
   check.alike("y", y, x, x.dtype());
   if (noise.defined()) check.alike("noise", noise, x, x.dtype());
   return run_draw(draw, x, y, noise, options);

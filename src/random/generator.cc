@@ -97,7 +97,11 @@ const PassTracker::Record& PassTracker::record(Pass pass) const {
   return *found;
 }
 
-void PassTracker::end(Pass pass, Generator& live) const { live.set_state(record(pass).current.state()); }
+void PassTracker::end(Pass pass, Generator& live) const {
+  if (live.state() != record(pass).base.state())
+    fail("random: the live generator moved during the pass, and so repeated its draws");
+  live.set_state(record(pass).current.state());
+}
 uint64_t PassTracker::base_offset(Pass pass) const { return record(pass).base.state().offset; }
 uint64_t PassTracker::relative_offset(Pass pass) const {
   return record(pass).current.state().offset - base_offset(pass);

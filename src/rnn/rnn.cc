@@ -23,7 +23,7 @@ std::vector<Tensor> initial_weights(const RnnConfig& config, uint64_t seed) {
   for (RnnWeightInfo& info : weight_infos(config)) {
     const std::span<float> values = weights.emplace_back(Tensor::zeros(std::move(info.shape))).values();
     if (info.name.starts_with("gain")) std::ranges::fill(values, 1.0F);
-    if (info.name.starts_with("gain") || info.name.starts_with("bias_c")) continue;
+    if (info.name.starts_with("gain") || info.name.starts_with("shift_c")) continue;
     const float bound = 1.0F / std::sqrt(static_cast<float>(config.hidden_size));
     for (float& value : values) {
       if (index % 4 == 0) block = math::philox(seed, index / 4, kWeightSubsequence);

@@ -29,9 +29,23 @@ std::shared_ptr<Block> Block::of(const Storage& storage) {
   return storage.block_ ? storage.block_ : std::make_shared<Block>(Memory{{}, 0, MemoryKind::borrowed}, kCpu);
 }
 
+std::mutex& Block::mutex_for(const Block* block) {
+  static constexpr size_t count = 31;
+  static std::mutex mutexes[count];
+  [[maybe_unused]] static const bool registered = system::around_fork(
+      [] {
+        for (std::mutex& mutex : mutexes) mutex.lock();
+      },
+      [] {
+        for (std::mutex& mutex : mutexes) mutex.unlock();
+      });
+  return mutexes[reinterpret_cast<uintptr_t>(block) % count];
+}
+
 void Block::check_can_move(std::string_view action) const {
   if (holds > 0) {
-    fail("storage: cannot ", action, " it while an export (NumPy, DLPack, a buffer or a hold) is alive");
+    fail("storage: cannot ", action,
+         " it while an export (NumPy, DLPack, a buffer or a hold) is alive, or another thread works on it");
   }
 }
 
@@ -40,6 +54,11 @@ void Block::move_to(Memory next) {
   nbytes = next.nbytes;
   read_only = next.read_only;
   std::swap(memory, next);
+}
+
+Storage detach(const Storage& slice) {
+  const Memory whole = Block::of(slice)->current();
+  return Block::wrap({{whole.bytes, slice.data()}, slice.nbytes(), whole.kind});
 }
 
 std::shared_ptr<std::byte> allocate(int64_t nbytes, Device device) {

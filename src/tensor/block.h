@@ -57,6 +57,8 @@ struct Block {
     return memory;
   }
 
+  static std::mutex& mutex_for(const Block* block);
+
   // These need the lock. `action` is for the message.
   void check_can_move(std::string_view action) const;
   void move_to(Memory next);
@@ -68,10 +70,14 @@ struct Block {
   std::atomic<bool> read_only;
   std::atomic<int64_t> holds = 0;
 
-  std::mutex mutex;
+  // Shared with some other blocks, so hold no other block's at the same time. A fork waits for it.
+  std::mutex& mutex = mutex_for(this);
   Memory memory;
   uint64_t share_key = 0;  // the same in every process that has the block; 0 until it is first sent
 };
+
+// The bytes of a slice as a block of their own, which moves, pickles and is shared without the rest.
+Storage detach(const Storage& slice);
 
 // Uninitialised, and aligned to 64 bytes. Null for no bytes, and on `meta`.
 std::shared_ptr<std::byte> allocate(int64_t nbytes, Device device = kCpu);

@@ -39,6 +39,9 @@ void move_to_shared(const Storage& storage, ShareBy strategy, bool sealed) {
   if (block->device == kMeta) fail("storage: it is on meta, which has no data to share");
   if (old.source || block->device != kCpu) {
     if (sealed && !old.read_only) fail("storage: others may already write to it; seal a clone on cpu");
+    if (strategy == ShareBy::name && (!old.source || old.source->name.empty())) {
+      fail("storage: it is already shared without a name; share a clone on cpu");
+    }
     return;
   }
   if (old.kind == MemoryKind::borrowed && old.nbytes > 0) {

@@ -24,6 +24,14 @@ std::shared_ptr<std::byte> hold_to_write(const Storage& storage) {
   return bytes;
 }
 
+// The bytes as they are now, in a storage that nothing else can move. Unlike a hold, it hinders no move.
+Storage snapshot_of(const Storage& storage) {
+  if (storage.device() == kMeta) fail("storage: it is on meta, which has no data");
+  const std::shared_ptr<Block> block = Block::of(storage);
+  const std::lock_guard lock(block->mutex);
+  return Storage::adopt({block->memory.bytes, storage.data()}, storage.nbytes(), storage.device());
+}
+
 // Either side may be on a GPU.
 void copy_bytes(const std::byte* from, Device source, int64_t nbytes, std::byte* to, Device target,
                 const CopyOptions& options = {}) {
@@ -132,7 +140,7 @@ std::filesystem::path Storage::filename() const {
 
 std::byte Storage::get(int64_t index) const {
   std::byte value{};
-  copy_bytes(byte_at(*this, index).hold().get(), device(), 1, &value, kCpu);
+  copy_bytes(snapshot_of(byte_at(*this, index)).data(), device(), 1, &value, kCpu);
   return value;
 }
 
@@ -160,11 +168,11 @@ void Storage::fill(std::byte value) const {
 
 void Storage::copy_from(const Storage& source, const CopyOptions& options) const {
   const std::shared_ptr<std::byte> to = device() == kMeta ? nullptr : hold_to_write(*this);
-  const std::shared_ptr<std::byte> from = device() == kMeta ? nullptr : source.hold();
-  if (source.nbytes() != nbytes()) {
-    fail("storage: the source of a copy has ", source.nbytes(), " bytes, expected ", nbytes());
+  const Storage from = device() == kMeta ? source : snapshot_of(source);
+  if (from.nbytes() != nbytes()) {
+    fail("storage: the source of a copy has ", from.nbytes(), " bytes, expected ", nbytes());
   }
-  copy_bytes(from.get(), source.device(), nbytes(), to.get(), device(), options);
+  if (device() != kMeta) copy_bytes(from.data(), source.device(), nbytes(), to.get(), device(), options);
 }
 
 void Storage::byteswap(DType dtype) const {

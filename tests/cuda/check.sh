@@ -8,9 +8,10 @@ python=${PYTHON:-python3}
 build=build/gpu-check
 failed=()
 
+# A name, the seconds that it may take, and its command.
 stage() {
   echo "=== $1 (at $SECONDS s)"
-  "${@:2}" || failed+=("$1")
+  timeout "$2" "${@:3}" || failed+=("$1")
 }
 
 # PyTorch's own cuBLAS and cuDNN, if it came from PyPI: a process can hold only one of each.
@@ -26,13 +27,15 @@ export PYTHONPATH=$PWD/$build/site PYTHONUNBUFFERED=1
 # With no device the tests would only skip.
 "$python" -c 'import rondel, torch; print(rondel.cuda.device_info()); torch.zeros(1, device="cuda")' || exit
 
+export LD_LIBRARY_PATH=$PWD/$build${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} RONDEL_TEST_NEEDS_GPU=1
 tests=("$build/tests/rondel_tests" --gtest_brief=1)
 sanitize=(compute-sanitizer --error-exitcode 1 --print-limit 5)
-stage "C++ tests" "${tests[@]}"
-stage "Python tests" "$python" -m pytest -q --tb=short tests/python/test_gpu.py
-stage memcheck "${sanitize[@]}" "${tests[@]}" --gtest_filter='Gpu/*:-*Larger*:*Tf32*'
-stage racecheck "${sanitize[@]}" --tool racecheck --kernel-name kns=run_rows "${tests[@]}" --gtest_filter='Gpu/*LeaveOut*'
-stage benchmark "$python" bench/gpu.py
+# All of them: the GPU's machine may have an instruction set that the others lack.
+stage "C++ tests" 60 "${tests[@]}"
+stage "Python tests" 100 "$python" -m pytest -q --tb=short tests/python/test_gpu.py
+stage benchmark 80 "$python" bench/gpu.py
+stage memcheck 80 "${sanitize[@]}" "${tests[@]}" --gtest_filter='Gpu/*:-*Larger*:*Tf32*'
+stage racecheck 30 "${sanitize[@]}" --tool racecheck --kernel-name kns=run_rows "${tests[@]}" --gtest_filter='Gpu/*LeaveOut*'
 
 echo "=== done in $SECONDS s; failed: ${failed[*]:-nothing}"
 ((${#failed[@]} == 0))

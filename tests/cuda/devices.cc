@@ -2,7 +2,7 @@
 #include "cuda/devices.h"
 
 #include <atomic>
-#include <cstring>
+#include <cstdlib>
 
 #include "backend/cuda/launcher.h"
 #include "backend/cuda/loops.h"
@@ -110,7 +110,10 @@ constexpr CudaModule kHostModule{
 
 void OnCuda::SetUp() {
   use_cuda_module(on_gpu() ? nullptr : &kHostModule);
-  if (const std::string reason = cuda_unavailable_reason(); !reason.empty()) GTEST_SKIP() << reason;
+  const std::string reason = cuda_unavailable_reason();
+  if (reason.empty()) return;
+  ASSERT_EQ(std::getenv("RONDEL_TEST_NEEDS_GPU"), nullptr) << reason;
+  GTEST_SKIP() << reason;
 }
 
 int64_t live_host_blocks() { return live_blocks; }

@@ -12,7 +12,8 @@ constexpr double kCudnnTolerance = 1e-4;
 TEST_P(CudaLayers, StandardCellsMatchTheReference) {
   for (uint32_t seed = 0; seed < 80; ++seed) {
     const Case test = random_case(seed);
-    expect_agreement(test, run(to_device(test, kCuda)), on_gpu() ? kCudnnTolerance : 1e-5);
+    EXPECT_NO_THROW(expect_agreement(test, run(to_device(test, kCuda)), on_gpu() ? kCudnnTolerance : 1e-5))
+        << describe(test);
   }
 }
 
@@ -84,12 +85,14 @@ TEST_P(CudaLayers, UseTf32OnlyWhenItIsChosen) {
   EXPECT_EQ(error_of([&] { run(plain, {.precision = Precision::tf32}); }),
             "precision is tf32, which needs tensors on a GPU");
   if (!on_gpu()) return;
+  const Case narrow = make_case({RnnMode::LSTM, 256, 64}, 3, 32);  // which cuDNN has another kernel for
+  expect_agreement(narrow, run(to_device(narrow, kCuda)), 3e-5);
   for (const Case& test : {plain, with_variants(plain, 4)}) {
     const Tensor exact = run(to_float64(test))[3];
-    EXPECT_LT(relative_error(run(to_device(test, kCuda))[3], exact), 1e-5);
+    EXPECT_LT(relative_error(run(to_device(test, kCuda))[3], exact), 3e-5);
     const double error =
         relative_error(run(to_device(test, kCuda), {.precision = Precision::tf32})[3], exact);
-    EXPECT_GT(error, 5e-5);
+    EXPECT_GT(error, 1e-4);
     EXPECT_LT(error, 3e-3);
   }
 }

@@ -16,5 +16,5 @@ printf '\x35\0\0\0\0\0\0\0%s' '{"a":{"dtype":"U8","shape":[1],"data_offsets":[0,
 for format in npy safetensors; do
   echo "$format:"
   "$build/fuzz_$format" "${limit[@]}" -timeout=5 -malloc_limit_mb=64 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
-    "-artifact_prefix=$build/" "$build/corpus/$format"
+    "-artifact_prefix=$build/" "$build/corpus/$format" 2>&1 | grep -v '# Uses: \|^####'
 done

@@ -62,6 +62,7 @@ TEST(Safetensors, NamesWhatIsWrongWithAHeader) {
   EXPECT_EQ(safetensors_error(R"("__metadata__":{"epoch":3})", 0), "metadata \"epoch\" is not a string");
   EXPECT_EQ(safetensors_error("\"a\":" + std::string(10000, '['), 0),
             "the JSON is nested deeper than the limit of 64");
+  EXPECT_EQ(safetensors_error({"}\0", 2}, 0), "the JSON has a zero at byte 2");
   EXPECT_TRUE(safetensors_error("\"a\":nul", 0).starts_with("the JSON is not valid at byte"));
 }
 
@@ -113,6 +114,10 @@ TEST(Files, SavingKeepsLinksAndPermissionsAndRefusesWhatIsNoFile) {
             }),
             "\"\xff\" is not UTF-8");
   EXPECT_EQ(std::distance(fs::directory_iterator(folder.path), {}), 2);
+
+  fs::remove(path);
+  save_npy(folder.path / "link", Tensor::zeros({3}));
+  EXPECT_EQ(load_npy(path).numel(), 3);
 }
 
 }  // namespace

@@ -29,7 +29,7 @@ def assert_casts_as_pytorch(values, name):
     elif name != "bool" and (values.is_floating_point() or values.is_complex()):
         # Past the range of an integer, PyTorch's result depends on its compiler, and on the tensor's length.
         real, limits = values.to(torch.complex128).real, torch.iinfo(ours.dtype)
-        same |= ~((real > limits.min - 1) & (real < limits.max + 1))
+        same |= ~((real > limits.min - 1.0) & (real < limits.max + 1.0))
     assert same.all(), f"{name}: first at {int((~same).nonzero()[0])}, {int((~same).sum())} in all"
 
 

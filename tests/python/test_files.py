@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import safetensors
@@ -43,7 +45,7 @@ def test_safetensors_files_go_both_ways(copy, tmp_path):
         tensors[f"ü.{name}"] = values.view(dtype)
     tensors |= {"scalar": torch.tensor(2.5), "empty": torch.zeros(0, 3)}
     safetensors.torch.save_file(tensors, tmp_path / "theirs", metadata)
-    loaded = rondel.load_safetensors(tmp_path / "theirs", copy)
+    loaded = rondel.load_safetensors(tmp_path / "theirs", copy=copy)
     rondel.save_safetensors(tmp_path / "ours", loaded)
     with safetensors.safe_open(tmp_path / "ours", "pt") as file:
         assert file.metadata() == loaded.metadata == metadata
@@ -61,7 +63,7 @@ def is_mapped(path):
 def test_loading_maps_unless_it_copies_and_never_writes_to_the_file(copy, tmp_path):
     path = tmp_path / "values.npy"
     np.save(path, np.ones(100_000))
-    array = rondel.load_npy(path, copy).numpy()
+    array = rondel.load_npy(path, copy=copy).numpy()
     array[0] = 2
     assert (is_mapped(path), np.load(path)[0]) == (not copy, 1)
     if copy:
@@ -86,6 +88,14 @@ def test_saving_over_a_mapped_checkpoint_leaves_its_reader_the_old_bytes(save, l
     old = load(path)
     save(path, old[:3])
     assert (old.numpy().sum(), len(load(path))) == (1 << 20, 3)
+
+
+def test_a_loaded_tensor_pickles_and_moves_without_its_neighbours(tmp_path):
+    rondel.save_safetensors(tmp_path / "file", {"large": np.ones(100_000), "small": [1.0]})
+    file = rondel.load_safetensors(tmp_path / "file")
+    held = file["large"].numpy()
+    assert len(pickle.dumps(file["small"])) < 1000
+    assert (file["small"].storage.share_memory_().view("float64")[0], held[-1]) == (1, 1)
 
 
 def test_a_sealed_file_serves_tensors_without_copies(tmp_path):

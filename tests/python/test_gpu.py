@@ -38,7 +38,7 @@ def test_cuda_blocks_on_the_cpu_gives_pytorchs_bits(count, dtype):
     assert np.array_equal(g.uniform(count, -3, 0.7, dtype=dtype), x.clone().uniform_(-3, 0.7).cpu())
     assert np.array_equal(g.bernoulli(count, 0.3, dtype=dtype), x.clone().bernoulli_(0.3).cpu())
     assert_in_step(g)
-    assert np.array_equal(g.dropout(x.cpu(), 0.2)[1], torch.native_dropout(x, 0.2, True)[1].cpu())
+    assert np.array_equal(g.dropout(x.cpu(), 0.3)[1], torch.native_dropout(x, 0.3, True)[1].cpu())
     assert_in_step(g)
     p = torch.linspace(0, 1, count, dtype=dtype)
     assert np.array_equal(g.bernoulli(p=p), torch.bernoulli(p.cuda()).cpu())
@@ -130,6 +130,23 @@ def test_the_drop_in_runs_on_the_current_stream():
     assert torch.equal(y, expected)
 
 
+def test_a_cuda_graph_draws_new_masks_at_each_replay():
+    module, x = (
+        rt.GRU(3, 32, recurrent_dropout=0.5).cuda().requires_grad_(False),
+        torch.randn(4, 2, 3, device="cuda"),
+    )
+    torch.nn.functional.linear(
+        x, module.weight_ih_l0, module.bias_ih_l0
+    )  # cuBLAS cannot start during a capture
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = module(x)[0]
+    graph.replay()
+    first = y.clone()
+    graph.replay()
+    assert not torch.equal(first, y)
+
+
 def test_mixed_devices_are_an_error():
     with pytest.raises(rondel.Error, match=r"on cpu, expected torch\.float32 on cuda:0"):
         rt.GRU(3, 8, layer_norm=True)(torch.randn(2, 2, 3, device="cuda"))
@@ -152,6 +169,7 @@ def test_dlpack_shares_memory_both_ways_and_copies_take_a_stream():
 
 
 def borrow(connection):
+    connection.send(len(rondel.Storage(1, "cuda")))
     storage = connection.recv()
     connection.send(storage[0])
     connection.recv()
@@ -174,6 +192,8 @@ def test_ipc_waits_for_the_senders_work_and_counts_references():
 
     storage = rondel.Storage(size, "cuda").fill_(0)
     witness = torch.from_dlpack(storage.view("uint8"))
+    witness.fill_(1)
+    ours.recv()  # the child has its context, and so will not be late anyway
     torch.cuda._sleep(2_000_000_000)
     witness.fill_(7)
     ours.send(storage)

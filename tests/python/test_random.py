@@ -96,14 +96,14 @@ def test_the_offset_advances_as_on_a_gpu(count, advance):
 
 @pytest.mark.parametrize("name", [*CONTINUOUS, "geometric", "bernoulli", "integers"])
 def test_every_form_of_a_draw_gives_the_same_values(name):
-    g = Generator(5, 16)
-    expected = getattr(g, name)((3, 5))
-    values, offset = getattr(rondel.random, name)(5, 16, (3, 5))
+    g, bounds = Generator(5, 16), (0, 9) if name == "integers" else ()
+    expected = getattr(g, name)((3, 5), *bounds)
+    values, offset = getattr(rondel.random, name)(5, 16, (3, 5), *bounds)
     assert offset == g.offset
     view, tensor = np.empty_like(expected, order="F"), torch.from_numpy(np.empty_like(expected))
     for out in (view, tensor):
-        assert getattr(Generator(5, 16), name + "_")(out) is out
-    for other in (values, view, tensor, getattr(Generator(5, 16), name + "_like")(view)):
+        assert getattr(Generator(5, 16), name + "_")(out, *bounds) is out
+    for other in (values, view, tensor, getattr(Generator(5, 16), name + "_like")(view, *bounds)):
         assert np.array_equal(other, expected)
 
 
@@ -125,6 +125,14 @@ def test_dropout_and_rrelu_have_pytorchs_gradients(dtype):
     )
     assert Generator(3).rrelu_(x)[0] is x
     assert np.array_equal(x, y)
+
+
+def test_autograd_notices_a_draw_in_place():
+    x = torch.ones(3)
+    loss = (torch.ones(3, requires_grad=True) * x).sum()
+    assert Generator().bernoulli_(x, [0.0, 1.0, 0.0]).tolist() == [0, 1, 0]
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
 
 
 def test_a_saved_generator_goes_on_where_it_stopped():
@@ -156,6 +164,8 @@ def test_a_recomputed_forward_pass_draws_the_same_mask():
         g.uniform(1)
     offsets = [(tracker.base_offset(name), tracker.relative_offset(name)) for name in ("forward", "backward")]
     assert (offsets, live.offset) == ([(8, 12), (20, 4)], 24)
+    with pytest.raises(rondel.Error, match="moved during the pass"), tracker.draw("forward"):
+        live.uniform(1)
 
 
 @pytest.mark.parametrize(
@@ -173,6 +183,10 @@ def test_a_recomputed_forward_pass_draws_the_same_mask():
         (lambda: Generator().bernoulli(3, np.ones(2)), r"p has shape \[2\], expected \[3\]"),
         (lambda: Generator().uniform_(np.broadcast_to(np.float32(0), 3)), "read-only"),
         (lambda: Generator().set_state(b"short"), "has 5 bytes"),
+        (lambda: Generator().set_state((1, 4)), "the state has dtype int64"),
+        (lambda: Generator().permutation(np.arange(5)), "count is array"),
+        (lambda: Generator().uniform(dtype="float64", out=np.ones(2, "f4")), "out has dtype float32"),
+        (lambda: Generator().rrelu(np.ones(2), 0.5, 0.2), r"upper is 0\.2"),
         (lambda: PassTracker(Generator()).replay(), "forward pass has not begun"),
     ],
 )

@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -51,6 +51,32 @@ def test_a_process_shares_its_arguments_and_leaks_no_descriptor(method, tmp_path
         return len(os.listdir("/proc/self/fd"))
 
     assert run() == run()
+
+
+@methods
+def test_a_worker_that_exits_at_once_still_hands_over_its_result(method):
+    with multiprocessing.get_context(method).Pool(1, maxtasksperchild=1) as pool:
+        assert [len(storage) for storage in pool.map_async(Storage, range(4), 1).get(60)] == [0, 1, 2, 3]
+
+
+def test_what_cannot_move_is_sent_as_a_copy_with_a_warning():
+    ours, theirs = multiprocessing.Pipe()
+    with pytest.warns(UserWarning, match="borrowed.*Sending a copy"):
+        ours.send(rondel.from_dlpack(np.arange(3)))
+    assert theirs.recv().tolist() == [0, 1, 2]
+
+
+def test_reading_and_forking_are_safe_while_another_thread_shares():
+    for _ in range(5):
+        storage = Storage(32 << 20).fill_(1)
+        with ThreadPoolExecutor(2) as threads:
+            results = [threads.submit(storage.clone), threads.submit(storage.share_memory_)]
+            child = multiprocessing.get_context("fork").Process(
+                target=storage.__getitem__, args=(0,), daemon=True
+            )
+            child.start()
+            child.join(30)
+        assert (child.exitcode, [result.result()[-1] for result in results]) == (0, [1, 1])
 
 
 def test_any_process_can_open_a_name():

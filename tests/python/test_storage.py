@@ -81,7 +81,8 @@ def test_dlpack_keeps_a_numpy_view_alive_and_read_only():
     array = np.arange(12.0).reshape(3, 4)[::-1, ::2]
     array.flags.writeable = False
     tensor = rondel.from_dlpack(array)
-    assert np.shares_memory(np.from_dlpack(tensor), array)
+    assert np.shares_memory(tensor.numpy(), array)
+    assert np.shares_memory(np.from_dlpack(tensor[::-1]), array)
     del array
     gc.collect()
     assert tensor.tolist() == [[8, 10], [4, 6], [0, 2]]
@@ -97,6 +98,8 @@ def test_typed_views_read_and_write_elements_in_any_dtype():
     levels = rondel.Tensor.zeros((2, 1), "quint4x2").view("quint4x2", 0.5, 8).fill_(1)
     assert (levels.storage.tolist(), levels[1].tolist()) == ([0xAA, 0xAA], [1, 1])
     assert rondel.Tensor.empty([1], "uint64").fill_(2**64 - 1)[0] == 2**64 - 1
+    assert rondel.Tensor.empty(1, "complex64").fill_(np.complex64(1 + 2j))[0] == 1 + 2j
+    assert rondel.Tensor.empty(1).copy_(torch.tensor([2j]).conj().imag)[0] == -2
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
@@ -131,6 +134,11 @@ def test_copies_keep_aliases_aliased(duplicate):
         (lambda: Storage.from_buffer(b"abcd", count=5), "count is 5, the buffer has 4"),
         (lambda: Storage.from_file("no such \udcff"), r"cannot open no such \\xff: No such file"),
         (lambda: rondel.from_dlpack(np.ones(2)).storage.resize_(1), "it is borrowed"),
+        (lambda: torch.from_dlpack(rondel.Tensor.zeros(3)[::-1]), "negative stride"),
+        (lambda: rondel.from_dlpack(torch.tensor([1j]).conj().imag), "lazily negated"),
+        (lambda: rondel.Tensor.zeros(1, "int8").fill_(300), "int8 cannot hold 300"),
+        (lambda: Storage(b"12345678").view("float32", offset=5), "offset is 5, expected 0 to 2"),
+        (lambda: Storage(1).share_memory_().share_memory_("name"), "already shared without a name"),
         (lambda: rondel.from_dlpack([1]), "a list has no __dlpack__"),
     ],
 )

@@ -4,6 +4,7 @@ import io
 import pytest
 import torch
 from helpers import LAYERS, assert_close, assert_same_bits, ran_on_rondel, with_gradients
+from torch.nn.utils.rnn import pack_padded_sequence
 from variant_loop import Drawn
 
 import rondel
@@ -97,9 +98,9 @@ def test_a_normed_layer_saves_freezes_and_resets():
     assert repr(module) == "LSTM(3, 8, bidirectional=True, layer_norm=True, recurrent_dropout=0.1)"
     assert [name for name in module.state_dict() if "_c_" in name] == [
         "gain_c_l0",
-        "bias_c_l0",
+        "shift_c_l0",
         "gain_c_l0_reverse",
-        "bias_c_l0_reverse",
+        "shift_c_l0_reverse",
     ]
     torch.nn.init.normal_(module.gain_hh_l0)
     saved = io.BytesIO()
@@ -110,7 +111,7 @@ def test_a_normed_layer_saves_freezes_and_resets():
     assert_same_bits(rt.freeze(loaded)(x), module(x))
     module.reset_parameters()
     assert module.gain_hh_l0.eq(1).all()
-    assert module.bias_c_l0.eq(0).all()
+    assert module.shift_c_l0.eq(0).all()
 
 
 def test_a_subclass_may_keep_modules_under_the_options_names():
@@ -130,5 +131,11 @@ def test_bad_values_are_named():
         rt.GRU(3, 8, recurrent_dropout=1.5)
     with pytest.raises(rondel.Error, match=r"resets has shape \[2, 4\], expected \[4, 2\]"):
         rt.GRU(3, 8)(torch.randn(4, 2, 3), resets=torch.zeros(2, 4))
+    x, resets = (
+        pack_padded_sequence(torch.ones(3, 2, n), lengths, enforce_sorted=False)
+        for n, lengths in ((3, [3, 1]), (1, [1, 3]))
+    )
+    with pytest.raises(rondel.Error, match="packed with other lengths"):
+        rt.GRU(3, 8)(x, resets=resets)
     with pytest.raises(RuntimeError, match="input_size"):
         rt.GRU(3, 8, layer_norm=True)(torch.randn(4, 2, 5))

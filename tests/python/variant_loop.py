@@ -30,7 +30,7 @@ def step(module, suffix, x, h, c, mask):
         return (torch.relu if module.mode == "RNN_RELU" else torch.tanh)(a + r), c
     i, f, g, o = (a + r).view(4, -1)
     c = torch.sigmoid(f) * c + torch.sigmoid(i) * torch.tanh(g)
-    seen = layer_norm(c, c.shape, get("gain_c"), get("bias_c"), 1e-5) if module.layer_norm else c
+    seen = layer_norm(c, c.shape, get("gain_c"), get("shift_c"), 1e-5) if module.layer_norm else c
     h = torch.sigmoid(o) * torch.tanh(seen)
     return get("weight_hr") @ h if module.proj_size else h, c
 
@@ -88,7 +88,7 @@ class Drawn:
             **extra,
         )
         for name, weight in self.module.named_parameters():
-            if name.startswith(("gain", "bias_c")):
+            if name.startswith(("gain", "shift_c")):
                 torch.nn.init.uniform_(weight, 0.2, 0.7)
         steps, batch, units = 6, 3, self.module.num_layers * (1 + self.module.bidirectional)
         self.x = torch.randn(steps, batch, 4)

@@ -87,7 +87,7 @@ Case with_variants(const Case& test, uint32_t choice) {
   config.recurrent_dropout = (choice & 2U) != 0 ? 0.25 : 0.0;
   Case result{Rnn(config, choice), test.input, test.upstream};
   for (const RnnWeightInfo& info : weight_infos(config)) {
-    if (!info.name.starts_with("gain") && !info.name.starts_with("bias_c")) continue;
+    if (!info.name.starts_with("gain") && !info.name.starts_with("shift_c")) continue;
     // Small gains, or rounding errors would grow from step to step.
     for (float& value : result.rnn.weight(info.name).values())
       value = 0.1F * static_cast<float>(random.between(2, 6));

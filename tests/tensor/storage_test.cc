@@ -29,7 +29,8 @@ TEST(Storage, DoesNotMoveWhileItIsHeld) {
   std::shared_ptr<std::byte> held = storage.slice(2, 4).hold();
   EXPECT_EQ(held.get(), storage.data() + 2);
   EXPECT_EQ(error_of([&] { storage.resize(9); }),
-            "storage: cannot resize it while an export (NumPy, DLPack, a buffer or a hold) is alive");
+            "storage: cannot resize it while an export (NumPy, DLPack, a buffer or a hold) is alive, or "
+            "another thread works on it");
   EXPECT_THROW(storage.share_memory(), Error);
   held.reset();
   storage.resize(9);

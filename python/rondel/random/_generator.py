@@ -1,7 +1,10 @@
 """The Generator: arguments as Python users give them, on the way to the engine's draws."""
 
 import operator
+import os
+import sys
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,13 +12,32 @@ import numpy as np
 
 from rondel import _core
 from rondel._core import Error, Tensor
-from rondel._exchange import as_tensor, from_dlpack
+from rondel._exchange import as_tensor, cast, from_dlpack
 
 Shape = int | Sequence[int] | None
 
 
+_generators: "weakref.WeakSet[Generator]" = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A thread that was drawing does not survive a fork."""
+    for generator in _generators:
+        generator._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
+
+def _to_overwrite(out: Any) -> Tensor:
+    tensor = from_dlpack(out)
+    if (torch := sys.modules.get("torch")) and isinstance(out, torch.Tensor) and not out.is_inference():
+        torch.autograd.graph.increment_version(out)  # so that autograd notices, if it saved the old values
+    return tensor
+
+
 def _integer(name: str, value: Any, least: int = 0, most: int = 2**64 - 1) -> int:
-    if not hasattr(value, "__index__") or not least <= operator.index(value) <= most:
+    if np.ndim(value) != 0 or not hasattr(value, "__index__") or not least <= operator.index(value) <= most:
         raise Error(f"random: {name} is {value!r}, expected an integer from {least} to {most}")
     return operator.index(value)
 
@@ -70,6 +92,7 @@ class Generator:
             _integer("seed", seed), _integer("offset", offset), self._cuda_blocks or 0, self._threads or 0
         )
         self._lock = threading.Lock()
+        _generators.add(self)
 
     @property
     def seed(self) -> int:
@@ -94,11 +117,12 @@ class Generator:
         return self._engine.save()
 
     def set_state(self, state: Any) -> "Generator":
-        saved = (
-            bytes(state) if isinstance(state, (bytes, bytearray, memoryview)) else np.asarray(state).tobytes()
-        )
+        """From bytes, or an array of them."""
+        saved = np.asarray(memoryview(state) if isinstance(state, bytes) else state)
+        if saved.dtype != np.uint8:
+            raise Error(f"random: the state has dtype {saved.dtype}, expected the bytes of get_state()")
         with self._lock:
-            self._engine.load(saved)
+            self._engine.load(saved.tobytes())
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -132,7 +156,9 @@ class Generator:
             dtype = _core.natural_dtype(distribution) if dtype is None else dtype
             tensor = _core.recycled_tensor(_sizes(shape), dtype, device)
         else:
-            tensor = from_dlpack(out)
+            tensor = _to_overwrite(out)
+            if dtype is not None and Tensor.empty(0, dtype).dtype != tensor.dtype:
+                raise Error(f"random: out has dtype {tensor.dtype}, expected {dtype}")
             if shape is not None and tuple(_sizes(shape)) != tensor.shape:
                 raise Error(f"random: out has shape {list(tensor.shape)}, expected {_sizes(shape)}")
         with self._lock:
@@ -167,17 +193,20 @@ class Generator:
         if np.ndim(p) == 0:
             return self._draw(_core.Bernoulli(float(p)), shape, **where)
         each = as_tensor(p)
+        dtype = where.get("dtype") if where.get("out") is None else from_dlpack(where["out"]).dtype
+        if dtype is not None and each.device == "cpu" and each.dtype != Tensor.empty(0, dtype).dtype:
+            each = cast(each, dtype)
         if where.get("out") is None:
             shape, where = each.shape if shape is None else shape, {"device": each.device, **where}
         return self._draw(_core.BernoulliEach(each), shape, **where)
 
-    def integers(self, shape: Shape = None, low: int = 0, high: int = 2, **where: Any) -> Any:
+    def integers(self, shape: Shape, low: int, high: int, **where: Any) -> Any:
         """int64, from `low` up to, and never, `high`."""
         return self._draw(_core.Integers(_signed("low", low), _signed("high", high)), shape, **where)
 
     def permutation(self, count: int, **where: Any) -> Any:
         """0 to count - 1, shuffled."""
-        return self._draw(_core.Permutation(), count, **where)
+        return self._draw(_core.Permutation(), _signed("count", count), **where)
 
     def bits(self, shape: Shape = None, **where: Any) -> Any:
         """The stream's own words, as uint32."""
@@ -216,5 +245,9 @@ class Generator:
 
 def _input_and_output(x: Any, out: Any) -> tuple[Tensor, Tensor]:
     tensor = as_tensor(x)
-    y = _core.recycled_tensor(tensor.shape, tensor.dtype, tensor.device) if out is None else from_dlpack(out)
+    y = (
+        _core.recycled_tensor(tensor.shape, tensor.dtype, tensor.device)
+        if out is None
+        else _to_overwrite(out)
+    )
     return tensor, y

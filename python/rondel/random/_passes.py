@@ -27,6 +27,8 @@ class PassTracker:
         current = copy.copy(self._live)
         self._passes[name] = copy.copy(current), current
         yield current
+        if self._live.get_state() != self.replay(name).get_state():
+            raise Error("random: the live generator moved during the pass, and so repeated its draws")
         self._live.set_state(current.get_state())
 
     def replay(self, name: str = "forward") -> Generator:

@@ -13,7 +13,7 @@ from rondel.torch import _lengths, _loop
 from rondel.torch._call import Call, Outputs, Spec
 from rondel.torch._module import join_state, split_state
 from rondel.torch._routing import reason_to_decline
-from rondel.torch._variants import Variants, resets_for
+from rondel.torch._variants import Variants, packed_alike, resets_for
 
 Lengths = Tensor | Sequence[int] | None
 
@@ -74,9 +74,9 @@ class _Layer(Variants):
             return None
         if resets is None:
             return call
-        return call._replace(
-            resets=resets_for(spec, resets.data if isinstance(resets, PackedSequence) else resets, call.x)
-        )
+        if isinstance(resets, PackedSequence):
+            resets = packed_alike(spec, resets, input)
+        return call._replace(resets=resets_for(spec, resets, call.x))
 
     def _rondel_time_major(
         self, spec: Spec, x: Any, state: tuple[Tensor | None, Tensor | None], resets: Any
@@ -165,6 +165,7 @@ class LSTM(_Layer, nn.LSTM):
         hx: tuple[Tensor, Tensor] | None = None,
         lengths: Lengths = None,
         resets: Any = None,
+        *,
         return_c_sequence: bool = False,
     ) -> Any:
         return self._rondel_forward(super().forward, input, hx, lengths, resets, return_c_sequence)

@@ -19,7 +19,7 @@ class _Weights(NamedTuple):
     gain_ih: Tensor | None
     gain_hh: Tensor | None
     gain_c: Tensor | None
-    bias_c: Tensor | None
+    shift_c: Tensor | None
 
 
 def _next_weights(spec: Spec, weights: Iterator[Tensor]) -> _Weights:
@@ -51,7 +51,7 @@ def _step(spec: Spec, weights: _Weights, a: Tensor, r: Tensor, h: Tensor, c: Ten
     if spec.mode == "LSTM":
         i, f, g, o = (a + r).chunk(4, -1)
         c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-        h = o.sigmoid() * _norm(c, weights.gain_c, weights.bias_c).tanh()
+        h = o.sigmoid() * _norm(c, weights.gain_c, weights.shift_c).tanh()
         return h if weights.hr is None else functional.linear(h, weights.hr), c
     if spec.mode == "GRU":
         (a_r, a_z, a_n), (r_r, r_z, r_n) = a.chunk(3, -1), r.chunk(3, -1)

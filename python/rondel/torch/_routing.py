@@ -58,5 +58,8 @@ def reason_to_decline(tensors: Iterable[Any], has_variants: bool = False) -> str
         if tensor.layout is not torch.strided or tensor.is_nested:
             return "a tensor is not dense"
     if on_gpu:
+        # A replay would repeat the seed, and copy indices from memory that is gone.
+        if not captured and torch.cuda.is_current_stream_capturing():
+            return "a CUDA graph is being captured"
         return "autocast is on" if torch.is_autocast_enabled("cuda") else _reason_to_decline_gpu(has_variants)
     return None

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from rondel._core import Error
 from rondel.torch import _kernels
@@ -73,6 +74,15 @@ class Variants(Accelerated, nn.RNNBase):
     def _rondel_weights(self) -> list[Tensor]:
         # By name, as weight norm, parametrisations and functional_call all replace the attributes.
         return [getattr(self, name) for name in self._rondel_normed_names or self._flat_weights_names]
+
+
+def packed_alike(spec: Spec, resets: PackedSequence, x: PackedSequence) -> Tensor:
+    for ours, theirs in zip(resets[1:3], x[1:3], strict=True):
+        if ours is None or theirs is None or torch.compiler.is_compiling():
+            continue
+        if not torch.equal(ours.cpu(), theirs.cpu()):
+            raise Error(f"{spec.mode}: resets is packed with other lengths than the input")
+    return resets.data
 
 
 def resets_for(spec: Spec, resets: Any, x: Tensor) -> Tensor:

@@ -50,6 +50,7 @@ RONDEL_INLINE To convert(From x) {
 template <class From, class To>
 __attribute__((noinline)) void convert_all(const From* from, int64_t count, To* to) {
   RONDEL_INDEPENDENT_ITERATIONS
+#pragma GCC unroll 2
   for (int64_t i = 0; i < count; ++i) to[i] = convert<To>(from[i]);
 }
 

@@ -7,9 +7,22 @@
 namespace rondel::cpu::RONDEL_ISA {
 namespace {
 
+// This touches little memory, so it is the time to fetch what the rule will: `block_bytes` of x and of y for
+// each block.
+__attribute__((noinline)) void make_words(uint64_t seed, uint64_t first, int64_t blocks, uint32_t* words,
+                                          const char* x, const char* y, int64_t block_bytes) {
+  for (int64_t block = 0; block < blocks; block += kPhiloxBlocks) {
+    for (int64_t byte = block * block_bytes; byte < (block + kPhiloxBlocks) * block_bytes; byte += 64) {
+      __builtin_prefetch(x + byte);
+      __builtin_prefetch(y + byte, 1);
+    }
+    store_philox_blocks(seed, first + static_cast<uint64_t>(block), words + 4 * block);
+  }
+}
+
 template <class Rule>
 __attribute__((noinline)) void draw_in_order(const math::Draw& draw, const Rule rule, Range elements) {
-  constexpr int64_t blocks = 128;
+  constexpr int64_t blocks = 96;
   constexpr int64_t per_block = math::kValuesPerBlock<Rule>;
   constexpr int64_t stretch = blocks * per_block;
   constexpr int64_t size = sizeof(*rule.y);
@@ -17,15 +30,9 @@ __attribute__((noinline)) void draw_in_order(const math::Draw& draw, const Rule 
     const int64_t count = Range{start, start + stretch}.below(elements.end).size();
     const uint64_t first_block = draw.random.offset / 4 + static_cast<uint64_t>(start / per_block);
     alignas(64) uint32_t words[4 * blocks];
-    for (int64_t block = 0; block * per_block < count; block += kPhiloxBlocks) {
-      // Making words touches no memory, so it is the time to fetch what the rule will.
-      const int64_t first = (start + block * per_block) * size;
-      for (int64_t byte = first; byte < first + kPhiloxBlocks * per_block * size; byte += 64) {
-        __builtin_prefetch(static_cast<const char*>(draw.y) + byte, 1);
-        if (draw.x != nullptr) __builtin_prefetch(static_cast<const char*>(draw.x) + byte);
-      }
-      store_philox_blocks(draw.random.seed, first_block + static_cast<uint64_t>(block), words + 4 * block);
-    }
+    const auto* const y = static_cast<const char*>(draw.y) + start * size;
+    const auto* const x = draw.x == nullptr ? y : static_cast<const char*>(draw.x) + start * size;
+    make_words(draw.random.seed, first_block, ceil_div(count, per_block), words, x, y, per_block * size);
     const int64_t groups = count / Rule::kValues;
     RONDEL_INDEPENDENT_ITERATIONS
 #pragma GCC unroll 2

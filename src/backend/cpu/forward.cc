@@ -207,7 +207,7 @@ void pack_layer(const LayerShape& shape, const LayerWeights<const float>& weight
   copy_vector(weights.gain_ih, shape.gates(), to.gain_ih);
   copy_vector(weights.gain_hh, shape.gates(), to.gain_hh);
   copy_vector(weights.gain_c, shape.hidden, to.gain_c);
-  copy_vector(weights.bias_c, shape.hidden, to.bias_c);
+  copy_vector(weights.shift_c, shape.hidden, to.shift_c);
 }
 
 int64_t forward_scratch(const LayerShape& shape, const Schedule& schedule, bool packed) {

@@ -16,6 +16,7 @@ using Halves = hn::Rebind<hwy::float16_t, Floats>;
 
 int64_t narrow_natively(const float* from, int64_t count, void* to) {
   int64_t i = 0;
+#pragma GCC unroll 4
   for (; i + kLanes <= count; i += kLanes) {
     hn::StoreU(hn::DemoteTo(Halves{}, Vec::load(from + i).raw), Halves{},
                static_cast<hwy::float16_t*>(to) + i);
@@ -25,6 +26,7 @@ int64_t narrow_natively(const float* from, int64_t count, void* to) {
 
 int64_t widen_natively(const void* from, int64_t count, float* to) {
   int64_t i = 0;
+#pragma GCC unroll 4
   for (; i + kLanes <= count; i += kLanes) {
     Vec(hn::PromoteTo(Floats{}, hn::LoadU(Halves{}, static_cast<const hwy::float16_t*>(from) + i)))
         .store(to + i);
@@ -45,6 +47,17 @@ void narrow(DType dtype, const float* from, int64_t count, void* to) {
 }
 
 void widen(DType dtype, const void* from, int64_t count, float* to) {
+  // This one is the upper half of a float16.
+  if (kNativeVectors && dtype == DType::float8_e5m2) {
+    constexpr int64_t stretch = 512;
+    uint16_t halves[stretch];
+    for (int64_t first = 0; first < count; first += stretch) {
+      const int64_t size = Range{first, first + stretch}.below(count).size();
+      for (int64_t i = 0; i < size; ++i) halves[i] = static_cast<const uint8_t*>(from)[first + i] << 8U;
+      widen(DType::float16, halves, size, to + first);
+    }
+    return;
+  }
   const int64_t done = dtype == DType::float16 ? widen_natively(from, count, to) : 0;
   math::visit_narrow_float(dtype, [=]<class Format>(Format) RONDEL_LAMBDA {
     const auto* const codes = static_cast<const typename Format::Code*>(from);

@@ -23,8 +23,8 @@ RONDEL_INLINE void store_philox_blocks(uint64_t seed, uint64_t first, uint32_t* 
 using WideTag = hn::Repartition<uint64_t, Floats>;
 using WordTag = hn::Repartition<uint32_t, Floats>;
 
-// A round waits on its products, so several vectors go through it together.
-inline constexpr int kPhiloxVectors = 4;
+// A round waits on its products, so as many vectors go through it together as AVX2 has registers for.
+inline constexpr int kPhiloxVectors = 3;
 inline constexpr int64_t kPhiloxBlocks = kPhiloxVectors * kLanes / 2;
 
 struct WideLanes {
@@ -56,7 +56,7 @@ RONDEL_INLINE WideLanes multiply_low_halves(const WideLanes& a, const WideLanes&
 }
 
 // Stores the words of kPhiloxBlocks consecutive blocks, in order.
-__attribute__((noinline)) inline void store_philox_blocks(uint64_t seed, uint64_t first, uint32_t* words) {
+RONDEL_INLINE void store_philox_blocks(uint64_t seed, uint64_t first, uint32_t* words) {
   const WideTag wide;
   constexpr uint64_t per_vector = kLanes / 2;
   // Interleaving works within 128 bits. Even lanes take the first half of the blocks, so that it leaves

@@ -19,9 +19,11 @@ int narrow(int64_t size) {
   return static_cast<int>(size);
 }
 
-// The persistent kernel keeps the recurrent weights in registers. These are the limits of its backward pass.
+// The persistent kernel keeps the recurrent weights in registers. It needs both biases, and these sizes are
+// the limits of its backward pass.
 cudnnRNNAlgo_t algorithm_for(const LayerShape& shape, bool ragged) {
-  const bool fits = shape.projection == 0 && !ragged && shape.hidden <= (shape.cell().gates == 1 ? 256 : 128);
+  const bool fits =
+      shape.bias && shape.projection == 0 && !ragged && shape.hidden <= (shape.cell().gates == 1 ? 256 : 128);
   return fits ? CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H : CUDNN_RNN_ALGO_STANDARD;
 }
 

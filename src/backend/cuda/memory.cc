@@ -47,7 +47,7 @@ int64_t reserved_by(cudaMemPool_t pool) {
 
 }  // namespace
 
-// Not from the pool: only cudaMalloc's memory has an IPC handle, and only cudaFree waits for every stream.
+// Not from the pool: only cudaMalloc's memory has an IPC handle.
 std::shared_ptr<std::byte> allocate(int device, int64_t nbytes) {
   const OnDevice here(device);
   void* block = nullptr;
@@ -55,6 +55,7 @@ std::shared_ptr<std::byte> allocate(int device, int64_t nbytes) {
   return {static_cast<std::byte*>(block), [device](std::byte* bytes) {
             clean_up([&] {
               const OnDevice there(device);
+              RONDEL_CHECK(cudaDeviceSynchronize);
               RONDEL_CHECK(cudaFree, bytes);
             });
           }};
