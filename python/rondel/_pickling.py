@@ -5,16 +5,13 @@ Stored pickles name `_load_block`, `_load_storage` and `_load_tensor`: keep thei
 
 import copyreg
 import os
-import time
 import warnings
 import weakref
-from multiprocessing import parent_process, reduction, resource_sharer, util
+from multiprocessing import reduction
 from typing import Any
 
-from rondel import _core
+from rondel import _core, _handover
 from rondel._core import Error, Storage, Tensor
-
-_SECONDS_FOR_RECEIVERS = 5
 
 
 class _Block:
@@ -97,31 +94,9 @@ def _send_block(block: _Block) -> tuple[Any, ...]:
         # A queue pickles in a thread of its own, where raising would only lose the message.
         warnings.warn(f"{error}. Sending a copy, whose writes the sender will not see.", stacklevel=1)
         descriptor, details = _core.export_storage(block.storage.clone())
-    duplicate = reduction.DupFd(descriptor)
-    # For a process that is being started, the descriptor is not duplicated until it starts.
-    starting = reduction.context.get_spawning_popen()  # type: ignore[attr-defined]
-    if starting is None:
-        os.close(descriptor)
-    else:
-        weakref.finalize(starting, os.close, descriptor)
-    return _receive_block, (duplicate, details)
+    return _receive_block, (_handover.hand_over(descriptor), details)
 
 
-def _wait_for_receivers() -> None:
-    """A receiver fetches the descriptor from the sender, so a worker must not exit before it has."""
-    deadline = time.monotonic() + _SECONDS_FOR_RECEIVERS
-    unfetched = resource_sharer._resource_sharer._cache  # type: ignore[attr-defined]
-    while parent_process() and unfetched and time.monotonic() < deadline:
-        time.sleep(0.002)
-    resource_sharer.stop(_SECONDS_FOR_RECEIVERS)  # lets the last handing over finish
-
-
-def _at_exit(wait: Any) -> None:
-    util.Finalize(None, wait, exitpriority=-10)  # after queues have been flushed
-
-
-_at_exit(_wait_for_receivers)
-util.register_after_fork(_wait_for_receivers, _at_exit)
 copyreg.pickle(Storage, _reduce_storage)
 copyreg.pickle(Tensor, _reduce_tensor)
 reduction.ForkingPickler.register(_Block, _send_block)

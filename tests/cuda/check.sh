@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Everything that needs a GPU, in one run and with no network. It goes on after a failure, and fails in the end.
-# Usage: check.sh PREFIX. It needs nvcc, CMake, Ninja, and a Python with PyTorch, nanobind, SciPy and pytest.
+# Usage: check.sh PREFIX. It needs nvcc, CMake, Ninja, and a Python with PyTorch, nanobind and pytest.
 set -uo pipefail
 prefix=$(realpath "$1")
 cd "$(dirname "$0")/../.." || exit

@@ -59,6 +59,21 @@ def test_a_worker_that_exits_at_once_still_hands_over_its_result(method):
         assert [len(storage) for storage in pool.map_async(Storage, range(4), 1).get(60)] == [0, 1, 2, 3]
 
 
+def put_storage(queue):
+    queue.put(Storage([4, 2]))
+
+
+@methods
+def test_so_does_one_that_puts_it_in_a_queue(method):
+    context = multiprocessing.get_context(method)
+    queue = context.Queue()
+    child = context.Process(target=put_storage, args=(queue,))
+    child.start()
+    child.join(1.5)
+    assert queue.get(timeout=60).tolist() == [4, 2]
+    child.join()
+
+
 def test_what_cannot_move_is_sent_as_a_copy_with_a_warning():
     ours, theirs = multiprocessing.Pipe()
     with pytest.warns(UserWarning, match="borrowed.*Sending a copy"):
