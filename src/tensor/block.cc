@@ -34,10 +34,10 @@ std::mutex& Block::mutex_for(const Block* block) {
   static std::mutex mutexes[count];
   [[maybe_unused]] static const bool registered = system::around_fork(
       [] {
-        for (std::mutex& mutex : mutexes) mutex.lock();
+        for (std::mutex& each : mutexes) each.lock();
       },
       [] {
-        for (std::mutex& mutex : mutexes) mutex.unlock();
+        for (std::mutex& each : mutexes) each.unlock();
       });
   return mutexes[reinterpret_cast<uintptr_t>(block) % count];
 }

@@ -53,7 +53,7 @@ TEST(Variants, AResetIsTheSameAsCuttingTheSequenceAndStopsNaN) {
     const Case test = make_case(
         {.mode = mode, .input_size = 3, .hidden_size = 9, .num_layers = 2, .bidirectional = true}, 9, 1);
     const bool marks[9]{false, false, false, true, false, false, false, true, false};
-    test.input.x.data()[0] = test.input.x.data()[8 * 3] = NAN;
+    test.input.x.data()[0] = test.input.x.values().back() = NAN;
     const RnnInput whole{.x = test.input.x, .training = true, .resets = Tensor::borrow(marks, {9, 1})};
     const RnnInput episode{.x = slice(test.input.x, 0, 3, 7), .training = true};
     const RnnOutput together = test.rnn.forward(whole);
