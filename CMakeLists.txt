@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
 project(rondel VERSION 0.1.0 DESCRIPTION "Fast, reproducible recurrent networks" LANGUAGES CXX)
 
+option(RONDEL_BUILD_COMMAND "Build the rondel command, which needs libsndfile, libcsv and KISS FFT" ${PROJECT_IS_TOP_LEVEL})
 option(RONDEL_BUILD_TESTS "Build the C++ tests" OFF)
 option(RONDEL_BUILD_EXAMPLES "Build the C++ examples" OFF)
 option(RONDEL_BUILD_PYTHON "Build the Python extension" OFF)
@@ -28,9 +29,14 @@ rondel_find_headers(highway
 rondel_find_headers(json
   HEADER nlohmann/json.hpp APT nlohmann-json3-dev GIT https://github.com/nlohmann/json.git TAG v3.11.3 FOLDER include)
 
-# What the readers of files need, which is all that the fuzzers build.
-set(reader_sources
+rondel_find_headers(protozero
+  HEADER protozero/pbf_reader.hpp APT libprotozero-dev GIT https://github.com/mapbox/protozero.git TAG v1.7.1 FOLDER include)
+
+rondel_find_headers(xxhash HEADER xxhash.h APT libxxhash-dev GIT https://github.com/Cyan4973/xxHash.git TAG v0.8.2)
+
+add_library(rondel
   src/base/dtype.cc
+  src/base/fail.cc
   src/base/system.cc
   src/base/system_files.cc
   src/base/system_sharing.cc
@@ -45,11 +51,9 @@ set(reader_sources
   src/io/files.cc
   src/io/json.cc
   src/io/npy.cc
-  src/io/safetensors.cc)
-
-add_library(rondel
-  ${reader_sources}
+  src/io/safetensors.cc
   src/base/barrier.cc
+  src/base/checksum.cc
   src/base/team.cc
   src/backend/executor.cc
   src/backend/host.cc
@@ -72,9 +76,21 @@ target_compile_features(rondel PUBLIC cxx_std_20)
 target_include_directories(rondel
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>
   PRIVATE src)
-target_link_libraries(rondel PRIVATE $<BUILD_INTERFACE:rondel_json> Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(rondel PRIVATE
+  $<BUILD_INTERFACE:rondel_json> $<BUILD_INTERFACE:rondel_protozero> $<BUILD_INTERFACE:rondel_xxhash> Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(rondel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
 set_property(SOURCE src/base/version.cc PROPERTY COMPILE_DEFINITIONS RONDEL_VERSION="${PROJECT_VERSION}")
+
+rondel_add_folder(rondel src/plan -O2 arithmetic builder compile control fusion indexing map memory moves
+  product program step value window_table windows)
+target_sources(rondel PRIVATE src/plan/wide_numbers.cc src/capi/capi.cc)
+rondel_add_folder(rondel src/graph -Os dim graph inference lowering op passes)
+rondel_add_folder(rondel src/ops -Os binary cast concat conv einsum expand gather identity if loop matmul
+  normalization pad pool range recurrent recurrent_fused reduce reshape resize scatter shape slice sliding
+  softmax split table top transpose unary)
+rondel_add_folder(rondel src/runtime -O2 batching clips model plan ports stream)
+rondel_add_folder(rondel src/io/onnx -Os import message order tensors upgrade)
+rondel_add_folder(rondel src/io -Os model_io model_reader model_writer)
 
 # src/backend/cpu/dispatch.cc checks the CPU for the same features.
 rondel_add_kernels(rondel portable -DRONDEL_PORTABLE_LANES=4 -O2)
@@ -94,6 +110,9 @@ if(RONDEL_BUILD_PYTHON)
   add_subdirectory(python)
 else()
   include(cmake/install.cmake)
+endif()
+if(RONDEL_BUILD_COMMAND)
+  add_subdirectory(cli)
 endif()
 if(RONDEL_BUILD_EXAMPLES)
   add_subdirectory(examples)

@@ -38,9 +38,9 @@ function(rondel_find_headers name)
     endif()
   endif()
 
-  # The path is given through a link to the one folder: naming /usr/include itself would put the host's C
+  # The path is given through a link to the one folder or file: naming /usr/include itself would put the host's C
   # library in front of a cross compiler's.
-  get_filename_component(folder ${arg_HEADER} DIRECTORY)
+  string(REGEX REPLACE "/.*" "" folder ${arg_HEADER})
   set(view ${PROJECT_BINARY_DIR}/headers/${name})
   file(MAKE_DIRECTORY ${view})
   file(CREATE_LINK ${headers}/${folder} ${view}/${folder} SYMBOLIC)

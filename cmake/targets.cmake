@@ -9,11 +9,24 @@ function(rondel_set_options target)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
 endfunction()
 
+# Adds the named files of a folder to `target`. They are small beside the headers that they share, so they are
+# compiled as one. `level` replaces a release build's -O3, which would only make them larger.
+function(rondel_add_folder target folder level)
+  list(TRANSFORM ARGN REPLACE "(.+)" "${folder}/\\1.cc" OUTPUT_VARIABLE sources)
+  string(MAKE_C_IDENTIFIER ${folder} group)
+  list(TRANSFORM sources REPLACE "(.+)" "#include \"${PROJECT_SOURCE_DIR}/\\1\"  // NOLINT(bugprone-suspicious-include)\n" OUTPUT_VARIABLE lines)
+  string(JOIN "" text ${lines})
+  set(whole ${PROJECT_BINARY_DIR}/folders/${group}.cc)
+  file(CONFIGURE OUTPUT ${whole} CONTENT "${text}")
+  set_source_files_properties(${whole} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:${level}>)
+  target_sources(${target} PRIVATE ${whole})
+endfunction()
+
 # Compiles the CPU kernels into namespace rondel::cpu::<isa> with the remaining arguments as options, and
 # adds them to `target`.
 function(rondel_add_kernels target isa)
-  set(sources backward.cc cast.cc draw.cc forward.cc kernels.cc narrow_floats.cc panels.cc
-    product.cc weight_gradients.cc)
+  set(sources backward.cc cast.cc draw.cc elementwise.cc forward.cc kernels.cc narrow_floats.cc panels.cc
+    product.cc weight_gradients.cc windows.cc)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/backend/cpu/)
   set(kernels rondel_${isa})
   add_library(${kernels} OBJECT ${sources})

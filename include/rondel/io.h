@@ -40,6 +40,13 @@ void save_safetensors(const std::filesystem::path& path, const TensorFile& file)
 Tensor parse_npy(const Storage& bytes);
 TensorFile parse_safetensors(const Storage& bytes);
 
+// The bytes that saving would write.
+Storage npy_bytes(const Tensor& tensor);
+Storage safetensors_bytes(const TensorFile& file);
+
+// Saves any bytes in the same safe way.
+void save_bytes(const std::filesystem::path& path, const Storage& bytes);
+
 // What a state dict does not say about a layer.
 struct StateDictOptions {
   bool relu = false;  // for a plain RNN; else tanh

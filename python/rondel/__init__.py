@@ -1,13 +1,30 @@
 """Rondel: fast, reproducible recurrent networks. PyTorch users want `rondel.torch`."""
 
-from rondel import _pickling, cuda, random  # noqa: F401
-from rondel._core import Error, Storage, Tensor, available_isas, dtypes, isa, release_memory
+# First, so that a conda environment's own C++ runtime is loaded, which its PyTorch needs, and not the system's.
+import numpy  # noqa: F401
+
+from rondel import _pickling, cuda, onnx_backend, random  # noqa: F401
+from rondel._core import Error, Storage, Tensor, available_isas, dtypes, isa, keeps_metadata, model_ops, release_memory
 from rondel._core import version as _version
 from rondel._exchange import cast, from_dlpack
 from rondel._files import TensorFile, load_npy, load_safetensors, save_npy, save_safetensors
+from rondel._model import Framing, Model, Node, Port, Stream, Streaming, load, step_many
+from rondel._session import InferenceSession
 
 __all__ = [
     "Error",
+    "Framing",
+    "InferenceSession",
+    "Model",
+    "Node",
+    "Port",
+    "Stream",
+    "Streaming",
+    "keeps_metadata",
+    "load",
+    "model_ops",
+    "onnx_backend",
+    "step_many",
     "Storage",
     "Tensor",
     "TensorFile",

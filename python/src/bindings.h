@@ -18,6 +18,7 @@ void bind_tensor(nb::module_& module);
 void bind_random(nb::module_& module);
 void bind_elements(nb::module_& module, nb::class_<Tensor>& type);
 void bind_io(nb::module_& module);
+void bind_model(nb::module_& module);
 void bind_rnn(nb::module_& module);
 
 // From a name, or from what NumPy or PyTorch has for one.

@@ -82,5 +82,6 @@ NB_MODULE(_core, module) {
   python::bind_tensor(module);
   python::bind_random(module);
   python::bind_io(module);
+  python::bind_model(module);
   python::bind_rnn(module);
 }

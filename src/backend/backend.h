@@ -76,6 +76,7 @@ struct Backend {
   void (*narrow)(DType dtype, const float* from, int64_t count, void* to) = nullptr;
   void (*widen)(DType dtype, const void* from, int64_t count, float* to) = nullptr;
   void (*cast_native)(DType source, const void* from, int64_t count, DType target, void* to) = nullptr;
+  const struct GraphKernels* graph = nullptr;
 };
 
 // `gather` and `add` for every back end on the host.

@@ -25,6 +25,9 @@ inline std::string bracketed(const std::vector<int64_t>& sizes) {
   return "[" + text + "]";
 }
 
+// Text from a file, cut to a length that suits a message, in quotes.
+std::string excerpt(std::string_view text);
+
 inline int64_t checked_add(int64_t a, int64_t b) {
   int64_t sum = 0;
   if (__builtin_add_overflow(a, b, &sum)) fail("size ", a, " plus ", b, " does not fit in 64 bits");

@@ -8,6 +8,7 @@
 
 #include "backend/executor.h"
 #include "base/fail.h"
+#include "cast/cast_values.h"
 #include "math/narrow_floats.h"
 
 namespace rondel {
@@ -22,9 +23,10 @@ struct Encoding {
   Quantization quantization;
   DType number;
 
-  explicit Encoding(const Tensor& tensor)
-      : info(dtype_info(tensor.dtype())),
-        quantization(tensor.quantization().value_or(Quantization{})),
+  explicit Encoding(const Tensor& tensor) : Encoding(tensor.dtype(), tensor.quantization().value_or(Quantization{})) {}
+  explicit Encoding(DType dtype, Quantization meaning = {})
+      : info(dtype_info(dtype)),
+        quantization(meaning),
         number(!is_complex()         ? info.dtype
                : info.item_size == 4 ? DType::float16
                : info.item_size == 8 ? DType::float32
@@ -127,6 +129,14 @@ struct Caster {
       numbers(buffer, count, to);
     }
   }
+
+  // `values` begins at a multiple of kChunk.
+  void range(const std::byte* from, Range values, std::byte* to) const {
+    for (int64_t first = values.begin; first < values.end; first += kChunk) {
+      chunk(from + first / source.info.values_per_item * source.info.item_size, std::min(kChunk, values.end - first),
+            to + first / target.info.values_per_item * target.info.item_size);
+    }
+  }
 };
 
 Shape shape_after(const Tensor& tensor, const DTypeInfo& target) {
@@ -144,6 +154,10 @@ Shape shape_after(const Tensor& tensor, const DTypeInfo& target) {
 }
 
 }  // namespace
+
+void cast_values(DType source, const std::byte* from, int64_t count, DType target, std::byte* to) {
+  Caster{cpu_backend(), Encoding(source), Encoding(target)}.range(from, {0, count}, to);
+}
 
 Tensor cast(const Tensor& tensor, DType dtype, std::optional<Quantization> quantization,
             const RunOptions& options) {
@@ -167,12 +181,7 @@ Tensor cast(const Tensor& tensor, DType dtype, std::optional<Quantization> quant
   const Executor executor(kCpu, options, "");
   const Caster caster{executor.backend<float>(), Encoding(dense), Encoding(result)};
   executor.run(executor.threads_for(count / kValuesPerThread), [&](const Crew& crew) {
-    const Range mine = crew.share(count, kChunk);
-    for (int64_t first = mine.begin; first < mine.end; first += kChunk) {
-      caster.chunk(from + first / source.values_per_item * source.item_size,
-                   std::min(kChunk, mine.end - first),
-                   to + first / target.values_per_item * target.item_size);
-    }
+    caster.range(from, crew.share(count, kChunk), to);
   });
   return result;
 }

@@ -17,6 +17,20 @@ void save_pieces(const std::filesystem::path& path, const Pieces& pieces) {
   });
 }
 
+void save_bytes(const std::filesystem::path& path, const Storage& bytes) { save_pieces(path, {bytes.to(kCpu)}); }
+
+Storage joined_pieces(const Pieces& pieces) {
+  int64_t size = 0;
+  for (const Storage& piece : pieces) size = checked_add(size, piece.nbytes());
+  Storage whole(size);
+  int64_t end = 0;
+  for (const Storage& piece : pieces) {
+    whole.slice(end, end + piece.nbytes()).copy_from(piece);
+    end += piece.nbytes();
+  }
+  return whole;
+}
+
 Storage read_bytes(const std::filesystem::path& path, const LoadOptions& options) {
   if (!options.copy) return Storage::from_file(path);
   const system::File file = system::File::open(path, false);
@@ -66,15 +80,6 @@ Storage piece_of(const Tensor& tensor) {
   const Tensor dense = tensor.to(kCpu).contiguous();
   const int64_t begin = dense.offset() * item_size(dense.dtype());
   return dense.storage().slice(begin, begin + dense.nbytes());
-}
-
-std::string excerpt(std::string_view text) {
-  constexpr size_t most = 200;
-  std::string shown(text.substr(0, most));
-  // A terminal would obey these.
-  std::ranges::replace_if(
-      shown, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; }, '?');
-  return std::string(1, '"').append(shown).append(text.size() > most ? "...\"" : "\"");
 }
 
 }  // namespace rondel

@@ -15,6 +15,8 @@ using Pieces = std::vector<Storage>;
 // The one way that Rondel saves a file.
 void save_pieces(const std::filesystem::path& path, const Pieces& pieces);
 
+Storage joined_pieces(const Pieces& pieces);
+
 Storage read_bytes(const std::filesystem::path& path, const LoadOptions& options);
 
 // Returns parse(bytes), and puts the path in front of its errors.
@@ -44,9 +46,6 @@ Storage aligned_for(DType dtype, const Storage& bytes);
 Storage piece_of(std::string_view text);
 // The values, row-major and on the host.
 Storage piece_of(const Tensor& tensor);
-
-// Text from a file, cut to a length that suits a message, in quotes.
-std::string excerpt(std::string_view text);
 
 Pieces npy_pieces(const Tensor& tensor);
 Pieces safetensors_pieces(const TensorFile& file);

@@ -168,6 +168,8 @@ Tensor load_npy(const std::filesystem::path& path, const LoadOptions& options) {
   return load_with(parse_npy, path, options);
 }
 
+Storage npy_bytes(const Tensor& tensor) { return joined_pieces(npy_pieces(tensor)); }
+
 void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
   save_pieces(path, npy_pieces(tensor));
 }

@@ -141,11 +141,11 @@ TensorFile parse_safetensors(const Storage& bytes) {
 }
 
 Pieces safetensors_pieces(const TensorFile& file) {
-  // The widest elements first, so that every tensor is aligned.
+  // Tensors of whole cache lines first, and then the widest elements, so that every tensor is aligned.
   std::vector<const NamedTensors::value_type*> order;
   for (const auto& named : file.tensors) order.push_back(&named);
   std::ranges::stable_sort(order, std::greater(),
-                           [](const auto* named) { return item_size(named->second.dtype()); });
+                           [](const auto* named) { return std::pair(named->second.nbytes() % 64 == 0, item_size(named->second.dtype())); });
 
   const auto append = [](std::string& members, const std::string& member) {
     members.append(members.empty() ? "" : ",").append(member);
@@ -175,6 +175,8 @@ TensorFile load_safetensors(const std::filesystem::path& path, const LoadOptions
     tensor = {detach(tensor.storage()), tensor.shape(), tensor.dtype()};
   return file;
 }
+
+Storage safetensors_bytes(const TensorFile& file) { return joined_pieces(safetensors_pieces(file)); }
 
 void save_safetensors(const std::filesystem::path& path, const TensorFile& file) {
   save_pieces(path, safetensors_pieces(file));

@@ -159,7 +159,7 @@ void StackForward<T>::run(const Stack<T>& stack, const Args& args, const Crew& c
       const int64_t unit = layer * config.directions() + direction;
       stack.backend.forward({.shape = shape,
                              .schedule = stack.schedule,
-                             .reverse = direction == 1,
+                             .reverse = direction == 1 || stack.reversed,
                              .weights = stack.packed.empty() ? stack.weights[unit] : LayerWeights<const T>{},
                              .packed = stack.packed.empty() ? nullptr : stack.packed[unit],
                              .x = {x, shape.input},

@@ -19,7 +19,7 @@ def view(*shape):
 
 weights, x, y = [view(108, 27) for _ in range(4)], view(9, 7, 27), view(9, 7, 27)
 before = y[0].copy()
-layer = _core.Rnn(_core.RnnConfig("LSTM", 27, 27, 2, False, 0.5, False, 0), weights)
+layer = _core.Rnn(_core.RnnConfig("LSTM", 27, 27, 2, False, 0.5, False, 0, False, 0.0), weights)
 layer.forward(([x, None, None], None, None, None, 1), [y, None, None], None, 2)
 assert np.isfinite(y[0]).all()
 assert (y[0] != before).all()

@@ -4,7 +4,7 @@ import re
 
 from helpers import ROOT
 
-LAYERS = ["base", "math", "tensor", "backend", "cast", "random", "rnn", "io"]
+LAYERS = ["base", "math", "tensor", "backend", "cast", "random", "rnn", "plan", "graph", "ops", "runtime", "io", "capi"]
 
 
 def includes(*folders):

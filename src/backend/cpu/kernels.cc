@@ -1,9 +1,33 @@
 #include "backend/cpu/kernels.h"
 
+#include "backend/cpu/graph_kernels.h"
+#include "backend/cpu/product.h"
+
 #define RONDEL_QUOTE(name) #name
 #define RONDEL_NAME_OF(macro) RONDEL_QUOTE(macro)
 
 namespace rondel::cpu::RONDEL_ISA {
+namespace {
+
+static_assert(kColumnGrain % kPanelWidth == 0);
+
+Operand operand_of(const RightMatrix& right) {
+  return {right.depth, right.columns, right.source, right.transposed, right.packed};
+}
+
+constexpr GraphKernels kGraphKernels{
+    .floats = {evaluate, reduce},
+    .copy_words = copy_words,
+    .packed_size = [](int64_t depth, int64_t columns) { return Operand{depth, columns}.packed_size(); },
+    .pack = [](const RightMatrix& right, float* packed) { pack(operand_of(right), {0, right.columns}, packed); },
+    .multiply = [](Matrix<const float> left, int64_t rows, const RightMatrix& right, const float* bias, Matrix<float> out,
+                   Range columns) { multiply({rows, left, operand_of(right), out, {bias, 0}}, columns); },
+    .convolve = convolve,
+    .convolve_channels = convolve_channels,
+    .sum_channels = sum_channels,
+    .max_channels = max_channels};
+
+}  // namespace
 
 constinit const Backend<float> kBackend{.name = RONDEL_NAME_OF(RONDEL_ISA),
                                         .packed_size = packed_size,
@@ -17,6 +41,7 @@ constinit const Backend<float> kBackend{.name = RONDEL_NAME_OF(RONDEL_ISA),
                                         .add = add_on_host<float>,
                                         .narrow = narrow,
                                         .widen = widen,
-                                        .cast_native = cast_native};
+                                        .cast_native = cast_native,
+.graph = &kGraphKernels};
 
 }  // namespace rondel::cpu::RONDEL_ISA

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/cpu/tile.h"
+
 namespace rondel::cpu::RONDEL_ISA {
 namespace {
 
@@ -33,53 +35,13 @@ struct Strip {
 template <int Rows, int Vectors, class LastLanes>
 RONDEL_INLINE void store_tile(const Vec (&sums)[Rows][Vectors], Matrix<const float> addend, Matrix<float> out,
                               LastLanes last) {
-  const auto for_each_sum = [&](const auto& body) RONDEL_LAMBDA {
-    unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
-      unrolled<Vectors - 1>([&](auto v) RONDEL_LAMBDA { body(sums[r][v], r, v * kLanes, AllLanes{}); });
-      body(sums[r][Vectors - 1], r, (Vectors - 1) * kLanes, last);
-    });
-  };
   if (addend) {
-    for_each_sum([&](Vec sum, int r, int64_t column, auto lanes) RONDEL_LAMBDA {
-      lanes.store(lanes.load(addend.row(r) + column) + sum, out.row(r) + column);
+    for_each_sum<Rows, Vectors>(last, [&](auto r, auto v, auto lanes) RONDEL_LAMBDA {
+      lanes.store(lanes.load(addend.row(r) + v * kLanes) + sums[r][v], out.row(r) + v * kLanes);
     });
   } else {
-    for_each_sum([&](Vec sum, int r, int64_t column, auto lanes)
-                     RONDEL_LAMBDA { lanes.store(sum, out.row(r) + column); });
+    for_each_sum<Rows, Vectors>(last, [&](auto r, auto v, auto lanes) RONDEL_LAMBDA { lanes.store(sums[r][v], out.row(r) + v * kLanes); });
   }
-}
-
-// Adds term k to every sum of a tile. The shorter side stays in registers while the longer passes through.
-template <int Rows, int Panels, int Vectors>
-RONDEL_INLINE void add_term(const float* const (&left)[Rows], const float* const (&right)[Panels], int k,
-                            Vec (&sums)[Rows][Vectors]) {
-  const auto left_at = [&](int r) RONDEL_LAMBDA { return Vec(left[r][k]); };
-  const auto right_at = [&](int v) RONDEL_LAMBDA {
-    return Vec::load(right[v / kPanelVectors] + k * kPanelWidth + v % kPanelVectors * kLanes);
-  };
-  Vec held[std::min(Rows, Vectors)];
-  if constexpr (Rows == 1) {
-    held[0] = left_at(0);
-    unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[0][v] = mul_add(held[0], right_at(v), sums[0][v]); });
-  } else if constexpr (Rows < Vectors) {
-    unrolled<Rows>([&](auto r) RONDEL_LAMBDA { held[r] = left_at(r); });
-    unrolled<Vectors>([&](auto v) RONDEL_LAMBDA {
-      const Vec passing = right_at(v);
-      unrolled<Rows>([&](auto r) RONDEL_LAMBDA { accumulate(sums[r][v], held[r], passing); });
-    });
-  } else {
-    unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { held[v] = right_at(v); });
-    unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
-      const Vec passing = left_at(r);
-      unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { accumulate(sums[r][v], passing, held[v]); });
-    });
-  }
-}
-
-// Hides the pointer's value from g++, which would keep an offset for every load in the loop and spill them.
-RONDEL_INLINE void move_on(const float*& pointer, int64_t floats) {
-  pointer += floats;
-  asm("" : "+r"(pointer));
 }
 
 // Computes the first `count` tiles of Rows rows, and moves the strip past them.
@@ -102,23 +64,12 @@ void multiply_tiles(Strip& strip, int64_t count) {
       unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[r][v] = Vec(0.0F); });
       if constexpr (prefetches) __builtin_prefetch(strip.out.row(r) + Vectors * kLanes - 1, 1);
     });
-    const auto advance = [&](int64_t terms) RONDEL_LAMBDA {
-      unrolled<Rows>([&](auto r) RONDEL_LAMBDA { move_on(left[r], terms); });
-      unrolled<panels>([&](auto p) RONDEL_LAMBDA { move_on(right[p], terms * kPanelWidth); });
-    };
-    int64_t terms = strip.depth;
-#pragma GCC unroll 1
-    for (; terms >= unroll; terms -= unroll, advance(unroll)) {
-      unrolled<unroll>([&](auto k) RONDEL_LAMBDA {
-        if constexpr (prefetches && k % kTermsPerPrefetch == 0) {
-          __builtin_prefetch(ahead, 0, 2);
-          ahead += ahead_step;
-        }
-        add_term(left, right, k, sums);
-      });
-    }
-#pragma GCC unroll 1
-    for (; terms > 0; --terms, advance(1)) add_term(left, right, 0, sums);
+    add_terms<unroll>(left, right, strip.depth, sums, [&](auto k) RONDEL_LAMBDA {
+      if constexpr (prefetches && k % kTermsPerPrefetch == 0) {
+        __builtin_prefetch(ahead, 0, 2);
+        ahead += ahead_step;
+      }
+    });
     if (strip.last_lanes == kLanes) {
       store_tile(sums, strip.addend, strip.out, AllLanes{});
     } else {

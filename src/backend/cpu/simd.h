@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/vectorize.h"
+
 #ifdef RONDEL_PORTABLE_LANES
 #include "backend/cpu/simd_portable.h"
 #else
@@ -18,13 +20,6 @@ namespace rondel::cpu::RONDEL_ISA {
 inline constexpr int64_t kLineFloats = 16;  // in a cache line
 
 using math::unrolled;
-
-// Before a loop that the compiler may vectorise without proving that its pointers differ.
-#ifdef __clang__
-#define RONDEL_INDEPENDENT_ITERATIONS _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define RONDEL_INDEPENDENT_ITERATIONS _Pragma("GCC ivdep")
-#endif
 
 struct AllLanes {
   RONDEL_INLINE Vec load(const float* from) const { return Vec::load(from); }

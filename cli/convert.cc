@@ -1,0 +1,28 @@
+// rondel convert
+#include <algorithm>
+
+#include "inputs.h"
+#include "spectra.h"
+#include "text.h"
+
+namespace rondel::cli {
+
+void convert(const Flags& flags) {
+  const Model model = open_model(flags);
+  const Streaming& streaming = model.streaming();
+  const std::string& path = flags.outputs.at(0);
+  if (lower_case(path).ends_with(".onnx")) fail(path, ": Rondel writes .rondel files, not ONNX");
+  // Making a stream checks what is recorded. Where the sizes are known it also runs, which packs the weights.
+  if (flags.pack || streaming.framing || !streaming.state.empty()) {
+    Stream stream(model);
+    if (streaming.framing && stream.inputs().size() == 1) Framer(*streaming.framing, *shape_of(stream.inputs()[0], {}), {});
+    if (flags.pack) {
+      NamedTensors inputs;
+      make_up(stream.inputs(), streaming, inputs);
+      stream.step(views_for(stream.inputs(), inputs));
+    }
+  }
+  model.save(path, {.metadata_filter = [&](std::string_view key) { return flags.keep_metadata || keeps_metadata(key); }, .pack = flags.pack});
+}
+
+}  // namespace rondel::cli

@@ -1,0 +1,28 @@
+// A line on a terminal's standard error, once work has gone on for half a second.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+
+namespace rondel::cli {
+
+class Progress {
+ public:
+  Progress(int64_t total, const char* unit);
+  Progress(const Progress&) = delete;
+  ~Progress();
+
+  void show(int64_t done);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  int64_t total_;
+  const char* unit_;
+  bool is_terminal_;
+  bool has_shown_ = false;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point next_ = start_ + std::chrono::milliseconds(500);
+};
+
+}  // namespace rondel::cli

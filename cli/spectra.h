@@ -1,0 +1,36 @@
+// Between a clip and the frames that a model takes and gives: samples, or short-time spectra.
+#pragma once
+
+#include <kissfft.hh>
+#include <span>
+#include <vector>
+
+#include "rondel/model.h"
+
+namespace rondel::cli {
+
+class Framer {
+ public:
+  // `shape` is that of the model's input.
+  Framer(const Framing& framing, const Shape& shape, std::span<const float> samples);
+
+  int64_t frames() const;
+  void cut(int64_t index, std::span<float> frame) const;
+  // A clip as long as the one that was cut, from the model's outputs [frames, ...].
+  std::vector<float> joined_clip(const Tensor& outputs) const;
+
+ private:
+  float sample(int64_t position) const;
+  // Where the real and the imaginary part of a bin lie in a frame.
+  std::pair<int64_t, int64_t> places(int64_t bin, std::span<const int64_t> shape) const;
+  bool is_spectrum(std::span<const int64_t> shape) const;
+
+  Framing framing_;
+  Shape shape_;
+  std::span<const float> samples_;
+  int64_t bins_;
+  std::vector<double> taper_;
+  kissfft<double> fft_;
+};
+
+}  // namespace rondel::cli

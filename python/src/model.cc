@@ -1,0 +1,265 @@
+// Models and streams, for rondel/_model.py. A small model's step takes a few microseconds, so arrays pass
+// through the buffer protocol, which is several times faster than DLPack.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <cstring>
+#include <forward_list>
+
+#include "bindings.h"
+#include "rondel/stream.h"
+
+namespace rondel::python {
+namespace {
+
+// Keeps an array's memory in place for a call.
+struct Buffer : Py_buffer {
+  Buffer() : Py_buffer{} {}
+  Buffer(const Buffer&) = delete;
+  ~Buffer() { PyBuffer_Release(this); }
+
+  bool open(nb::handle array, int flags) {
+    if (PyObject_GetBuffer(array.ptr(), this, PyBUF_C_CONTIGUOUS | flags) == 0) return true;
+    PyErr_Clear();
+    return false;
+  }
+
+  bool holds(DType dtype) const {
+    const DTypeInfo& info = dtype_info(dtype);
+    const char* const codes = info.numpy_kind == 'f' ? "efd" : info.numpy_kind == 'i' ? "bhilq" : info.numpy_kind == 'u' ? "BHILQ" : info.numpy_kind == 'b' ? "?" : "";
+    return itemsize == info.item_size && std::strlen(format) == 1 && std::strchr(codes, format[0]) != nullptr && reinterpret_cast<uintptr_t>(buf) % itemsize == 0;
+  }
+};
+
+// Ports, with their names as Python has them.
+struct Names {
+  const std::vector<Port>& ports;
+  std::vector<nb::object> keys;
+
+  explicit Names(const std::vector<Port>& of) : ports(of) {
+    for (const Port& port : ports) keys.push_back(nb::steal(PyUnicode_DecodeUTF8(port.name.data(), std::ssize(port.name), "backslashreplace")));
+  }
+};
+
+// What is not yet a dict, or not an array of the right kind, is rondel/_model.py's to convert or refuse.
+nb::object helper(const char* name) { return nb::module_::import_("rondel._model").attr(name); }
+
+class Inputs {
+ public:
+  void add(nb::handle given, const Names& names) {
+    const nb::object feeds = PyDict_Check(given.ptr()) ? nb::borrow(given) : helper("as_feeds")(given, names.keys);
+    Py_ssize_t found = 0;
+    for (size_t i = 0; i < names.keys.size(); ++i) {
+      TensorView& view = views.emplace_back();
+      const nb::object value = nb::borrow(PyDict_GetItem(feeds.ptr(), names.keys[i].ptr()));
+      if (!value) continue;
+      ++found;
+      const DType dtype = names.ports[i].dtype;
+      if (Buffer& buffer = buffers_.emplace_front(); buffer.open(value, PyBUF_FORMAT) && buffer.holds(dtype)) {
+        view = {buffer.buf, dtype, {buffer.shape, static_cast<size_t>(buffer.ndim)}};
+      } else {
+        const Tensor tensor = nb::cast<Tensor>(helper("as_input")(value, names.keys[i], to_string(dtype)));
+        view = view_of(tensors_.emplace_front(tensor, tensor.storage().hold()).first);
+      }
+    }
+    if (found != PyDict_Size(feeds.ptr())) helper("refuse_names")(feeds, names.keys);
+  }
+
+  std::vector<TensorView> views;
+
+ private:
+  std::forward_list<Buffer> buffers_;
+  std::forward_list<std::pair<Tensor, std::shared_ptr<std::byte>>> tensors_;
+};
+
+// An array of this dtype and shape, and the address of its values.
+std::pair<nb::object, void*> new_array(const TensorView& like) {
+  // Kept for the life of the process.
+  static const nb::handle empty = nb::object(nb::module_::import_("numpy").attr("empty")).release();
+  static nb::handle dtypes[static_cast<int>(DType::uint64) + 1];
+  nb::handle& dtype = dtypes[static_cast<int>(like.dtype)];
+  if (!dtype) dtype = helper("numpy_dtype")(to_string(like.dtype)).release();
+  const nb::object shape = nb::steal(PyTuple_New(std::ssize(like.shape)));
+  for (int64_t axis = 0; axis < std::ssize(like.shape); ++axis) PyTuple_SetItem(shape.ptr(), axis, PyLong_FromLongLong(like.shape[axis]));
+  nb::object array = empty(shape, dtype);
+  Buffer buffer;
+  if (!buffer.open(array, PyBUF_WRITABLE)) throw Error("NumPy gave an array that cannot be written");
+  return {std::move(array), buffer.buf};
+}
+
+nb::dict copies_of(std::span<const TensorView> views, const Names& names) {
+  nb::dict arrays;
+  for (size_t k = 0; k < views.size(); ++k) {
+    const auto [array, data] = new_array(views[k]);
+    std::copy_n(static_cast<const std::byte*>(views[k].data), views[k].nbytes(), static_cast<std::byte*>(data));
+    arrays[names.keys[k]] = array;
+  }
+  return arrays;
+}
+
+struct BoundModel {
+  Model model;
+  Names inputs{model.inputs()};
+  Names outputs{model.outputs()};
+
+  nb::dict run(nb::handle feeds) const {
+    Inputs given;
+    given.add(feeds, inputs);
+    struct {
+      nb::dict arrays;
+      std::optional<nb::gil_scoped_release> unlocked;
+    } call;
+    model.run(given.views, [this, &call](std::span<const TensorView> wanted, std::span<void*> addresses) {
+      call.unlocked.reset();
+      for (size_t k = 0; k < wanted.size(); ++k) {
+        const auto [array, data] = new_array(wanted[k]);
+        call.arrays[outputs.keys[k]] = array;
+        addresses[k] = data;
+      }
+      call.unlocked.emplace();
+    });
+    call.unlocked.reset();
+    return call.arrays;
+  }
+};
+
+struct BoundStream {
+  Stream stream;
+  Names inputs{stream.inputs()};
+  Names outputs{stream.outputs()};
+  bool is_busy = false;  // also while its results are copied
+};
+
+// Runs `work` on the streams without the GIL, and returns finish(its result).
+template <class Work, class Finish>
+auto with_streams(std::span<BoundStream* const> streams, const Work& work, const Finish& finish) {
+  struct Turns {
+    std::span<BoundStream* const> taken;
+    ~Turns() {
+      for (BoundStream* const each : taken) each->is_busy = false;
+    }
+  } turns;
+  for (BoundStream* const each : streams) {
+    if (std::exchange(each->is_busy, true)) throw Error("the stream is listed twice, or is in another call; give each thread its own");
+    turns.taken = streams.first(turns.taken.size() + 1);
+  }
+  return finish([&] {
+    const nb::gil_scoped_release unlocked;
+    return work();
+  }());
+}
+
+nb::dict step(BoundStream* self, nb::handle feeds) {
+  Inputs given;
+  given.add(feeds, self->inputs);
+  return with_streams({&self, 1}, [&] { return self->stream.step(given.views); }, [&](auto results) { return copies_of(results, self->outputs); });
+}
+
+template <class Run>
+nb::dict stacked(BoundStream* self, const Run& run) {
+  return with_streams({&self, 1}, run, [&](const std::vector<Tensor>& stacks) {
+    std::vector<TensorView> views(stacks.size());
+    std::ranges::transform(stacks, views.begin(), view_of);
+    return copies_of(views, self->outputs);
+  });
+}
+
+nb::list step_all(const std::vector<BoundStream*>& streams, const std::vector<nb::handle>& frames, int threads) {
+  Inputs given;
+  std::vector<Stream*> all;
+  for (BoundStream* const each : streams) {
+    given.add(frames.at(all.size()), each->inputs);
+    all.push_back(&each->stream);
+  }
+  const auto work = [&] {
+    step_many(all, given.views, {threads});
+    return true;
+  };
+  return with_streams(streams, work, [&](bool) {
+    nb::list results;
+    for (const BoundStream* const each : streams) results.append(copies_of(each->stream.results(), each->outputs));
+    return results;
+  });
+}
+
+using PortFields = std::tuple<nb::object, std::string_view, decltype(Port::shape)>;
+using FramingFields = std::tuple<int64_t, int64_t, int64_t, int64_t, std::string>;
+using StreamingFields = std::tuple<ByName<std::string>, NamedTensors, ByName<Shape>, ByName<int64_t>, std::optional<FramingFields>>;
+
+std::vector<PortFields> fields_of(const Names& names) {
+  std::vector<PortFields> fields;
+  for (const Port& port : names.ports) fields.emplace_back(names.keys[fields.size()], to_string(port.dtype), port.shape);
+  return fields;
+}
+
+StreamingFields fields_of(const Streaming& how) {
+  NamedTensors fixed;
+  for (const auto& [name, value] : how.fixed) fixed[name] = value.clone();
+  std::optional<FramingFields> framing;
+  if (how.framing) framing = {how.framing->rate, how.framing->window, how.framing->hop, how.framing->context, how.framing->stft};
+  return {how.state, fixed, how.shapes, how.batch_axes, framing};
+}
+
+Streaming streaming_from(const StreamingFields& fields) {
+  const auto& [state, fixed, shapes, batch_axes, framing] = fields;
+  return {state, fixed, shapes, batch_axes, framing ? std::optional(std::make_from_tuple<Framing>(*framing)) : std::nullopt};
+}
+
+BoundModel load(const std::variant<Storage, std::filesystem::path>& source, int threads, nb::handle device, bool verify, bool copy, std::optional<int64_t> memory_limit) {
+  const ModelOptions options{threads, {}, device_from(device), verify, copy, memory_limit.value_or(ModelOptions().memory_limit)};
+  return {[&] {
+    const nb::gil_scoped_release unlocked;
+    return source.index() == 0 ? Model::parse(std::get<0>(source), options) : Model::load(std::get<1>(source), options);
+  }()};
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  using Filter = std::function<bool(std::string_view)>;
+  nb::class_<BoundStream>(module, "Stream")
+      .def("step", step, nb::arg().none())
+      .def("run_frames", [](BoundStream* self, nb::handle feeds) {
+        Inputs given;
+        given.add(feeds, self->inputs);
+        return stacked(self, [&] { return self->stream.run_frames(given.views); });
+      }, nb::arg().none())
+      .def("run_clip", [](BoundStream* self, const Tensor& samples) { return stacked(self, [&] { return self->stream.run_clip(samples.values<const float>()); }); })
+      .def("reset", [](BoundStream& self) { self.stream.reset(); })
+      .def("state", [](const BoundStream& self) { return self.stream.state(); })
+      .def("set_state", [](BoundStream& self, const NamedTensors& state) { self.stream.set_state(state); })
+      .def("ports", [](const BoundStream& self) { return std::tuple(fields_of(self.inputs), fields_of(self.outputs)); });
+
+  nb::class_<BoundModel>(module, "Model")
+      .def("run", &BoundModel::run, nb::arg().none())
+      .def("ports", [](const BoundModel& self) { return std::tuple(fields_of(self.inputs), fields_of(self.outputs)); })
+      .def("constraints", [](const BoundModel& self) { return self.model.constraints(); })
+      .def("metadata", [](const BoundModel& self) { return self.model.metadata(); })
+      .def("streaming", [](const BoundModel& self) { return fields_of(self.model.streaming()); })
+      .def("nodes", [](const BoundModel& self) {
+        nb::list nodes;
+        for (const NodeInfo& node : self.model.nodes()) nodes.append(std::tuple(node.path, node.op, node.name, node.scope, node.metadata));
+        return nodes;
+      })
+      .def("with_streaming", [](const BoundModel& self, const StreamingFields& fields) { return BoundModel{self.model.with_streaming(streaming_from(fields))}; })
+      .def("with_metadata", [](const BoundModel& self, Metadata metadata, const std::vector<Metadata>& nodes) { return BoundModel{self.model.with_metadata(std::move(metadata), nodes)}; })
+      .def("save", [](const BoundModel& self, const std::filesystem::path& path, Filter op_filter, Filter metadata_filter, bool pack) {
+        self.model.save(path, {std::move(op_filter), std::move(metadata_filter), pack});
+      })
+      .def("stream", [](const BoundModel& self, const StreamingFields& fields, int threads) { return BoundStream{Stream(self.model, {streaming_from(fields), threads})}; });
+
+  module.def("load_model", load);
+  module.def("step_many", step_all);
+  module.def("keeps_metadata", keeps_metadata, "False for keys that hold source paths and stacks.");
+  module.def("model_ops", model_ops, "The names of the built-in ops.");
+}
+
+}  // namespace rondel::python

@@ -1,0 +1,17 @@
+// The entries of this instruction set's GraphKernels table; backend/graph_kernels.h says what each does.
+#pragma once
+
+#include "backend/graph_kernels.h"
+
+namespace rondel::cpu::RONDEL_ISA {
+
+bool evaluate(std::span<const Instruction> instructions, void* const* slots, int64_t count);
+void reduce(const Reduction& args);
+void copy_words(Grid<const void> from, Grid<void> to, int64_t rows, int64_t columns);
+
+void convolve(const Windows& args);
+void convolve_channels(const Windows& args);
+void sum_channels(const Windows& args);
+void max_channels(const Windows& args);
+
+}  // namespace rondel::cpu::RONDEL_ISA

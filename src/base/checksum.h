@@ -1,0 +1,12 @@
+// A checksum against damage, not against forgery.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace rondel {
+
+// XXH3's 64 bits, as 16 lower-case hexadecimal digits.
+std::string checksum(const void* data, int64_t nbytes);
+
+}  // namespace rondel

@@ -1,0 +1,13 @@
+// A cast that neither allocates nor throws.
+#pragma once
+
+#include <cstddef>
+
+#include "rondel/dtype.h"
+
+namespace rondel {
+
+// Between dtypes that are not quantised, on the calling thread.
+void cast_values(DType source, const std::byte* from, int64_t count, DType target, std::byte* to);
+
+}  // namespace rondel

@@ -1,0 +1,141 @@
+#include "graph/dim.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace rondel::graph {
+namespace {
+
+constexpr size_t kMaxTerms = 16;
+constexpr size_t kMaxFactors = 16;
+constexpr size_t kMaxName = 300;
+
+int64_t floor_div(int64_t a, int64_t b) {
+  if (b == 0) fail("a size is divided by zero");
+  if (b == -1) return checked_multiply(a, b);
+  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
+}
+
+}  // namespace
+
+Dim Dim::named(std::string name) {
+  return name.empty() || name.size() > kMaxName ? unknown() : of({{{std::move(name)}, 1}});
+}
+
+Dim Dim::unknown() {
+  Dim dim;
+  dim.terms_ = std::make_shared<Terms>();
+  return dim;
+}
+
+Dim Dim::of(Terms terms) {
+  std::erase_if(terms, [](const auto& term) { return term.second == 0; });
+  if (terms.empty()) return 0;
+  if (terms.size() == 1 && terms.begin()->first.empty()) return terms.begin()->second;
+  const auto is_long = [](const auto& term) { return term.first.size() > kMaxFactors; };
+  if (terms.size() > kMaxTerms || std::ranges::any_of(terms, is_long)) return unknown();
+  Dim dim;
+  dim.terms_ = std::make_shared<Terms>(std::move(terms));
+  return dim;
+}
+
+Dim::Terms Dim::terms() const { return is_number() ? Terms{{{}, number_}} : *terms_; }
+
+std::string Dim::text() const {
+  if (is_number()) return std::to_string(number_);
+  std::string text;
+  for (auto term = terms_->rbegin(); term != terms_->rend(); ++term) {
+    const auto& [names, coefficient] = *term;
+    if (!text.empty() || coefficient < 0) text += text.empty() ? "-" : coefficient < 0 ? " - " : " + ";
+    std::string factors = std::to_string(coefficient).substr(coefficient < 0 ? 1 : 0);
+    if (factors == "1" && !names.empty()) factors.clear();
+    for (const std::string& name : names) factors.append(factors.empty() ? "" : " * ").append(name);
+    text += factors;
+  }
+  return text;
+}
+
+Dim Dim::call(const std::string& function, const Dim& a, const char* separator, const Dim& b) {
+  if (a.is_unknown() || b.is_unknown()) return unknown();
+  const auto operand = [&](const Dim& dim) {
+    const bool is_compound = !dim.is_number() && (dim.terms_->size() > 1 || (&dim == &b && dim.text().find('*') != std::string::npos));
+    return is_compound && function == "floor" ? std::string(1, '(').append(dim.text()).append(")") : dim.text();
+  };
+  return named(function + "(" + operand(a) + separator + operand(b) + ")");
+}
+
+// Names stand for sizes, which are not negative.
+bool Dim::is_at_least_zero() const {
+  return is_number() ? number_ >= 0 : !is_unknown() && std::ranges::all_of(*terms_, [](const auto& term) { return term.second > 0; });
+}
+
+bool operator==(const Dim& a, const Dim& b) {
+  if (a.is_number() || b.is_number()) return a.is_number() && b.is_number() && a.number_ == b.number_;
+  return !a.is_unknown() && *a.terms_ == *b.terms_;
+}
+
+Dim operator+(const Dim& a, const Dim& b) {
+  if (a.is_number() && b.is_number()) return checked_add(a.number_, b.number_);
+  if (a.is_unknown() || b.is_unknown()) return Dim::unknown();
+  Dim::Terms sum = a.terms();
+  for (const auto& [names, coefficient] : b.terms()) sum[names] = checked_add(sum[names], coefficient);
+  return Dim::of(std::move(sum));
+}
+
+Dim operator-(const Dim& a, const Dim& b) { return a + b * -1; }
+
+Dim operator*(const Dim& a, const Dim& b) {
+  if (a.is_number() && b.is_number()) return checked_multiply(a.number_, b.number_);
+  if (a.is_unknown() || b.is_unknown()) return Dim::unknown();
+  Dim::Terms product;
+  for (const auto& [left, x] : a.terms()) {
+    for (const auto& [right, y] : b.terms()) {
+      std::vector<std::string> names;
+      std::ranges::merge(left, right, std::back_inserter(names));
+      product[names] = checked_add(product[names], checked_multiply(x, y));
+    }
+  }
+  return Dim::of(std::move(product));
+}
+
+Dim operator/(const Dim& a, const Dim& b) {
+  if (b.is_number() && (a.is_number() || b.number_ == 0)) return floor_div(a.number_, b.number_);
+  if (a == b) return 1;
+  if (a.is_unknown() || b.is_unknown() || b.terms().size() > 1) return Dim::call("floor", a, " / ", b);
+  const auto [divisor_names, divisor] = *b.terms().begin();
+  Dim::Terms quotient;
+  for (const auto& [names, coefficient] : a.terms()) {
+    // If all the other terms divide evenly, a constant one can be rounded alone.
+    const bool is_even = floor_div(coefficient, divisor) * static_cast<__int128>(divisor) == coefficient;
+    if (!std::ranges::includes(names, divisor_names) || (!is_even && !names.empty())) return Dim::call("floor", a, " / ", b);
+    std::vector<std::string> rest;
+    std::ranges::set_difference(names, divisor_names, std::back_inserter(rest));
+    quotient[rest] = floor_div(coefficient, divisor);
+  }
+  return Dim::of(std::move(quotient));
+}
+
+Dim min(const Dim& a, const Dim& b) {
+  if (a.is_number() && b.is_number()) return std::min(a.number_, b.number_);
+  return (b - a).is_at_least_zero() ? a : (a - b).is_at_least_zero() ? b : Dim::call("min", a, ", ", b);
+}
+
+Dim max(const Dim& a, const Dim& b) {
+  if (a.is_number() && b.is_number()) return std::max(a.number_, b.number_);
+  return (b - a).is_at_least_zero() ? b : (a - b).is_at_least_zero() ? a : Dim::call("max", a, ", ", b);
+}
+
+Dim product(const Dims& sizes, int64_t begin, int64_t end) {
+  Dim result = 1;
+  for (int64_t i = begin; i < end; ++i) result = result * sizes[i];
+  return result;
+}
+
+std::string text_of(const Dims& sizes) {
+  std::string text = "[";
+  for (const Dim& size : sizes) text.append(text.size() > 1 ? ", " : "").append(size.is_unknown() ? "?" : size.text());
+  return text + "]";
+}
+
+}  // namespace rondel::graph

@@ -1,0 +1,12 @@
+// Rewrites that hold for all sizes. What depends on sizes happens in a plan.
+#pragma once
+
+#include "graph/graph.h"
+
+namespace rondel::graph {
+
+// Works out the nodes that read only constants, folds batch norms into the convolutions before them, and drops
+// what no output needs. The network is valid before and after.
+void simplify(Network& network);
+
+}  // namespace rondel::graph

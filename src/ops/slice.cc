@@ -1,0 +1,62 @@
+// Slice, which is a view.
+#include "ops/common.h"
+
+namespace rondel::ops {
+namespace {
+
+struct Cut {
+  int64_t axis;
+  Dim begin;
+  Dim count;
+  int64_t step;
+};
+
+// An index from either end of an axis, brought into [least, size + beyond].
+Dim position_in(const Dim& size, const Dim& index, int64_t least, int64_t beyond) {
+  constexpr int64_t far = std::numeric_limits<int32_t>::max();  // how exporters say "the end"
+  const Dim most = size + beyond;
+  if (!index.is_number()) return min(index, most);
+  if (!size.is_number() && (index.number() >= far || index.number() <= -far)) return index.number() > 0 ? most : least;
+  return index.number() < 0 ? min(max(size + index, least), most) : min(index, most);
+}
+
+std::vector<Cut> cuts_of(Site& site) {
+  const Dims starts = site.sizes(1);
+  const Dims ends = site.sizes(2);
+  const Axes axes = checked_axes(site.has(3) ? site.integers(3) : first_axes(std::ssize(starts)), site.rank(0));
+  const std::vector<int64_t> steps = site.has(4) ? site.integers(4) : std::vector<int64_t>(axes.size(), 1);
+  if (starts.size() != axes.size() || ends.size() != axes.size() || steps.size() != axes.size())
+    fail("starts, ends, axes and steps differ in length");
+  std::vector<Cut> cuts;
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim& size = site.shape(0)[axes[i]];
+    const int64_t step = std::clamp<int64_t>(steps[i], -(int64_t{1} << 60), int64_t{1} << 60);
+    if (step == 0) fail("a step is 0");
+    const int64_t back = step < 0 ? -1 : 0;
+    const Dim begin = position_in(size, starts[i], 0, back);
+    const Dim end = position_in(size, ends[i], back, back);
+    const Dim span = max(step < 0 ? begin - end : end - begin, 0);
+    cuts.push_back({axes[i], begin, (span + (std::abs(step) - 1)) / std::abs(step), step});
+  }
+  return cuts;
+}
+
+void infer_slice(Site& site) {
+  Dims shape = site.shape(0);
+  for (const Cut& cut : cuts_of(site)) shape[cut.axis] = cut.count;
+  site.set(0, site.dtype(0), shape);
+}
+
+Values lower_slice(Lowering& site) {
+  Value x = site[0];
+  for (const Cut& cut : cuts_of(site)) x = sliced(x, cut.axis, cut.begin.number(), cut.count.number(), cut.step);
+  return {x};
+}
+
+constexpr Op kSlice[] = {{.name = "Slice", .inputs = {3, 5}, .infer = infer_slice, .lower = lower_slice, .moves = 1}};
+
+}  // namespace
+
+Ops slice_ops() { return kSlice; }
+
+}  // namespace rondel::ops

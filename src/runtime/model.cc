@@ -1,0 +1,147 @@
+#include <algorithm>
+
+#include "base/team.h"
+#include "graph/inference.h"
+#include "runtime/model_data.h"
+#include "tensor/recycling.h"
+
+namespace rondel {
+namespace {
+
+constexpr size_t kMostPlans = 64;
+constexpr int kMostPlansForOneSize = 8;
+
+// What inference found, and where it found nothing, what the file says.
+Port described(const Port& declared, const graph::Fact& fact) {
+  if (!fact.shape) return declared;
+  Port port{declared.name, fact.dtype, std::vector<SymbolicSize>()};
+  const bool has_rank = declared.shape && declared.shape->size() == fact.shape->size();
+  for (const graph::Dim& size : *fact.shape) {
+    port.shape->push_back(size.is_unknown() && has_rank ? (*declared.shape)[port.shape->size()] : size.is_number() ? SymbolicSize(size.number()) : size.text());
+  }
+  return port;
+}
+
+}  // namespace
+
+Model ModelData::make(graph::Network network, const ModelOptions& options, std::shared_ptr<plan::PackCache> packed) {
+  auto model = std::make_shared<ModelData>();
+  model->options = options;
+  model->options.threads = requested_threads({options.threads});
+  model->packed = std::move(packed);
+  network.streaming = checked_streaming(network, std::move(network.streaming));
+  model->network = std::move(network);
+  graph::Facts inputs;
+  for (const Port& port : model->network.inputs) inputs.push_back(graph::fact_of(port));
+  const graph::Inferred inferred = graph::infer_shapes(model->network, inputs);
+  for (const Port& port : model->network.outputs) model->outputs.push_back(described(port, inferred.outputs[model->outputs.size()]));
+  for (const auto& [left, relation, right] : inferred.constraints) model->constraints.push_back(left.text() + relation + right.text());
+  for (const auto& [id, constant] : model->network.constants) model->holds_.push_back(constant.tensor.storage().hold());
+  return Model(std::move(model));
+}
+
+SharedPlan ModelData::find_plan(std::span<const TensorView> inputs, int threads, int skipped) const {
+  if (skipped == kMostPlansForOneSize) return nullptr;
+  const std::lock_guard lock(mutex_);
+  int left = skipped;
+  for (auto plan = plans_.begin(); plan != plans_.end(); ++plan) {
+    if ((*plan)->threads != threads || !(*plan)->fits(inputs)) continue;
+    if (--left >= 0) continue;
+    if (skipped > 0) return *plan;
+    std::rotate(plans_.begin(), plan, plan + 1);
+    return plans_.front();
+  }
+  return nullptr;
+}
+
+void ModelData::keep_plan(const SharedPlan& plan) const {
+  const std::lock_guard lock(mutex_);
+  std::erase(plans_, plan);
+  plans_.insert(plans_.begin(), plan);
+  if (plans_.size() > kMostPlans) plans_.pop_back();
+}
+
+void ModelData::run(std::span<const TensorView> inputs, int threads, const Model::Allocate& allocate) const {
+  std::vector<void*> results(outputs.size());
+  with_plan(inputs, threads, [&](const SharedPlan& plan) {
+    allocate(plan->outputs, results);
+    return plan->run(inputs, results, scratch_storage(plan->routine.program.arena_bytes).data());
+  });
+}
+
+const std::vector<Port>& Model::inputs() const { return data_->network.inputs; }
+const std::vector<Port>& Model::outputs() const { return data_->outputs; }
+const std::vector<std::string>& Model::constraints() const { return data_->constraints; }
+const Metadata& Model::metadata() const { return data_->network.metadata; }
+const Streaming& Model::streaming() const { return data_->network.streaming; }
+std::vector<int64_t> Model::output_values() const { return data_->network.graph.outputs; }
+
+std::vector<NodeInfo> Model::nodes() const {
+  std::vector<NodeInfo> nodes;
+  for_each_node(data_->network.graph, [&](const graph::Node& node, const std::string& path) {
+    nodes.push_back({path, std::string(node.op), node.name, node.scope, node.inputs, node.outputs, node.metadata});
+  });
+  return nodes;
+}
+
+std::vector<WeightInfo> Model::weights() const {
+  std::vector<WeightInfo> weights;
+  for (const auto& [id, constant] : data_->network.constants) weights.push_back({id, constant.name, constant.tensor});
+  return weights;
+}
+
+Model Model::with_streaming(Streaming streaming) const {
+  graph::Network network = data_->network;
+  network.streaming = std::move(streaming);
+  return ModelData::make(std::move(network), data_->options, data_->packed);
+}
+
+Model Model::with_metadata(Metadata metadata, const std::vector<Metadata>& nodes) const {
+  graph::Network network = data_->network;
+  network.metadata = std::move(metadata);
+  size_t count = 0;
+  for_each_node(network.graph, [&](graph::Node& node, const std::string&) {
+    if (count < nodes.size()) node.metadata = nodes[count];
+    ++count;
+  });
+  if (count != nodes.size()) fail("there is metadata for ", nodes.size(), " nodes, and the model has ", count);
+  return ModelData::make(std::move(network), data_->options, data_->packed);
+}
+
+void Model::run(std::span<const TensorView> inputs, const Allocate& allocate) const {
+  const std::vector<Port>& ports = this->inputs();
+  if (inputs.size() != ports.size()) fail("the model has ", ports.size(), " inputs, and ", inputs.size(), " are given");
+  std::vector<TensorView> completed;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    if (inputs[i].data != nullptr || inputs[i].numel() == 0) continue;
+    const auto fixed = streaming().fixed.find(ports[i].name);
+    if (fixed == streaming().fixed.end()) fail("input ", excerpt(ports[i].name), " is missing, expected ", type_of(ports[i]));
+    if (completed.empty()) completed.assign(inputs.begin(), inputs.end());
+    completed[i] = view_of(fixed->second);
+  }
+  data_->run(completed.empty() ? inputs : completed, data_->options.threads, allocate);
+}
+
+NamedTensors Model::run(const NamedTensors& inputs) const {
+  std::vector<Tensor> dense(this->inputs().size());
+  std::vector<TensorView> views(dense.size());
+  for (const auto& [name, tensor] : inputs) {
+    const size_t i = port_index(this->inputs(), name, "input");
+    views[i] = view_of(dense[i] = tensor.contiguous());
+  }
+  std::vector<Tensor> tensors;
+  run(views, into(tensors));
+  NamedTensors results;
+  for (size_t k = 0; k < tensors.size(); ++k) results[outputs()[k].name] = tensors[k];
+  return results;
+}
+
+Model::Allocate Model::into(std::vector<Tensor>& outputs) {
+  return [&outputs](std::span<const TensorView> wanted, std::span<void*> addresses) {
+    outputs.resize(wanted.size());
+    for (size_t k = 0; k < wanted.size(); ++k)
+      addresses[k] = (outputs[k] = Tensor::recycled({wanted[k].shape.begin(), wanted[k].shape.end()}, wanted[k].dtype)).raw_data();
+  };
+}
+
+}  // namespace rondel
