@@ -24,14 +24,15 @@ cmake --preset cuda -B $build -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="
   cp -r python/rondel $build/site/ || exit
 export PYTHONPATH=$PWD/$build/site PYTHONUNBUFFERED=1
 
-# With no device the tests would only skip.
-"$python" -c 'import rondel, torch; print(rondel.cuda.device_info()); torch.zeros(1, device="cuda")' || exit
+# With no device the tests would only skip. PyTorch is first, since it may bring a newer C++ runtime.
+"$python" -c 'import torch, rondel; print(rondel.cuda.device_info()); torch.zeros(1, device="cuda")' || exit
 
 export LD_LIBRARY_PATH=$PWD/$build${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} RONDEL_TEST_NEEDS_GPU=1
 tests=("$build/tests/rondel_tests" --gtest_brief=1)
 sanitize=(compute-sanitizer --error-exitcode 1 --print-limit 5)
-# All of them: the GPU's machine may have an instruction set that the others lack.
-stage "C++ tests" 60 "${tests[@]}"
+# The GPU's machine may have an instruction set that the others lack.
+stage "C++ tests on the CPU" 50 "${tests[@]}" --gtest_filter='-Gpu/*'
+stage "C++ tests on the GPU" 60 "${tests[@]}" --gtest_filter='Gpu/*' --gtest_brief=0
 stage "Python tests" 100 "$python" -m pytest -q --tb=short tests/python/test_gpu.py
 stage benchmark 80 "$python" bench/gpu.py
 stage memcheck 80 "${sanitize[@]}" "${tests[@]}" --gtest_filter='Gpu/*:-*Larger*:*Tf32*'
