@@ -34,7 +34,8 @@ void gemm(const Gemm& args);
 
 // It may be dropped while work that uses it is still queued.
 std::shared_ptr<std::byte> scratch(int64_t nbytes);
-// `from` may be ordinary host memory, which has been read when the call returns.
+// `from` may be ordinary host memory, which has been read when the call returns. To do that, the driver may
+// wait for the queue.
 void copy(const void* from, int64_t nbytes, void* to);
 void clear(int64_t nbytes, void* to);
 
