@@ -3,6 +3,7 @@
 #include <sndfile.h>
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 
 #include "text.h"
@@ -23,12 +24,16 @@ struct MemoryFile {
         [](void* self) -> sf_count_t { return std::ssize(of(self).bytes); },
         [](sf_count_t offset, int from, void* self) {
           MemoryFile& file = of(self);
-          const sf_count_t start = from == SEEK_SET ? 0 : from == SEEK_CUR ? file.position : std::ssize(file.bytes);
+          const sf_count_t start = from == SEEK_SET   ? 0
+                                   : from == SEEK_CUR ? file.position
+                                                      : std::ssize(file.bytes);
           return file.position = start + std::clamp<sf_count_t>(offset, -start, SF_COUNT_MAX - start);
         },
         [](void* to, sf_count_t count, void* self) -> sf_count_t {
           MemoryFile& file = of(self);
-          count = file.position > std::ssize(file.bytes) ? 0 : file.bytes.copy(static_cast<char*>(to), count, file.position);
+          count = file.position > std::ssize(file.bytes)
+                      ? 0
+                      : file.bytes.copy(static_cast<char*>(to), count, file.position);
           file.position += count;
           return count;
         },
@@ -45,8 +50,13 @@ struct MemoryFile {
 };
 
 int container_of(const std::string& extension) {
-  constexpr std::pair<std::string_view, int> containers[] = {{"wav", SF_FORMAT_WAV}, {"flac", SF_FORMAT_FLAC}, {"ogg", SF_FORMAT_OGG}, {"aiff", SF_FORMAT_AIFF}, {"au", SF_FORMAT_AU}};
-  const auto* const found = std::ranges::find(containers, extension, &std::pair<std::string_view, int>::first);
+  constexpr std::pair<std::string_view, int> containers[] = {{"wav", SF_FORMAT_WAV},
+                                                             {"flac", SF_FORMAT_FLAC},
+                                                             {"ogg", SF_FORMAT_OGG},
+                                                             {"aiff", SF_FORMAT_AIFF},
+                                                             {"au", SF_FORMAT_AU}};
+  const auto* const found =
+      std::ranges::find(containers, extension, &std::pair<std::string_view, int>::first);
   return found == std::end(containers) ? 0 : found->second;
 }
 
@@ -58,15 +68,29 @@ std::optional<Audio> read_audio(std::string_view bytes, std::optional<int> chann
   const auto file = memory.open(SFM_READ, info);
   if (file == nullptr && sf_error(nullptr) == SF_ERR_UNRECOGNISED_FORMAT) return {};
   if (file == nullptr) fail("the audio cannot be read: ", sf_strerror(nullptr));
-  if (!channel && info.channels > 1) fail("the audio has ", info.channels, " channels, and the model takes 1; pick one with --channel");
-  if (channel && (*channel < 1 || *channel > info.channels)) fail("--channel is ", *channel, ", expected 1 to ", info.channels);
+  if (!channel && info.channels > 1)
+    fail("the audio has ", info.channels, " channels, and the model takes 1; pick one with --channel");
+  if (channel && (*channel < 1 || *channel > info.channels))
+    fail("--channel is ", *channel, ", expected 1 to ", info.channels);
+  // The library reads what there is. A size near 2^31 or above is a pipe's way to give none.
+  SF_CHUNK_INFO data{"data", 4, 0, nullptr};
+  SF_CHUNK_ITERATOR* const chunk = sf_get_chunk_iterator(file.get(), &data);
+  if (chunk != nullptr && sf_get_chunk_size(chunk, &data) == SF_ERR_NO_ERROR && data.datalen < 0x7FFF0000 &&
+      data.datalen > bytes.size())
+    fail("the audio is cut short: it has ", bytes.size(), " bytes, and its header says ", data.datalen,
+         " of samples");
+  if (info.frames == 0 && bytes.size() > 4096)
+    fail("the audio's header says that it is empty; was the recording finished?");
   Audio audio{{}, info.samplerate, info.format & SF_FORMAT_SUBMASK};
   constexpr int64_t block = 1024;
   std::vector<float> frames(block * info.channels);
   while (const sf_count_t count = sf_readf_float(file.get(), frames.data(), block)) {
-    for (sf_count_t i = 0; i < count; ++i) audio.samples.push_back(frames[i * info.channels + channel.value_or(1) - 1]);
+    for (sf_count_t i = 0; i < count; ++i)
+      audio.samples.push_back(frames[i * info.channels + channel.value_or(1) - 1]);
   }
   if (sf_error(file.get()) != SF_ERR_NO_ERROR) fail("the audio is damaged: ", sf_strerror(file.get()));
+  const auto bad = std::ranges::find_if(audio.samples, [](float sample) { return !std::isfinite(sample); });
+  if (bad != audio.samples.end()) fail("sample ", bad - audio.samples.begin(), " is ", *bad);
   return audio;
 }
 
@@ -87,7 +111,8 @@ std::string write_audio(const Audio& audio, const std::string& extension) {
   constexpr int64_t block = 4096;
   for (int64_t done = 0; done < std::ssize(audio.samples); done += block) {
     const int64_t count = std::min(block, std::ssize(audio.samples) - done);
-    if (sf_writef_float(file.get(), &audio.samples[done], count) != count) fail("the audio cannot be written: ", sf_strerror(file.get()));
+    if (sf_writef_float(file.get(), &audio.samples[done], count) != count)
+      fail("the audio cannot be written: ", sf_strerror(file.get()));
   }
   file.reset();
   return std::move(memory.written);

@@ -12,7 +12,9 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-double microseconds_since(Clock::time_point start) { return std::chrono::duration<double, std::micro>(Clock::now() - start).count(); }
+double microseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+}
 
 // getrusage would count the process that started this one, too.
 double peak_megabytes() {
@@ -30,7 +32,7 @@ void bench(const Flags& flags) {
   const Clock::time_point opened = Clock::now();
   const Model model = open_model(flags);
   const Streaming& streaming = model.streaming();
-  const bool steps = !streaming.state.empty() || streaming.framing;
+  const bool steps = !streaming.state.empty() || (streaming.framing && streaming.framing->window > 0);
   Stream stream(model, {.threads = steps ? std::max(flags.threads, 1) : flags.threads});
   Given given = read_inputs(flags.inputs, stream.inputs(), stream.inputs(), {});
   if (given.audio) fail("bench takes the values of one run or step, not audio");
@@ -43,7 +45,8 @@ void bench(const Flags& flags) {
 
   constexpr size_t most_samples = 10'000'000;
   std::vector<double> times;
-  for (const Clock::time_point start = Clock::now(); times.empty() || (microseconds_since(start) < flags.seconds * 1e6 && times.size() < most_samples);) {
+  for (const Clock::time_point start = Clock::now();
+       times.empty() || (microseconds_since(start) < flags.seconds * 1e6 && times.size() < most_samples);) {
     const Clock::time_point before = Clock::now();
     stream.step(views);
     times.push_back(microseconds_since(before));
@@ -53,13 +56,18 @@ void bench(const Flags& flags) {
   const double p99 = times[times.size() * 99 / 100];
   std::cout << std::fixed << std::setprecision(1);
   if (flags.json) {
-    std::cout << R"({"calls": )" << times.size() << R"(, "median_us": )" << median << R"(, "p99_us": )" << p99 << R"(, "worst_us": )" << times.back()
-              << R"(, "first_result_us": )" << first << R"(, "resident_mb": )" << megabytes << R"(, "isa": )" << json_text(isa()) << "}\n";
+    std::cout << R"({"calls": )" << times.size() << R"(, "median_us": )" << median << R"(, "p99_us": )" << p99
+              << R"(, "worst_us": )" << times.back() << R"(, "first_result_us": )" << first
+              << R"(, "resident_mb": )" << megabytes << R"(, "isa": )" << json_text(isa()) << "}\n";
     return;
   }
-  std::cout << times.size() << (steps ? " steps" : " runs") << " on " << isa() << "\n  median  " << median << " us\n  p99     " << p99 << " us\n  worst   " << times.back() << " us\n";
-  if (streaming.framing && streaming.framing->rate > 0)
-    std::cout << "  " << 1e6 * static_cast<double>(streaming.framing->hop) / static_cast<double>(streaming.framing->rate) / median << " times as fast as real time\n";
+  std::cout << times.size() << (steps ? " steps" : " runs") << " on " << isa() << "\n  median  " << median
+            << " us\n  p99     " << p99 << " us\n  worst   " << times.back() << " us\n";
+  if (streaming.framing && streaming.framing->rate > 0 && streaming.framing->hop > 0)
+    std::cout << "  "
+              << 1e6 * static_cast<double>(streaming.framing->hop) /
+                     static_cast<double>(streaming.framing->rate) / median
+              << " times as fast as real time\n";
   std::cout << "first result " << first / 1000 << " ms after opening, with " << megabytes << " MB resident\n";
 }
 

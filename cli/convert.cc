@@ -1,5 +1,5 @@
 // rondel convert
-#include <algorithm>
+#include <iostream>
 
 #include "inputs.h"
 #include "spectra.h"
@@ -12,17 +12,24 @@ void convert(const Flags& flags) {
   const Streaming& streaming = model.streaming();
   const std::string& path = flags.outputs.at(0);
   if (lower_case(path).ends_with(".onnx")) fail(path, ": Rondel writes .rondel files, not ONNX");
+  if (!lower_case(path).ends_with(".rondel") && std::filesystem::exists(path))
+    fail(path, ": it exists and is not named .rondel, so it is left as it is");
+  if (streaming.framing && streaming.framing->rate == 0)
+    std::cerr << "rondel: with no --rate, audio of any sample rate will be accepted\n";
   // Making a stream checks what is recorded. Where the sizes are known it also runs, which packs the weights.
   if (flags.pack || streaming.framing || !streaming.state.empty()) {
     Stream stream(model);
-    if (streaming.framing && stream.inputs().size() == 1) Framer(*streaming.framing, *shape_of(stream.inputs()[0], {}), {});
+    if (streaming.framing && streaming.framing->window > 0 && stream.inputs().size() == 1)
+      Framer(*streaming.framing, *shape_of(stream.inputs()[0], {}), {});
     if (flags.pack) {
       NamedTensors inputs;
       make_up(stream.inputs(), streaming, inputs);
       stream.step(views_for(stream.inputs(), inputs));
     }
   }
-  model.save(path, {.metadata_filter = [&](std::string_view key) { return flags.keep_metadata || keeps_metadata(key); }, .pack = flags.pack});
+  model.save(path, {.metadata_filter =
+                        [&](std::string_view key) { return flags.keep_metadata || keeps_metadata(key); },
+                    .pack = flags.pack});
 }
 
 }  // namespace rondel::cli

@@ -1,6 +1,7 @@
 #include "inputs.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <fstream>
 #include <iostream>
@@ -15,7 +16,9 @@ namespace rondel::cli {
 namespace {
 
 bool allows(const Port& port, const Shape& shape) {
-  return std::ranges::equal(*port.shape, shape, [](const SymbolicSize& size, int64_t given) { return size.index() == 1 || size == SymbolicSize(given); });
+  return std::ranges::equal(*port.shape, shape, [](const SymbolicSize& size, int64_t given) {
+    return size.index() == 1 || size == SymbolicSize(given);
+  });
 }
 
 bool is_batch(const SymbolicSize& size) {
@@ -23,26 +26,38 @@ bool is_batch(const SymbolicSize& size) {
   return name == "n" || name == "b" || name.find("batch") != std::string::npos;
 }
 
-void read_file(const std::string& path, const Port* port, const std::vector<Port>& ports, const std::vector<Port>& open, std::optional<int> channel, Given& given) {
+void read_file(const std::string& path, const Port* port, const std::vector<Port>& ports,
+               const std::vector<Port>& open, std::optional<int> channel, Given& given) {
   const std::string bytes = read_all(path);
-  const auto is_given = [&](const Port& each) { return given.tensors.contains(each.name) || given.tables.contains(each.name) || (given.audio && given.audio_input == each.name); };
+  const auto is_given = [&](const Port& each) {
+    return given.tensors.contains(each.name) || given.tables.contains(each.name) ||
+           (given.audio && given.audio_input == each.name);
+  };
   const auto target = [&]() -> const Port& {
     std::vector<Port> left = open;
     std::erase_if(left, is_given);
-    if (port == nullptr && left.size() != 1) fail("say which input it is for, with --input NAME=FILE; those without a value are: ", port_names(left));
+    if (port == nullptr && left.size() != 1)
+      fail("say which input it is for, with --input NAME=FILE; those without a value are: ",
+           port_names(left));
     const Port& chosen = port != nullptr ? *port : *std::ranges::find(open, left[0].name, &Port::name);
     if (is_given(chosen)) fail("input \"", chosen.name, "\" is given twice");
     return chosen;
   };
-  const auto add = [&](ByName<Tensor>& into, const Port& to, const Tensor& tensor) { into[to.name] = in_dtype_of(to, tensor); };
+  const auto add = [&](ByName<Tensor>& into, const Port& to, const Tensor& tensor) {
+    into[to.name] = in_dtype_of(to, tensor);
+  };
   const auto storage = [&] { return Storage::from_buffer(std::as_bytes(std::span(bytes))); };
 
   if (bytes.starts_with("\x93NUMPY")) return add(given.tensors, target(), parse_npy(storage()));
-  if (bytes.starts_with("PK\3\4")) fail("it is a zip archive, as .npz and .xlsx files are; save it as .npy or CSV");
+  if (bytes.starts_with("PK\3\4"))
+    fail("it is a zip archive, as .npz and .xlsx files are; save it as .npy or CSV");
   if (bytes.size() > 8 && bytes.compare(4, 5, "\0\0\0\0{", 5) == 0) {
     const NamedTensors tensors = parse_safetensors(storage()).tensors;
-    const auto is_named = [&](const Port& each) { return tensors.contains(each.name) && (port == nullptr || port == &each); };
-    if (std::ranges::none_of(ports, is_named) && tensors.size() != 1) fail("it has ", tensors.size(), " tensors, and none has the name of the input");
+    const auto is_named = [&](const Port& each) {
+      return tensors.contains(each.name) && (port == nullptr || port == &each);
+    };
+    if (std::ranges::none_of(ports, is_named) && tensors.size() != 1)
+      fail("it has ", tensors.size(), " tensors, and none has the name of the input");
     if (std::ranges::none_of(ports, is_named)) return add(given.tensors, target(), tensors.begin()->second);
     for (const Port& each : ports) {
       if (is_named(each) && !is_given(each)) add(given.tensors, each, tensors.at(each.name));
@@ -63,9 +78,17 @@ void read_file(const std::string& path, const Port* port, const std::vector<Port
 
 Tensor in_dtype_of(const Port& port, const Tensor& tensor) {
   if (tensor.dtype() == port.dtype) return tensor.contiguous();
-  if (dtype_info(tensor.dtype()).kind == DTypeKind::complex) fail("it is complex, and input \"", port.name, "\" is ", type_of(port));
+  if (dtype_info(tensor.dtype()).kind == DTypeKind::complex)
+    fail("it is complex, and input \"", port.name, "\" is ", type_of(port));
   Tensor converted = cast(tensor, port.dtype);
-  if (dtype_info(port.dtype).kind != DTypeKind::floating && !std::ranges::equal(cast(converted, DType::float64).values<double>(), cast(tensor, DType::float64).values<double>()))
+  const bool is_float = dtype_info(port.dtype).kind == DTypeKind::floating;
+  const bool from_float = dtype_info(tensor.dtype()).kind == DTypeKind::floating;
+  const auto is_kept = [&](double after, double before) {
+    return is_float ? std::isinf(after) == std::isinf(before)
+                    : after == before && (!from_float || std::abs(before) < 0x1p53);
+  };
+  if (!std::ranges::equal(cast(converted, DType::float64).values<double>(),
+                          cast(tensor, DType::float64).values<double>(), is_kept))
     fail("it has values that input \"", port.name, "\", which is ", to_string(port.dtype), ", cannot hold");
   return converted;
 }
@@ -74,22 +97,26 @@ std::string read_all(const std::string& path) {
   std::ifstream file(path == "-" ? "/dev/stdin" : path, std::ios::binary);
   std::string bytes;
   std::vector<char> block(1 << 16);
-  while (file.read(block.data(), std::ssize(block)), file.gcount() > 0) bytes.append(block.data(), file.gcount());
+  while (file.read(block.data(), std::ssize(block)), file.gcount() > 0)
+    bytes.append(block.data(), file.gcount());
   if (!file.eof()) fail("cannot read it: ", std::strerror(errno));
   return bytes;
 }
 
-std::optional<std::pair<const Port*, std::string>> split_at_port(const std::string& text, const std::vector<Port>& ports) {
+std::optional<std::pair<const Port*, std::string>> split_at_port(const std::string& text,
+                                                                 const std::vector<Port>& ports) {
   for (const Port& port : ports) {
     if (text.starts_with(port.name + "=")) return {{&port, text.substr(port.name.size() + 1)}};
   }
   return {};
 }
 
-Given read_inputs(const std::vector<std::string>& files, const std::vector<Port>& ports, const std::vector<Port>& open, std::optional<int> channel) {
+Given read_inputs(const std::vector<std::string>& files, const std::vector<Port>& ports,
+                  const std::vector<Port>& open, std::optional<int> channel) {
   Given given;
   std::vector<std::string> ordered = files;
-  std::ranges::stable_partition(ordered, [&](const std::string& file) { return split_at_port(file, ports).has_value(); });
+  std::ranges::stable_partition(
+      ordered, [&](const std::string& file) { return split_at_port(file, ports).has_value(); });
   for (const std::string& file : ordered) {
     const auto [port, path] = split_at_port(file, ports).value_or(std::pair(nullptr, file));
     if (port == nullptr && file.find('=') != std::string::npos && !std::filesystem::exists(file))
@@ -107,10 +134,15 @@ Tensor shaped_for(const Port& port, const Tensor& table, const Streaming& stream
   const auto reshaped = [&](const Shape& shape) { return Tensor(table.storage(), shape, table.dtype()); };
   const int64_t rows = table.shape()[0];
   const int64_t columns = table.shape()[1];
-  const auto refuse = [&](const char* advice) { fail("the table has ", rows, " rows of ", columns, " values, and input \"", port.name, "\" is ", type_of(port), advice); };
+  const auto refuse = [&](const char* advice) {
+    fail("the table has ", rows, " rows of ", columns, " values, and input \"", port.name, "\" is ",
+         type_of(port), advice);
+  };
   if (const std::optional<Shape> shape = shape_of(port, streaming)) {
     if (TensorView{.shape = *shape}.numel() != table.numel()) refuse("");
-    if (rows > 1 && columns > 1 && rows != columns && shape->back() == rows && std::ranges::count(*shape, columns) > 0) refuse("; swap its rows and columns");
+    if (rows > 1 && columns > 1 && rows != columns && shape->back() == rows &&
+        std::ranges::count(*shape, columns) > 0)
+      refuse("; swap its rows and columns");
     return reshaped(*shape);
   }
   if (!port.shape || allows(port, table.shape())) return table;
@@ -126,24 +158,29 @@ Tensor shaped_for(const Port& port, const Tensor& table, const Streaming& stream
     }
   }
   const auto batch = std::ranges::find_if(*port.shape, is_batch) - port.shape->begin();
-  if (fitting.size() > 1 && batch < std::ssize(*port.shape)) std::erase_if(fitting, [&](const Shape& shape) { return shape[batch] > 1; });
+  if (fitting.size() > 1 && batch < std::ssize(*port.shape))
+    std::erase_if(fitting, [&](const Shape& shape) { return shape[batch] > 1; });
   if (fitting.size() != 1) refuse("; give its shape with --shape");
   return reshaped(*fitting.begin());
 }
 
 void shape_tables(Given& given, const std::vector<Port>& ports, const Streaming& streaming) {
-  for (const auto& [name, table] : std::exchange(given.tables, {})) given.tensors[name] = shaped_for(*std::ranges::find(ports, name, &Port::name), table, streaming);
+  for (const auto& [name, table] : std::exchange(given.tables, {}))
+    given.tensors[name] = shaped_for(*std::ranges::find(ports, name, &Port::name), table, streaming);
 }
 
 std::vector<TensorView> views_for(const std::vector<Port>& ports, const NamedTensors& tensors) {
   std::vector<TensorView> views(ports.size());
-  std::ranges::transform(ports, views.begin(), [&](const Port& port) { return view_of(tensors.at(port.name)); });
+  std::ranges::transform(ports, views.begin(),
+                         [&](const Port& port) { return view_of(tensors.at(port.name)); });
   return views;
 }
 
 std::vector<Port> open_ports(const Model& model) {
   std::vector<Port> ports = model.inputs();
-  std::erase_if(ports, [&](const Port& port) { return model.streaming().state.contains(port.name) || model.streaming().fixed.contains(port.name); });
+  std::erase_if(ports, [&](const Port& port) {
+    return model.streaming().state.contains(port.name) || model.streaming().fixed.contains(port.name);
+  });
   return ports;
 }
 
@@ -160,12 +197,19 @@ void make_up(const std::vector<Port>& ports, const Streaming& streaming, NamedTe
   for (const Port& port : ports) {
     if (tensors.contains(port.name)) continue;
     Shape ones;
-    for (const SymbolicSize& size : port.shape.value_or(std::vector<SymbolicSize>())) ones.push_back(size.index() == 0 ? std::get<0>(size) : 1);
+    for (const SymbolicSize& size : port.shape.value_or(std::vector<SymbolicSize>()))
+      ones.push_back(size.index() == 0 ? std::get<0>(size) : 1);
     const Shape shape = shape_of(port, streaming).value_or(ones);
-    if (!shape_of(port, streaming)) std::cerr << printable(joined("rondel: taking ", port.name, " as ", shape_text(shape), "; change that with --shape")) << '\n';
+    if (!shape_of(port, streaming))
+      std::cerr << printable(joined("rondel: taking ", port.name, " as ", shape_text(shape),
+                                    "; change that with --shape"))
+                << '\n';
     const bool is_float = dtype_info(port.dtype).kind == DTypeKind::floating;
-    if (!is_float) std::cerr << printable(joined("rondel: taking ", port.name, " as zeros; change that with --fix")) << '\n';
-    tensors[port.name] = is_float ? cast(generator.draw(Uniform{}, shape), port.dtype) : Tensor::zeros(shape, port.dtype);
+    if (!is_float)
+      std::cerr << printable(joined("rondel: taking ", port.name, " as zeros; change that with --fix"))
+                << '\n';
+    tensors[port.name] =
+        is_float ? cast(generator.draw(Uniform{}, shape), port.dtype) : Tensor::zeros(shape, port.dtype);
   }
 }
 

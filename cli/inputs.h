@@ -17,10 +17,12 @@ struct Given {
 std::string read_all(const std::string& path);
 
 // Splits NAME=REST at the name of one of the ports. Nothing if it starts with none.
-std::optional<std::pair<const Port*, std::string>> split_at_port(const std::string& text, const std::vector<Port>& ports);
+std::optional<std::pair<const Port*, std::string>> split_at_port(const std::string& text,
+                                                                 const std::vector<Port>& ports);
 
 // A file without a name is for the one port of `open` that has none yet.
-Given read_inputs(const std::vector<std::string>& files, const std::vector<Port>& ports, const std::vector<Port>& open, std::optional<int> channel);
+Given read_inputs(const std::vector<std::string>& files, const std::vector<Port>& ports,
+                  const std::vector<Port>& open, std::optional<int> channel);
 
 // A table [rows, columns] in the one shape that the port allows.
 Tensor shaped_for(const Port& port, const Tensor& table, const Streaming& streaming);

@@ -36,8 +36,12 @@ void print_summary(const Model& model) {
   for (const Port& port : model.inputs()) {
     std::string notes;
     if (streaming.state.contains(port.name)) notes += "  state, from " + streaming.state.at(port.name);
-    if (streaming.fixed.contains(port.name)) notes += streaming.fixed.at(port.name).numel() == 1 ? "  fixed at " + Numbers(streaming.fixed.at(port.name))[0] : "  fixed";
-    if (streaming.shapes.contains(port.name)) notes += "  taken as " + shape_text(streaming.shapes.at(port.name));
+    if (streaming.fixed.contains(port.name))
+      notes += streaming.fixed.at(port.name).numel() == 1
+                   ? "  fixed at " + Numbers(streaming.fixed.at(port.name))[0]
+                   : "  fixed";
+    if (streaming.shapes.contains(port.name))
+      notes += "  taken as " + shape_text(streaming.shapes.at(port.name));
     line("  ", port.name, "  ", type_of(port), notes);
   }
   line("outputs");
@@ -45,7 +49,8 @@ void print_summary(const Model& model) {
   if (!model.constraints().empty()) line("constraints");
   for (const std::string& constraint : model.constraints()) line("  ", constraint);
   if (const auto& framing = streaming.framing) {
-    line("framing  window ", framing->window, ", hop ", framing->hop, ", context ", framing->context, framing->rate == 0 ? "" : joined(", ", framing->rate, " Hz"),
+    line("framing  window ", framing->window, ", hop ", framing->hop, ", context ", framing->context,
+         framing->rate == 0 ? "" : joined(", ", framing->rate, " Hz"),
          framing->stft.empty() ? "" : ", STFT with " + framing->stft);
   }
   const Totals totals(model);
@@ -56,34 +61,56 @@ void print_summary(const Model& model) {
 
 void print_json(const Model& model) {
   const auto object = [](const auto& items, const auto& write) {
-    return joined('{', listed(items, [&](const auto& item) { return joined(json_text(item.first), ": ", write(item.second)); }), '}');
+    return joined(
+        '{',
+        listed(items,
+               [&](const auto& item) { return joined(json_text(item.first), ": ", write(item.second)); }),
+        '}');
   };
   const auto port = [](const Port& each) {
-    const auto size = [](const SymbolicSize& one) { return one.index() == 0 ? std::to_string(std::get<0>(one)) : std::get<1>(one).empty() ? "null" : json_text(std::get<1>(one)); };
-    return joined(R"({"name": )", json_text(each.name), R"(, "dtype": )", json_text(to_string(each.dtype)), R"(, "shape": )", each.shape ? joined('[', listed(*each.shape, size), ']') : "null", '}');
+    const auto size = [](const SymbolicSize& one) {
+      return one.index() == 0           ? std::to_string(std::get<0>(one))
+             : std::get<1>(one).empty() ? "null"
+                                        : json_text(std::get<1>(one));
+    };
+    return joined(R"({"name": )", json_text(each.name), R"(, "dtype": )", json_text(to_string(each.dtype)),
+                  R"(, "shape": )", each.shape ? joined('[', listed(*each.shape, size), ']') : "null", '}');
   };
   const auto node = [&](const NodeInfo& each) {
-    return joined(R"({"path": )", json_text(each.path), R"(, "op": )", json_text(each.op), R"(, "name": )", json_text(each.name), R"(, "scope": )", json_text(each.scope),
-                  R"(, "inputs": )", shape_text(each.inputs), R"(, "outputs": )", shape_text(each.outputs), R"(, "metadata": )", object(each.metadata, json_text), '}');
+    return joined(R"({"path": )", json_text(each.path), R"(, "op": )", json_text(each.op), R"(, "name": )",
+                  json_text(each.name), R"(, "scope": )", json_text(each.scope), R"(, "inputs": )",
+                  shape_text(each.inputs), R"(, "outputs": )", shape_text(each.outputs), R"(, "metadata": )",
+                  object(each.metadata, json_text), '}');
   };
   const auto itself = [](int64_t number) { return number; };
   const Streaming& streaming = model.streaming();
   const Totals totals(model);
   const auto& framing = streaming.framing;
-  std::cout << "{\n \"inputs\": [" << listed(model.inputs(), port) << "],\n \"outputs\": [" << listed(model.outputs(), port)
-            << "],\n \"constraints\": [" << listed(model.constraints(), json_text) << "],\n \"state\": " << object(streaming.state, json_text)
-            << ",\n \"fixed\": " << object(streaming.fixed, json_values) << ",\n \"shapes\": " << object(streaming.shapes, shape_text)
+  std::cout << "{\n \"inputs\": [" << listed(model.inputs(), port) << "],\n \"outputs\": ["
+            << listed(model.outputs(), port) << "],\n \"constraints\": ["
+            << listed(model.constraints(), json_text)
+            << "],\n \"state\": " << object(streaming.state, json_text)
+            << ",\n \"fixed\": " << object(streaming.fixed, json_values)
+            << ",\n \"shapes\": " << object(streaming.shapes, shape_text)
             << ",\n \"batch_axes\": " << object(streaming.batch_axes, itself) << ",\n \"framing\": "
-            << (!framing ? "null" : joined(R"({"rate": )", framing->rate, R"(, "window": )", framing->window, R"(, "hop": )", framing->hop, R"(, "context": )", framing->context,
-                                           R"(, "stft": )", framing->stft.empty() ? "null" : json_text(framing->stft), '}'))
-            << ",\n \"parameters\": " << totals.parameters << ",\n \"weight_bytes\": " << totals.nbytes << ",\n \"ops\": " << object(totals.ops, itself)
-            << ",\n \"metadata\": " << object(model.metadata(), json_text) << ",\n \"nodes\": [\n  " << listed(model.nodes(), node, ",\n  ") << "]\n}\n";
+            << (!framing
+                    ? "null"
+                    : joined(R"({"rate": )", framing->rate, R"(, "window": )", framing->window,
+                             R"(, "hop": )", framing->hop, R"(, "context": )", framing->context,
+                             R"(, "stft": )", framing->stft.empty() ? "null" : json_text(framing->stft), '}'))
+            << ",\n \"parameters\": " << totals.parameters << ",\n \"weight_bytes\": " << totals.nbytes
+            << ",\n \"ops\": " << object(totals.ops, itself)
+            << ",\n \"metadata\": " << object(model.metadata(), json_text) << ",\n \"nodes\": [\n  "
+            << listed(model.nodes(), node, ",\n  ") << "]\n}\n";
 }
 
 std::string dot_label(const std::string& first, const std::string& second) {
   const auto escaped = [](const std::string& text) {
     std::string result;
-    for (const char letter : printable(text)) result += letter == '&' ? "&amp;" : letter == '"' || letter == '\\' ? std::string{'\\', letter} : std::string(1, letter);
+    for (const char letter : printable(text))
+      result += letter == '&'                     ? "&amp;"
+                : letter == '"' || letter == '\\' ? std::string{'\\', letter}
+                                                  : std::string(1, letter);
     return result;
   };
   return joined("label=\"", escaped(first), "\\n", escaped(second), '"');
@@ -94,13 +121,17 @@ void print_dot(const Model& model) {
   std::map<int64_t, std::string> makers;
   std::cout << "digraph model {\n  node [shape=box];\n";
   for (size_t i = 0; i < model.inputs().size(); ++i)
-    std::cout << "  " << (makers[static_cast<int64_t>(i)] = joined("input", i)) << " [shape=ellipse, " << dot_label(model.inputs()[i].name, type_of(model.inputs()[i])) << "];\n";
+    std::cout << "  " << (makers[static_cast<int64_t>(i)] = joined("input", i)) << " [shape=ellipse, "
+              << dot_label(model.inputs()[i].name, type_of(model.inputs()[i])) << "];\n";
   std::string edges;
-  const auto connect = [&](int64_t value, const std::string& to) { edges += makers.contains(value) ? joined("  ", makers[value], " -> ", to, ";\n") : ""; };
+  const auto connect = [&](int64_t value, const std::string& to) {
+    edges += makers.contains(value) ? joined("  ", makers[value], " -> ", to, ";\n") : "";
+  };
   std::vector<std::string> open{""};  // the paths of the nested graphs
   std::string last;
   const auto close = [&] {
-    edges += joined("  ", last, " -> \"", open.back().substr(0, open.back().rfind(".graphs")), "\" [style=dashed];\n");
+    edges += joined("  ", last, " -> \"", open.back().substr(0, open.back().rfind(".graphs")),
+                    "\" [style=dashed];\n");
     last = joined('"', open.back().substr(0, open.back().rfind(".graphs")), '"');
     open.pop_back();
     std::cout << "  }\n";
@@ -117,7 +148,8 @@ void print_dot(const Model& model) {
   while (open.size() > 1) close();
   const std::vector<int64_t> values = model.output_values();
   for (size_t k = 0; k < values.size(); ++k) {
-    std::cout << "  output" << k << " [shape=ellipse, " << dot_label(model.outputs()[k].name, type_of(model.outputs()[k])) << "];\n";
+    std::cout << "  output" << k << " [shape=ellipse, "
+              << dot_label(model.outputs()[k].name, type_of(model.outputs()[k])) << "];\n";
     connect(values[k], joined("output", k));
   }
   std::cout << edges << "}\n";
@@ -125,6 +157,8 @@ void print_dot(const Model& model) {
 
 }  // namespace
 
-void inspect(const Flags& flags) { (flags.json ? print_json : flags.dot ? print_dot : print_summary)(open_model(flags)); }
+void inspect(const Flags& flags) {
+  (flags.json ? print_json : flags.dot ? print_dot : print_summary)(open_model(flags));
+}
 
 }  // namespace rondel::cli

@@ -9,27 +9,36 @@ namespace rondel::cli {
 namespace {
 
 // A flag that takes one value each time it is given.
-void add_list(CLI::App& command, const char* name, std::vector<std::string>& values, const char* form, const char* help) {
+void add_list(CLI::App& command, const char* name, std::vector<std::string>& values, const char* form,
+              const char* help) {
   command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
 }
 
-CLI::App& add_command(CLI::App& app, Flags& flags, const char* name, const char* help, void (*action)(const Flags&)) {
+CLI::App& add_command(CLI::App& app, Flags& flags, const char* name, const char* help,
+                      void (*action)(const Flags&)) {
   CLI::App& command = *app.add_subcommand(name, help)->callback([&flags, action] { action(flags); });
   command.add_option("MODEL", flags.model, "An ONNX or .rondel file")->required();
-  command.add_option("--threads", flags.threads, "The most threads to use; by default all, and one for a stream");
+  command.add_option("--threads", flags.threads,
+                     "The most threads to use; by default all, and one for a stream");
   return command;
 }
 
 void add_streaming(CLI::App& command, Flags& flags) {
-  add_list(command, "--state", flags.state, "IN=OUT", "An input that is state, and the output that gives its next value");
+  add_list(command, "--state", flags.state, "IN=OUT",
+           "An input that is state, and the output that gives its next value");
   add_list(command, "--fix", flags.fixed, "NAME=VALUE", "An input that never changes: a number, or a file");
-  add_list(command, "--shape", flags.shapes, "NAME=1,576", "The shape of an input, where the model leaves it open");
-  add_list(command, "--batch-axis", flags.batch_axes, "NAME=AXIS", "The axis along which streams are batched");
+  add_list(command, "--shape", flags.shapes, "NAME=1,576",
+           "The shape of an input, where the model leaves it open");
+  add_list(command, "--batch-axis", flags.batch_axes, "NAME=AXIS",
+           "The axis along which streams are batched");
   command.add_option("--rate", flags.rate, "The sample rate that the audio must have");
-  command.add_option("--window", flags.window, "Samples in a frame");
+  command.add_option("--window", flags.window,
+                     "Samples in a frame, with those that it shares with the frame before");
   command.add_option("--hop", flags.hop, "Samples from one frame to the next; by default the window");
-  command.add_option("--context", flags.context, "Samples put in front of the clip; by default window - hop, or window / 2 for an STFT");
-  command.add_option("--stft", flags.stft, "The model takes spectra with this window: hann, sqrt-hann, hamming or rectangular");
+  command.add_option("--context", flags.context,
+                     "Samples put in front of the clip; by default window - hop, or window / 2 for an STFT");
+  command.add_option("--stft", flags.stft,
+                     "The model takes spectra with this window: hann, sqrt-hann, hamming or rectangular");
   command.add_option("--precision", flags.precision, "The precision of the weights: ieee");
 }
 
@@ -39,19 +48,29 @@ int main(int count, char** words) {
   app.set_version_flag("--version", std::string(version()));
   app.require_subcommand(1);
 
-  CLI::App& running = add_command(app, flags, "run", "Runs a model on files; a model with state runs frame by frame", run);
-  running.add_option("FILE", flags.inputs, "Audio, CSV, .npy or safetensors; - reads the standard input");
+  CLI::App& running =
+      add_command(app, flags, "run", "Runs a model on files; a model with state runs frame by frame", run);
+  running.add_option("FILE", flags.inputs,
+                     "Audio, CSV, .npy or safetensors; - reads the standard input to its end");
   std::vector<std::string> named;
   add_list(running, "-i,--input", named, "NAME=FILE", "The same for one input among several");
-  running.parse_complete_callback([&] { flags.inputs.insert(flags.inputs.end(), named.begin(), named.end()); });
-  add_list(running, "-o,--output", flags.outputs, "[NAME=]FILE", "Where the outputs, or one of them, go; by default the standard output");
-  running.add_option("--format", flags.format, "csv, json, npy, safetensors, wav, flac, ...; by default the file's extension");
+  running.parse_complete_callback(
+      [&] { flags.inputs.insert(flags.inputs.end(), named.begin(), named.end()); });
+  add_list(running, "-o,--output", flags.outputs, "[NAME=]FILE",
+           "Where the outputs, or one of them, go; by default the standard output");
+  running.add_option("--format", flags.format,
+                     "csv, json, npy, safetensors, wav, flac, ...; by default the file's extension");
   running.add_option("--channel", flags.channel, "The channel to take from audio that has several, from 1");
   add_streaming(running, flags);
 
-  CLI::App& converting = add_command(app, flags, "convert", "Writes a .rondel file, which records how the model streams", convert);
-  converting.add_option("OUT", flags.outputs, "The file to write")->required()->expected(1)->allow_extra_args(false);
-  converting.add_flag("--pack", flags.pack, "Also store the weights as packed for this machine's instruction set");
+  CLI::App& converting = add_command(app, flags, "convert",
+                                     "Writes a .rondel file, which records how the model streams", convert);
+  converting.add_option("OUT", flags.outputs, "The file to write")
+      ->required()
+      ->expected(1)
+      ->allow_extra_args(false);
+  converting.add_flag("--pack", flags.pack,
+                      "Also store the weights as packed for this machine's instruction set");
   converting.add_flag("--keep-metadata", flags.keep_metadata, "Also store source paths and stacks");
   add_streaming(converting, flags);
 

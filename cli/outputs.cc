@@ -1,5 +1,6 @@
 #include "outputs.h"
 
+#include <algorithm>
 #include <fstream>
 #include <iostream>
 
@@ -17,19 +18,27 @@ std::string time_text(const Results& results, int64_t frame) {
 // By frame, a row has all the values of every output. Otherwise it has the last axis of the one output.
 std::string as_csv(const Results& results) {
   const Tensor& first = results.tensors[0];
-  const int64_t rows = results.by_frame ? first.shape()[0] : first.shape().size() < 2 ? first.numel() : TensorView{.shape = std::span(first.shape()).first(first.shape().size() - 1)}.numel();
+  const int64_t rows =
+      results.by_frame ? first.shape()[0]
+      : first.shape().size() < 2
+          ? first.numel()
+          : TensorView{.shape = std::span(first.shape()).first(first.shape().size() - 1)}.numel();
   std::string text = !results.by_frame ? "" : results.frame_seconds > 0 ? "time," : "frame,";
   std::vector<std::pair<Numbers, int64_t>> columns;
   for (const Tensor& tensor : results.tensors) {
     const std::string& name = results.ports[columns.size()].name;
-    const int64_t width = results.by_frame ? TensorView{.shape = std::span(tensor.shape()).subspan(1)}.numel() : tensor.shape().size() < 2 ? 1 : tensor.shape().back();
-    for (int64_t i = 0; i < width; ++i) text.append(csv_text(width == 1 ? name : joined(name, '[', i, ']'))).append(",");
+    const int64_t width = results.by_frame ? TensorView{.shape = std::span(tensor.shape()).subspan(1)}.numel()
+                          : tensor.shape().size() < 2 ? 1
+                                                      : tensor.shape().back();
+    for (int64_t i = 0; i < width; ++i)
+      text.append(csv_text(width == 1 ? name : joined(name, '[', i, ']'))).append(",");
     columns.emplace_back(Numbers(tensor), width);
   }
   if (text.empty()) return text;
   text.back() = '\n';
   for (int64_t row = 0; row < rows; ++row) {
-    if (results.by_frame) text.append(results.frame_seconds > 0 ? time_text(results, row) : std::to_string(row)).append(",");
+    if (results.by_frame)
+      text.append(results.frame_seconds > 0 ? time_text(results, row) : std::to_string(row)).append(",");
     for (const auto& [numbers, width] : columns) {
       for (int64_t i = 0; i < width; ++i) text.append(numbers[row * width + i]).append(",");
     }
@@ -40,13 +49,22 @@ std::string as_csv(const Results& results) {
 
 std::string as_json(const Results& results) {
   std::string text = "{";
+  if (results.frame_seconds > 0 && std::ranges::count(results.ports, "time", &Port::name) == 0) {
+    text += "\"time\": [";
+    for (int64_t frame = 0; frame < results.tensors[0].shape()[0]; ++frame)
+      text.append(frame == 0 ? "" : ", ").append(time_text(results, frame));
+    text += "],\n ";
+  }
   for (size_t k = 0; k < results.tensors.size(); ++k) {
-    text += joined(k == 0 ? "" : ",\n ", json_text(results.ports[k].name), ": ", json_values(results.tensors[k]));
+    text +=
+        joined(k == 0 ? "" : ",\n ", json_text(results.ports[k].name), ": ", json_values(results.tensors[k]));
   }
   return text + "}\n";
 }
 
-std::string text_of(const Storage& bytes) { return {reinterpret_cast<const char*>(bytes.data()), static_cast<size_t>(bytes.nbytes())}; }
+std::string text_of(const Storage& bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), static_cast<size_t>(bytes.nbytes())};
+}
 
 std::string bytes_of(const Results& results, const std::string& format) {
   if (format == "csv") return as_csv(results);
@@ -54,7 +72,8 @@ std::string bytes_of(const Results& results, const std::string& format) {
   if (format == "npy") return text_of(npy_bytes(results.tensors[0]));
   if (format == "safetensors") {
     TensorFile file;
-    for (size_t k = 0; k < results.tensors.size(); ++k) file.tensors[results.ports[k].name] = results.tensors[k];
+    for (size_t k = 0; k < results.tensors.size(); ++k)
+      file.tensors[results.ports[k].name] = results.tensors[k];
     return text_of(safetensors_bytes(file));
   }
   if (!results.to_audio) fail("audio can be written only if the input is audio");
@@ -76,16 +95,21 @@ std::vector<Destination> destinations_of(const Flags& flags, const std::vector<P
     if (const size_t sign = text.find('='); port == nullptr && sign < text.find('/'))
       fail("the model has no output \"", text.substr(0, sign), "\"; it has ", port_names(ports));
     const std::string extension = fs::path(path).extension().string();
-    std::string format = lower_case(!flags.format.empty() || extension.empty() ? flags.format : extension.substr(1));
+    std::string format =
+        lower_case(!flags.format.empty() || extension.empty() ? flags.format : extension.substr(1));
     if (format.empty()) format = by_frame || port != nullptr || ports.size() == 1 ? "csv" : "json";
     const bool holds_all = format == "json" || format == "safetensors" || (format == "csv" && by_frame);
     if (!holds_all && format != "csv" && format != "npy" && !is_audio_format(format))
-      fail("the format is \"", format, "\", expected csv, json, npy, safetensors, wav, flac, ogg, aiff or au");
-    if (path != "-" && !fs::is_directory(fs::absolute(path).parent_path())) fail(path, ": its folder does not exist");
+      fail("the format is \"", format,
+           "\", expected csv, json, npy, safetensors, wav, flac, ogg, aiff or au");
+    if (path != "-" && !fs::is_directory(fs::absolute(path).parent_path()))
+      fail(path, ": its folder does not exist");
     Destination& destination = destinations.emplace_back(Destination{path, format, {}});
     if (port != nullptr || !holds_all) destination.output = port == nullptr ? 0 : port - ports.data();
     if (port == nullptr && !holds_all && ports.size() > 1)
-      std::cerr << printable(joined("rondel: writing ", ports[0].name, " alone, of ", port_names(ports), "; name others with --output NAME=FILE")) << '\n';
+      std::cerr << printable(joined("rondel: writing ", ports[0].name, " alone, of ", port_names(ports),
+                                    "; name others with --output NAME=FILE"))
+                << '\n';
   }
   return destinations;
 }
@@ -98,8 +122,10 @@ void write_results(const Results& results, const Destination& destination) {
   }
   std::string bytes = bytes_of(chosen, destination.format);
   if (destination.path == "-" || destination.path == "/dev/stdout") return void(std::cout << bytes);
-  if (!std::filesystem::is_other(destination.path)) return save_bytes(destination.path, Storage::borrow(bytes.data(), std::ssize(bytes)));
-  if (!(std::ofstream(destination.path, std::ios::binary) << bytes << std::flush)) fail(destination.path, ": it cannot be written");
+  if (!std::filesystem::is_other(destination.path))
+    return save_bytes(destination.path, Storage::borrow(bytes.data(), std::ssize(bytes)));
+  if (!(std::ofstream(destination.path, std::ios::binary) << bytes << std::flush))
+    fail(destination.path, ": it cannot be written");
 }
 
 }  // namespace rondel::cli

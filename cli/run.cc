@@ -14,7 +14,8 @@ namespace {
 constexpr int64_t kFramesAtOnce = 64;
 
 // next(first, count) gives that many frames of each input.
-std::vector<Tensor> run_in_pieces(Stream& stream, int64_t frames, const std::function<std::vector<Tensor>(int64_t, int64_t)>& next) {
+std::vector<Tensor> run_in_pieces(Stream& stream, int64_t frames,
+                                  const std::function<std::vector<Tensor>(int64_t, int64_t)>& next) {
   Progress progress(frames, "frames");
   std::vector<Tensor> all;
   for (int64_t first = 0; first < std::max<int64_t>(frames, 1); first += kFramesAtOnce) {
@@ -27,8 +28,11 @@ std::vector<Tensor> run_in_pieces(Stream& stream, int64_t frames, const std::fun
       Shape shape = piece[k].shape();
       shape[0] = frames;
       if (first == 0) all.push_back(Tensor::empty(shape, piece[k].dtype()));
-      if (shape != all[k].shape()) fail("output \"", stream.outputs()[k].name, "\" changes its shape at frame ", first);
-      Tensor(all[k].storage(), piece[k].shape(), piece[k].dtype(), all[k].strides(), first * all[k].strides()[0]).copy_from(piece[k]);
+      if (shape != all[k].shape())
+        fail("output \"", stream.outputs()[k].name, "\" changes its shape at frame ", first);
+      Tensor(all[k].storage(), piece[k].shape(), piece[k].dtype(), all[k].strides(),
+             first * all[k].strides()[0])
+          .copy_from(piece[k]);
     }
   }
   return all;
@@ -40,25 +44,40 @@ Tensor frames_of(const Tensor& all, int64_t first, int64_t count) {
   return {all.storage(), shape, all.dtype(), all.strides(), all.offset() + first * all.strides()[0]};
 }
 
-void run_on_audio(const Flags& flags, const Model& model, Given& given) {
-  const Framing& framing = *model.streaming().framing;
-  const Audio& audio = *given.audio;
-  if (framing.rate != 0 && audio.rate != framing.rate) fail("the audio has a sample rate of ", audio.rate, " Hz, and the model takes ", framing.rate, " Hz; resample it first");
-  // Other inputs hold for the whole clip; one that is state gives its start.
+// A given input that is state is its start. One that the model fixes, or with `fixes_all` any other, holds
+// throughout.
+Stream open_stream(const Flags& flags, const Model& model, const Given& given, bool fixes_all) {
+  const Streaming& streaming = model.streaming();
   StreamOptions options{.threads = std::max(flags.threads, 1)};
-  shape_tables(given, model.inputs(), model.streaming());
   NamedTensors start;
-  for (const auto& [name, tensor] : given.tensors) (model.streaming().state.contains(name) ? start : options.streaming.fixed)[name] = tensor;
+  for (const Port& port : model.inputs()) {
+    const bool is_state = streaming.state.contains(port.name);
+    if (!is_state && !fixes_all && !streaming.fixed.contains(port.name)) continue;
+    NamedTensors& values = is_state ? start : options.streaming.fixed;
+    if (given.tensors.contains(port.name)) values[port.name] = given.tensors.at(port.name);
+    if (given.tables.contains(port.name))
+      values[port.name] = shaped_for(port, given.tables.at(port.name), streaming);
+  }
   Stream stream(model, options);
   stream.set_state(start);
+  return stream;
+}
+
+void run_on_audio(const Flags& flags, const Model& model, const Given& given) {
+  const Framing& framing = *model.streaming().framing;
+  const Audio& audio = *given.audio;
+  Stream stream = open_stream(flags, model, given, true);
   if (stream.inputs().size() != 1 || stream.inputs()[0].name != given.audio_input)
-    fail("the audio must be the only input that is neither state nor fixed, and those are: ", port_names(stream.inputs()));
+    fail("the audio must be the only input that is neither state nor fixed, and those are: ",
+         port_names(stream.inputs()));
   const std::vector<Destination> destinations = destinations_of(flags, stream.outputs(), true);
   const Port& port = stream.inputs()[0];
   const Shape shape = *shape_of(port, {});
   const Framer framer(framing, shape, audio.samples);
-  Results results{stream.outputs(), {}, true, static_cast<double>(framing.hop) / audio.rate,
-                  [&](const Tensor& frames) { return Audio{framer.joined_clip(frames), audio.rate, audio.encoding}; }};
+  Results results{
+      stream.outputs(), {}, true, static_cast<double>(framing.hop) / audio.rate, [&](const Tensor& frames) {
+        return Audio{framer.joined_clip(frames), audio.rate, audio.encoding};
+      }};
   results.tensors = run_in_pieces(stream, framer.frames(), [&](int64_t first, int64_t count) {
     Shape piece_shape = shape;
     piece_shape.insert(piece_shape.begin(), count);
@@ -71,22 +90,33 @@ void run_on_audio(const Flags& flags, const Model& model, Given& given) {
 
 // A row of a table is a frame. An array is one frame, or has a first axis of them.
 void run_on_frames(const Flags& flags, const Model& model, const Given& given) {
-  Stream stream(model, {.threads = std::max(flags.threads, 1)});
+  Stream stream = open_stream(flags, model, given, false);
   const std::vector<Destination> destinations = destinations_of(flags, stream.outputs(), true);
   std::vector<Tensor> inputs;
   for (const Port& port : stream.inputs()) {
     const bool is_table = given.tables.contains(port.name);
-    if (!is_table && !given.tensors.contains(port.name)) fail("input \"", port.name, "\" is missing, expected ", type_of(port));
+    if (!is_table && !given.tensors.contains(port.name))
+      fail("input \"", port.name, "\" is missing, expected ", type_of(port));
     const Tensor& tensor = (is_table ? given.tables : given.tensors).at(port.name);
-    Shape shape = is_table ? shaped_for(port, frames_of(tensor, 0, 1), model.streaming()).shape() : tensor.shape();
-    if (is_table || shape.empty() || (port.shape && shape.size() == port.shape->size())) shape.insert(shape.begin(), is_table ? tensor.shape()[0] : 1);
+    Shape shape =
+        is_table ? shaped_for(port, frames_of(tensor, 0, 1), model.streaming()).shape() : tensor.shape();
+    const bool has_rank = port.shape && shape.size() == port.shape->size();
+    if (!is_table && port.shape && shape.size() < port.shape->size())
+      fail("input \"", port.name, "\" is ", shape_text(shape), ", expected frames of ", type_of(port));
+    // Frames may also take the place of a first axis of 1.
+    const bool has_frames = !is_table && has_rank && !shape.empty() && (*port.shape)[0] == SymbolicSize(1);
+    if (is_table || has_rank || shape.empty())
+      shape.insert(shape.begin(), is_table ? tensor.shape()[0] : has_frames ? std::exchange(shape[0], 1) : 1);
     inputs.emplace_back(tensor.storage(), shape, tensor.dtype());
-    if (shape[0] != inputs[0].shape()[0]) fail("input \"", port.name, "\" has ", shape[0], " frames, expected ", inputs[0].shape()[0], " as the first has");
+    if (shape[0] != inputs[0].shape()[0])
+      fail("input \"", port.name, "\" has ", shape[0], " frames, expected ", inputs[0].shape()[0],
+           " as the first has");
   }
   if (inputs.empty()) fail("the model has no input that is neither state nor fixed");
   const auto next = [&](int64_t first, int64_t count) {
     std::vector<Tensor> pieces(inputs.size());
-    std::ranges::transform(inputs, pieces.begin(), [&](const Tensor& input) { return frames_of(input, first, count); });
+    std::ranges::transform(inputs, pieces.begin(),
+                           [&](const Tensor& input) { return frames_of(input, first, count); });
     return pieces;
   };
   const Results results{stream.outputs(), run_in_pieces(stream, inputs[0].shape()[0], next), true};
@@ -98,8 +128,11 @@ void run_once(const Flags& flags, const Model& model, Given& given) {
   Results results{model.outputs(), {}};
   if (given.audio) {
     const Port& port = *std::ranges::find(model.inputs(), given.audio_input, &Port::name);
-    given.tables[port.name] = in_dtype_of(port, Tensor::borrow(given.audio->samples.data(), {1, std::ssize(given.audio->samples)}));
-    results.to_audio = [&](const Tensor& clip) { return Audio{{clip.data(), clip.data() + clip.numel()}, given.audio->rate, given.audio->encoding}; };
+    given.tables[port.name] =
+        in_dtype_of(port, Tensor::borrow(given.audio->samples.data(), {1, std::ssize(given.audio->samples)}));
+    results.to_audio = [&](const Tensor& clip) {
+      return Audio{{clip.data(), clip.data() + clip.numel()}, given.audio->rate, given.audio->encoding};
+    };
   }
   shape_tables(given, model.inputs(), model.streaming());
   const NamedTensors outputs = model.run(given.tensors);
@@ -113,9 +146,12 @@ void run(const Flags& flags) {
   const Model model = open_model(flags);
   const Streaming& streaming = model.streaming();
   Given given = read_inputs(flags.inputs, model.inputs(), open_ports(model), flags.channel);
-  if (given.audio && streaming.framing) return run_on_audio(flags, model, given);
-  const auto is_given = [&](const auto& state) { return given.tensors.contains(state.first) || given.tables.contains(state.first); };
-  if (streaming.state.empty() || std::ranges::any_of(streaming.state, is_given)) return run_once(flags, model, given);
+  const Framing framing = streaming.framing.value_or(Framing());
+  if (given.audio && framing.rate != 0 && given.audio->rate != framing.rate)
+    fail("the audio has a sample rate of ", given.audio->rate, " Hz, and the model takes ", framing.rate,
+         " Hz; resample it first");
+  if (given.audio && framing.window > 0) return run_on_audio(flags, model, given);
+  if (streaming.state.empty()) return run_once(flags, model, given);
   if (given.audio) fail("the model has state, so the audio must be cut into frames: give --window and --hop");
   run_on_frames(flags, model, given);
 }

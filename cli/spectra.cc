@@ -22,16 +22,23 @@ int64_t count_of(std::span<const int64_t> shape) { return TensorView{.shape = sh
 }  // namespace
 
 Framer::Framer(const Framing& framing, const Shape& shape, std::span<const float> samples)
-    : framing_(framing), shape_(shape), samples_(samples), bins_(framing.window / 2 + 1), fft_(framing.stft.empty() ? 1 : framing.window, false) {
-  if (framing.stft.empty() && count_of(shape) != framing.window) fail("the window has ", framing.window, " samples, and the model takes ", shape_text(shape));
+    : framing_(framing),
+      shape_(shape),
+      samples_(samples),
+      bins_(framing.window / 2 + 1),
+      fft_(framing.stft.empty() ? 1 : framing.window, false) {
+  if (framing.stft.empty() && count_of(shape) != framing.window)
+    fail("the window has ", framing.window, " samples, and the model takes ", shape_text(shape));
   if (!framing.stft.empty() && !is_spectrum(shape) && count_of(shape) != bins_)
     fail("the window gives ", bins_, " complex bins or magnitudes, and the model takes ", shape_text(shape));
-  for (int64_t i = 0; i < framing.window; ++i) taper_.push_back(taper_at(framing.stft, static_cast<double>(i) / static_cast<double>(framing.window)));
+  for (int64_t i = 0; i < framing.window; ++i)
+    taper_.push_back(taper_at(framing.stft, static_cast<double>(i) / static_cast<double>(framing.window)));
 }
 
 // With an STFT, enough that the last sample lies before the middle of a window.
 int64_t Framer::frames() const {
-  const int64_t reach = framing_.stft.empty() || samples_.empty() ? 0 : framing_.context - framing_.window / 2 + framing_.hop;
+  const int64_t reach =
+      framing_.stft.empty() || samples_.empty() ? 0 : framing_.context - framing_.window / 2 + framing_.hop;
   return (std::max<int64_t>(std::ssize(samples_) + reach, 0) + framing_.hop - 1) / framing_.hop;
 }
 
@@ -43,12 +50,11 @@ float Framer::sample(int64_t position) const {
   return samples_[phase < size ? phase : 2 * size - 2 - phase];
 }
 
-bool Framer::is_spectrum(std::span<const int64_t> shape) const {
-  return count_of(shape) == 2 * bins_ && std::ranges::count(shape, 2) > 0;
-}
+bool Framer::is_spectrum(std::span<const int64_t> shape) const { return count_of(shape) == 2 * bins_; }
 
 std::pair<int64_t, int64_t> Framer::places(int64_t bin, std::span<const int64_t> shape) const {
-  return std::ranges::find(shape, bins_) < std::ranges::find(shape, 2) ? std::pair(2 * bin, 2 * bin + 1) : std::pair(bin, bins_ + bin);
+  return std::ranges::find(shape, 2) < std::ranges::find(shape, bins_) ? std::pair(bin, bins_ + bin)
+                                                                       : std::pair(2 * bin, 2 * bin + 1);
 }
 
 void Framer::cut(int64_t index, std::span<float> frame) const {
@@ -78,8 +84,11 @@ std::vector<float> Framer::joined_clip(const Tensor& outputs) const {
   const int64_t window = framing_.window;
   if (framing_.stft.empty() ? count != framing_.hop && count != window : !is_spectrum(shape)) {
     fail("it is ", shape_text(shape), " a frame, which is not audio: expected ",
-         framing_.stft.empty() ? joined(framing_.hop, " or ", window, " samples") : joined(bins_, " complex bins"));
+         framing_.stft.empty() ? joined(framing_.hop, " or ", window, " samples")
+                               : joined(bins_, " complex bins"));
   }
+  if (framing_.stft.ends_with("hann") && 4 * framing_.hop > 3 * window)
+    fail("frames of this window need a hop of at most ", 3 * window / 4, " to be joined again");
   std::vector<float> clip(samples_.size());
   std::vector<float> weights(framing_.stft.empty() ? 0 : clip.size());
   Spectrum mirrored(window);
@@ -99,7 +108,9 @@ std::vector<float> Framer::joined_clip(const Tensor& outputs) const {
     const int64_t length = framing_.stft.empty() ? count : window;
     const int64_t first = index * framing_.hop - framing_.context + window - length;
     for (int64_t i = std::max<int64_t>(0, -first); i < length && first + i < std::ssize(clip); ++i) {
-      clip[first + i] += framing_.stft.empty() ? frame[i] : static_cast<float>(wave[i].real() * taper_[i] / static_cast<double>(window));
+      clip[first + i] += framing_.stft.empty()
+                             ? frame[i]
+                             : static_cast<float>(wave[i].real() * taper_[i] / static_cast<double>(window));
       if (!weights.empty()) weights[first + i] += static_cast<float>(taper_[i] * taper_[i]);
     }
   }

@@ -16,7 +16,8 @@ void append_json(const Numbers& numbers, std::span<const int64_t> shape, int64_t
     return;
   }
   text += '[';
-  for (int64_t i = 0; i < shape[0]; ++i) append_json(numbers, shape.subspan(1), next, text.append(i == 0 ? "" : ", "));
+  for (int64_t i = 0; i < shape[0]; ++i)
+    append_json(numbers, shape.subspan(1), next, text.append(i == 0 ? "" : ", "));
   text += ']';
 }
 
@@ -24,11 +25,14 @@ void append_json(const Numbers& numbers, std::span<const int64_t> shape, int64_t
 
 std::string printable(std::string_view text) {
   std::string shown(text);
-  std::ranges::replace_if(shown, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; }, '?');
+  std::ranges::replace_if(
+      shown, [](unsigned char letter) { return letter < ' ' || letter == 0x7F; }, '?');
   return shown;
 }
 
-std::string json_text(std::string_view text) { return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace); }
+std::string json_text(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
 
 std::string json_values(const Tensor& tensor) {
   std::string text;
@@ -39,7 +43,9 @@ std::string json_values(const Tensor& tensor) {
 
 std::string csv_text(std::string_view text) {
   std::string shown = printable(text);
-  if (const size_t first = shown.find_first_not_of(' '); first != std::string::npos && shown.find_first_of("=+-@") == first) shown.insert(0, 1, '\'');
+  if (const size_t first = shown.find_first_not_of(' ');
+      first != std::string::npos && shown.find_first_of("=+-@") == first)
+    shown.insert(0, 1, '\'');
   return shown.find_first_of(",;\"") == std::string::npos ? shown : joined(std::quoted(shown, '"', '"'));
 }
 
@@ -72,14 +78,21 @@ std::string port_names(const std::vector<Port>& ports) {
 Numbers::Numbers(const Tensor& tensor) {
   const DType dtype = tensor.dtype();
   const bool is_float = dtype_info(dtype).kind == DTypeKind::floating;
-  values_ = cast(tensor, dtype == DType::float64 || dtype == DType::uint64 ? dtype : is_float ? DType::float32 : DType::int64);
+  values_ = cast(tensor, dtype == DType::float64 || dtype == DType::uint64 ? dtype
+                         : is_float                                        ? DType::float32
+                                                                           : DType::int64);
 }
 
 std::string Numbers::operator[](int64_t index) const {
   char digits[32];
-  const auto write = [&]<class T>(T) { return std::string(digits, std::to_chars(digits, std::end(digits), values_.data<T>()[index]).ptr); };
+  const auto write = [&]<class T>(T) {
+    return std::string(digits, std::to_chars(digits, std::end(digits), values_.data<T>()[index]).ptr);
+  };
   const DType dtype = values_.dtype();
-  return dtype == DType::float32 ? write(float{}) : dtype == DType::float64 ? write(double{}) : dtype == DType::int64 ? write(int64_t{}) : write(uint64_t{});
+  return dtype == DType::float32   ? write(float{})
+         : dtype == DType::float64 ? write(double{})
+         : dtype == DType::int64   ? write(int64_t{})
+                                   : write(uint64_t{});
 }
 
 }  // namespace rondel::cli

@@ -5,9 +5,14 @@ if(NOT TARGET rondel::rondel)
   find_package(rondel REQUIRED)
 endif()
 
-foreach(example forecast minimal)
+foreach(example forecast minimal stream)
   add_executable(${example} ${example}.cc)
   target_link_libraries(${example} PRIVATE rondel::rondel)
   # The examples' own arithmetic is then as reproducible as the library's.
   target_compile_options(${example} PRIVATE -ffp-contract=off)
 endforeach()
+
+# A C program is linked as C++, so its project has both languages.
+enable_language(C)
+add_executable(stream_c stream.c)
+target_link_libraries(stream_c PRIVATE rondel::rondel)

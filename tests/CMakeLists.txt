@@ -15,6 +15,7 @@ function(rondel_add_tests target)
   rondel_set_options(${target})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE rondel::rondel GTest::gtest_main)
+  target_compile_definitions(${target} PRIVATE RONDEL_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
   gtest_discover_tests(${target} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
 endfunction()
 
@@ -29,6 +30,7 @@ rondel_add_tests(rondel_tests
   cuda/random_test.cc
   cuda/storage_test.cc
   ../src/backend/cuda/loops.cc
+  graph/dim_test.cc
   io/readers_test.cc
   io/state_dict_test.cc
   math/elementary_test.cc
@@ -45,7 +47,9 @@ rondel_add_tests(rondel_tests
   rnn/same_bits_test.cc
   rnn/stream_test.cc
   rnn/values_test.cc
-  rnn/variants_test.cc)
+  rnn/variants_test.cc
+  runtime/c_test.cc
+  runtime/model_test.cc)
 if(RONDEL_BUILD_CUDA)
   target_link_libraries(rondel_tests PRIVATE rondel::cuda)
 endif()
@@ -70,7 +74,8 @@ rondel_add_tests(rondel_save_tests io/save_test.cc)
 target_link_options(rondel_save_tests PRIVATE LINKER:--wrap=write,--wrap=fsync,--wrap=renameat)
 
 # A program of its own, since it replaces operator new.
-rondel_add_tests(rondel_realtime_tests rnn/realtime_test.cc)
+rondel_add_tests(rondel_realtime_tests runtime/realtime_test.cc)
+target_link_options(rondel_realtime_tests PRIVATE LINKER:--wrap=pthread_mutex_lock)
 
 foreach(isa portable avx2 avx512 neon)
   if(TARGET rondel_${isa})

@@ -79,8 +79,8 @@ struct WeightInfo {
 
 // How a clip of audio is cut into the frames that a model takes. Sizes are in samples.
 struct Framing {
-  int64_t rate = 0;  // per second; 0 for any
-  int64_t window = 0;
+  int64_t rate = 0;    // per second; 0 for any
+  int64_t window = 0;  // in a frame, with those of the frame before; 0 if the model takes a clip whole
   int64_t hop = 0;
   int64_t context = 0;  // put in front of the clip: zeros, or its reflection if there is an STFT
   // The window function of an STFT, which the `rondel` command applies: "hann", "sqrt-hann", "hamming" or
@@ -90,9 +90,9 @@ struct Framing {
 
 // How a model runs frame by frame.
 struct Streaming {
-  ByName<std::string> state = {};  // for each input that is state, the output that gives its next value
-  NamedTensors fixed = {};         // inputs that never change
-  ByName<Shape> shapes = {};       // of inputs, where the model leaves them open
+  ByName<std::string> state = {};   // for each input that is state, the output that gives its next value
+  NamedTensors fixed = {};          // inputs that never change
+  ByName<Shape> shapes = {};        // of inputs, where the model leaves them open
   ByName<int64_t> batch_axes = {};  // of inputs, where their symbolic sizes do not tell
   std::optional<Framing> framing = {};
 };
@@ -150,9 +150,9 @@ class Model {
   // Inputs that streaming() fixes may be left out.
   NamedTensors run(const NamedTensors& inputs) const;
 
-  // The same into the caller's memory. `inputs` follows inputs(); a default view leaves one out. `allocate` is
-  // told the outputs' dtypes and shapes, and sets their addresses. Where a shape depends on the data it may be
-  // called again, and the last call counts.
+  // The same into the caller's memory. `inputs` follows inputs(); a default view leaves one out. `allocate`
+  // is told the outputs' dtypes and shapes, and sets their addresses. Where a shape depends on the data it
+  // may be called again, and the last call counts.
   using Allocate = std::function<void(std::span<const TensorView> outputs, std::span<void*> addresses)>;
   void run(std::span<const TensorView> inputs, const Allocate& allocate) const;
   // An Allocate that makes the tensors in `outputs`.

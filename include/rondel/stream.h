@@ -26,9 +26,9 @@ class Stream {
 
   // Takes a view for each of inputs(), and returns results(). On an error the state is unchanged. On one
   // thread, and with sizes that it has planned for, it allocates nothing, takes no lock and makes no system
-  // call.
+  // call. (Where values decide a shape, as a Slice's bounds do, each new one needs a plan too.)
   std::span<const TensorView> step(std::span<const TensorView> inputs);
-  // A view for each of outputs() from the last step, valid until the next.
+  // A view for each of outputs() from the last step, valid until the next has ended.
   std::span<const TensorView> results() const;
 
   // Takes a step for each slice along the inputs' first axis, and stacks the results.
@@ -50,6 +50,7 @@ class Stream {
 // Steps streams of one model together; each gets the bits that it would get alone, and holds its results().
 // `inputs` has each stream's views in turn. They run as one batch if the model has a batch axis and their
 // sizes agree, and else are spread over the threads. On an error no state changes.
-void step_many(std::span<Stream* const> streams, std::span<const TensorView> inputs, const RunOptions& options = {});
+void step_many(std::span<Stream* const> streams, std::span<const TensorView> inputs,
+               const RunOptions& options = {});
 
 }  // namespace rondel

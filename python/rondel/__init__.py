@@ -4,7 +4,17 @@
 import numpy  # noqa: F401
 
 from rondel import _pickling, cuda, onnx_backend, random  # noqa: F401
-from rondel._core import Error, Storage, Tensor, available_isas, dtypes, isa, keeps_metadata, model_ops, release_memory
+from rondel._core import (
+    Error,
+    Storage,
+    Tensor,
+    available_isas,
+    dtypes,
+    isa,
+    keeps_metadata,
+    model_ops,
+    release_memory,
+)
 from rondel._core import version as _version
 from rondel._exchange import cast, from_dlpack
 from rondel._files import TensorFile, load_npy, load_safetensors, save_npy, save_safetensors
@@ -18,14 +28,9 @@ __all__ = [
     "Model",
     "Node",
     "Port",
+    "Storage",
     "Stream",
     "Streaming",
-    "keeps_metadata",
-    "load",
-    "model_ops",
-    "onnx_backend",
-    "step_many",
-    "Storage",
     "Tensor",
     "TensorFile",
     "__version__",
@@ -35,12 +40,17 @@ __all__ = [
     "dtypes",
     "from_dlpack",
     "isa",
+    "keeps_metadata",
+    "load",
     "load_npy",
     "load_safetensors",
+    "model_ops",
+    "onnx_backend",
     "random",
     "release_memory",
     "save_npy",
     "save_safetensors",
+    "step_many",
 ]
 
 __version__: str = _version()

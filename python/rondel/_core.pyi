@@ -238,7 +238,11 @@ class FrozenRnn:
 
 _Port: TypeAlias = tuple[str, str, list[int | str] | None]
 _Streaming: TypeAlias = tuple[
-    dict[str, str], dict[str, Tensor], dict[str, Sequence[int]], dict[str, int], tuple[int, int, int, int, str] | None
+    dict[str, str],
+    dict[str, Tensor],
+    dict[str, Sequence[int]],
+    dict[str, int],
+    tuple[int, int, int, int, str] | None,
 ]
 _Arrays: TypeAlias = dict[str, NDArray[Any]]
 
@@ -260,10 +264,25 @@ class Model:
     def nodes(self) -> list[tuple[str, str, str, str, dict[str, str]]]: ...
     def with_streaming(self, streaming: _Streaming, /) -> Model: ...
     def with_metadata(self, metadata: dict[str, str], nodes: list[dict[str, str]], /) -> Model: ...
-    def save(self, path: str | os.PathLike[str], op_filter: Callable[[str], bool], metadata_filter: Callable[[str], bool], pack: bool, /) -> None: ...
+    def save(
+        self,
+        path: str | os.PathLike[str],
+        op_filter: Callable[[str], bool],
+        metadata_filter: Callable[[str], bool],
+        pack: bool,
+        /,
+    ) -> None: ...
     def stream(self, streaming: _Streaming, threads: int, /) -> Stream: ...
 
-def load_model(source: Storage | str | os.PathLike[str], threads: int, device: Any, verify: bool, copy: bool, memory_limit: int | None, /) -> Model: ...
+def load_model(
+    source: Storage | str | os.PathLike[str],
+    threads: int,
+    device: Any,
+    verify: bool,
+    copy: bool,
+    memory_limit: int | None,
+    /,
+) -> Model: ...
 def step_many(streams: list[Stream], inputs: list[Mapping[str, Any]], threads: int, /) -> list[_Arrays]: ...
 def keeps_metadata(key: str, /) -> bool: ...
 def model_ops() -> list[str]: ...

@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, field
 from functools import cached_property
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -97,7 +98,9 @@ def as_input(value: Any, name: str, dtype: str) -> Tensor:
     try:
         if isinstance(value, int | float | list | tuple):
             array = np.asarray(value)
-            value = array.astype(dtype, casting="unsafe" if array.size == 0 else "same_kind")
+            value = array.astype(dtype)
+            if array.dtype.kind not in "biuf" or (value.dtype.kind != "f" and (value != array).any()):
+                raise Error(f"it has values that {dtype} cannot hold")
         tensor = as_tensor(value)
     except (Error, TypeError, ValueError) as error:
         raise Error(f"input {name!r}: {error}") from error
@@ -121,6 +124,9 @@ class Stream:
     def __init__(self, stream: _core.Stream) -> None:
         self._stream = stream
         self.inputs, self.outputs = (_ports(fields) for fields in stream.ports())
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("a stream cannot be copied or pickled: make another, and pass it get_state()")
 
     def step(self, inputs: Mapping[str, Any]) -> Arrays:
         """Takes the inputs that are neither state nor fixed, and returns the outputs that are not state."""
@@ -177,7 +183,9 @@ class Model:
         if fields is not None:
             rate, window, hop, context, stft = fields
             framing = Framing(window, hop, context, rate or None, stft or None)
-        return Streaming(state, {name: value.numpy() for name, value in fixed.items()}, shapes, batch_axes, framing)
+        values = {name: value.numpy() for name, value in fixed.items()}
+        view = MappingProxyType
+        return Streaming(view(state), view(values), view(shapes), view(batch_axes), framing)
 
     @streaming.setter
     def streaming(self, how: Streaming) -> None:
@@ -226,13 +234,17 @@ class Model:
             for key, value in kept.items():
                 for part in (key, value):
                     if not isinstance(part, str):
-                        problems.append(f'{owner}metadata["{key}"] has a {type(part).__name__}, expected text')
+                        problems.append(
+                            f'{owner}metadata["{key}"] has a {type(part).__name__}, expected text'
+                        )
             return kept
 
         entries = checked(self.metadata, ""), [checked(node.metadata, f"{node.path}.") for node in self.nodes]
         if problems:
             raise Error(f"the model cannot be saved: {'; '.join(problems)}")
-        self._model.with_metadata(*entries).save(path, lambda op: op_filter is None or bool(op_filter(op)), lambda _: True, pack)
+        self._model.with_metadata(*entries).save(
+            path, lambda op: op_filter is None or bool(op_filter(op)), lambda _: True, pack
+        )
 
 
 def load(
@@ -256,7 +268,9 @@ def load(
     return Model(_core.load_model(source, threads or 0, device, verify, copy, memory_limit))
 
 
-def step_many(streams: Sequence[Stream], inputs: Sequence[Mapping[str, Any]], threads: int | None = None) -> list[Arrays]:
+def step_many(
+    streams: Sequence[Stream], inputs: Sequence[Mapping[str, Any]], threads: int | None = None
+) -> list[Arrays]:
     """Steps streams of one model together, each on its own inputs. Each gets the bits that it gets alone."""
     if len(streams) != len(inputs):
         raise Error(f"there are {len(streams)} streams, and inputs for {len(inputs)}")

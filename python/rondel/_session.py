@@ -26,7 +26,10 @@ class ModelMetadata:
 
 
 def _arguments(ports: list[Port]) -> list[NodeArg]:
-    return [NodeArg(port.name, f"tensor({_ONNX_NAMES.get(port.dtype, port.dtype)})", list(port.shape or ())) for port in ports]
+    return [
+        NodeArg(port.name, f"tensor({_ONNX_NAMES.get(port.dtype, port.dtype)})", list(port.shape or ()))
+        for port in ports
+    ]
 
 
 class InferenceSession:
@@ -40,13 +43,16 @@ class InferenceSession:
         sess_options: Any = None,
         providers: Sequence[Any] | None = None,
         provider_options: Any = None,
+        **_: Any,
     ) -> None:
         names = [name if isinstance(name, str) else name[0] for name in providers or [_CPU]]
         if _CPU not in names:
             raise Error(f"providers is {names}, and whole models run on the cpu only: add {_CPU!r}")
         self.model = load(path_or_bytes, getattr(sess_options, "intra_op_num_threads", None))
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None) -> list[NDArray[Any]]:
+    def run(
+        self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None
+    ) -> list[NDArray[Any]]:
         outputs = self.model.run(input_feed)
         try:
             return [outputs[name] for name in output_names or outputs]

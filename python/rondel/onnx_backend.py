@@ -36,7 +36,9 @@ def prepare(model: Any, device: str = "CPU", threads: int | None = None, **_: An
     """`model` is a ModelProto, or what `rondel.load` takes."""
     if not supports_device(device):
         raise Error(f"device is {device}, and whole models run on the CPU only")
-    return BackendRep(load(model.SerializeToString() if hasattr(model, "SerializeToString") else model, threads))
+    return BackendRep(
+        load(model.SerializeToString() if hasattr(model, "SerializeToString") else model, threads)
+    )
 
 
 def is_compatible(model: Any, device: str = "CPU", **_: Any) -> bool:
@@ -51,11 +53,18 @@ def run_model(model: Any, inputs: Any, device: str = "CPU", **options: Any) -> t
     return prepare(model, device, **options).run(inputs)
 
 
-def run_node(node: Any, inputs: Sequence[Any], device: str = "CPU", outputs_info: Any = None, **options: Any) -> tuple[Any, ...]:
+def run_node(
+    node: Any, inputs: Sequence[Any], device: str = "CPU", outputs_info: Any = None, **options: Any
+) -> tuple[Any, ...]:
     from onnx import ValueInfoProto, defs, helper
 
     feeds = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
-    ports = [helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape) for name, value in feeds.items()]
-    graph = helper.make_graph([node], "node", ports, [ValueInfoProto(name=name) for name in node.output if name])
+    ports = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+        for name, value in feeds.items()
+    ]
+    graph = helper.make_graph(
+        [node], "node", ports, [ValueInfoProto(name=name) for name in node.output if name]
+    )
     opset = helper.make_opsetid("", options.get("opset_version", defs.onnx_opset_version()))
     return run_model(helper.make_model(graph, opset_imports=[opset]), feeds, device)

@@ -34,10 +34,26 @@ struct Buffer : Py_buffer {
 
   bool holds(DType dtype) const {
     const DTypeInfo& info = dtype_info(dtype);
-    const char* const codes = info.numpy_kind == 'f' ? "efd" : info.numpy_kind == 'i' ? "bhilq" : info.numpy_kind == 'u' ? "BHILQ" : info.numpy_kind == 'b' ? "?" : "";
-    return itemsize == info.item_size && std::strlen(format) == 1 && std::strchr(codes, format[0]) != nullptr && reinterpret_cast<uintptr_t>(buf) % itemsize == 0;
+    const char* const codes = info.numpy_kind == 'f'   ? "efd"
+                              : info.numpy_kind == 'i' ? "bhilq"
+                              : info.numpy_kind == 'u' ? "BHILQ"
+                              : info.numpy_kind == 'b' ? "?"
+                                                       : "";
+    return itemsize == info.item_size && std::strlen(format) == 1 &&
+           std::strchr(codes, format[0]) != nullptr && reinterpret_cast<uintptr_t>(buf) % itemsize == 0;
   }
 };
+
+// Names and metadata come from files, and need not be UTF-8.
+nb::object text_of(const std::string& bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+nb::dict dict_of(const Metadata& metadata) {
+  nb::dict entries;
+  for (const auto& [key, value] : metadata) entries[text_of(key)] = text_of(value);
+  return entries;
+}
 
 // Ports, with their names as Python has them.
 struct Names {
@@ -45,7 +61,7 @@ struct Names {
   std::vector<nb::object> keys;
 
   explicit Names(const std::vector<Port>& of) : ports(of) {
-    for (const Port& port : ports) keys.push_back(nb::steal(PyUnicode_DecodeUTF8(port.name.data(), std::ssize(port.name), "backslashreplace")));
+    for (const Port& port : ports) keys.push_back(text_of(port.name));
   }
 };
 
@@ -55,7 +71,8 @@ nb::object helper(const char* name) { return nb::module_::import_("rondel._model
 class Inputs {
  public:
   void add(nb::handle given, const Names& names) {
-    const nb::object feeds = PyDict_Check(given.ptr()) ? nb::borrow(given) : helper("as_feeds")(given, names.keys);
+    const nb::object feeds =
+        PyDict_Check(given.ptr()) ? nb::borrow(given) : helper("as_feeds")(given, names.keys);
     Py_ssize_t found = 0;
     for (size_t i = 0; i < names.keys.size(); ++i) {
       TensorView& view = views.emplace_back();
@@ -63,7 +80,8 @@ class Inputs {
       if (!value) continue;
       ++found;
       const DType dtype = names.ports[i].dtype;
-      if (Buffer& buffer = buffers_.emplace_front(); buffer.open(value, PyBUF_FORMAT) && buffer.holds(dtype)) {
+      if (Buffer& buffer = buffers_.emplace_front();
+          buffer.open(value, PyBUF_FORMAT) && buffer.holds(dtype)) {
         view = {buffer.buf, dtype, {buffer.shape, static_cast<size_t>(buffer.ndim)}};
       } else {
         const Tensor tensor = nb::cast<Tensor>(helper("as_input")(value, names.keys[i], to_string(dtype)));
@@ -88,7 +106,8 @@ std::pair<nb::object, void*> new_array(const TensorView& like) {
   nb::handle& dtype = dtypes[static_cast<int>(like.dtype)];
   if (!dtype) dtype = helper("numpy_dtype")(to_string(like.dtype)).release();
   const nb::object shape = nb::steal(PyTuple_New(std::ssize(like.shape)));
-  for (int64_t axis = 0; axis < std::ssize(like.shape); ++axis) PyTuple_SetItem(shape.ptr(), axis, PyLong_FromLongLong(like.shape[axis]));
+  for (int64_t axis = 0; axis < std::ssize(like.shape); ++axis)
+    PyTuple_SetItem(shape.ptr(), axis, PyLong_FromLongLong(like.shape[axis]));
   nb::object array = empty(shape, dtype);
   Buffer buffer;
   if (!buffer.open(array, PyBUF_WRITABLE)) throw Error("NumPy gave an array that cannot be written");
@@ -99,7 +118,8 @@ nb::dict copies_of(std::span<const TensorView> views, const Names& names) {
   nb::dict arrays;
   for (size_t k = 0; k < views.size(); ++k) {
     const auto [array, data] = new_array(views[k]);
-    std::copy_n(static_cast<const std::byte*>(views[k].data), views[k].nbytes(), static_cast<std::byte*>(data));
+    std::copy_n(static_cast<const std::byte*>(views[k].data), views[k].nbytes(),
+                static_cast<std::byte*>(data));
     arrays[names.keys[k]] = array;
   }
   return arrays;
@@ -148,7 +168,8 @@ auto with_streams(std::span<BoundStream* const> streams, const Work& work, const
     }
   } turns;
   for (BoundStream* const each : streams) {
-    if (std::exchange(each->is_busy, true)) throw Error("the stream is listed twice, or is in another call; give each thread its own");
+    if (std::exchange(each->is_busy, true))
+      throw Error("the stream is listed twice, or is in another call; give each thread its own");
     turns.taken = streams.first(turns.taken.size() + 1);
   }
   return finish([&] {
@@ -160,7 +181,9 @@ auto with_streams(std::span<BoundStream* const> streams, const Work& work, const
 nb::dict step(BoundStream* self, nb::handle feeds) {
   Inputs given;
   given.add(feeds, self->inputs);
-  return with_streams({&self, 1}, [&] { return self->stream.step(given.views); }, [&](auto results) { return copies_of(results, self->outputs); });
+  return with_streams(
+      {&self, 1}, [&] { return self->stream.step(given.views); },
+      [&](auto results) { return copies_of(results, self->outputs); });
 }
 
 template <class Run>
@@ -172,7 +195,8 @@ nb::dict stacked(BoundStream* self, const Run& run) {
   });
 }
 
-nb::list step_all(const std::vector<BoundStream*>& streams, const std::vector<nb::handle>& frames, int threads) {
+nb::list step_all(const std::vector<BoundStream*>& streams, const std::vector<nb::handle>& frames,
+                  int threads) {
   Inputs given;
   std::vector<Stream*> all;
   for (BoundStream* const each : streams) {
@@ -185,18 +209,21 @@ nb::list step_all(const std::vector<BoundStream*>& streams, const std::vector<nb
   };
   return with_streams(streams, work, [&](bool) {
     nb::list results;
-    for (const BoundStream* const each : streams) results.append(copies_of(each->stream.results(), each->outputs));
+    for (const BoundStream* const each : streams)
+      results.append(copies_of(each->stream.results(), each->outputs));
     return results;
   });
 }
 
 using PortFields = std::tuple<nb::object, std::string_view, decltype(Port::shape)>;
 using FramingFields = std::tuple<int64_t, int64_t, int64_t, int64_t, std::string>;
-using StreamingFields = std::tuple<ByName<std::string>, NamedTensors, ByName<Shape>, ByName<int64_t>, std::optional<FramingFields>>;
+using StreamingFields = std::tuple<ByName<std::string>, NamedTensors, ByName<Shape>, ByName<int64_t>,
+                                   std::optional<FramingFields>>;
 
 std::vector<PortFields> fields_of(const Names& names) {
   std::vector<PortFields> fields;
-  for (const Port& port : names.ports) fields.emplace_back(names.keys[fields.size()], to_string(port.dtype), port.shape);
+  for (const Port& port : names.ports)
+    fields.emplace_back(names.keys[fields.size()], to_string(port.dtype), port.shape);
   return fields;
 }
 
@@ -204,20 +231,26 @@ StreamingFields fields_of(const Streaming& how) {
   NamedTensors fixed;
   for (const auto& [name, value] : how.fixed) fixed[name] = value.clone();
   std::optional<FramingFields> framing;
-  if (how.framing) framing = {how.framing->rate, how.framing->window, how.framing->hop, how.framing->context, how.framing->stft};
+  if (how.framing)
+    framing = {how.framing->rate, how.framing->window, how.framing->hop, how.framing->context,
+               how.framing->stft};
   return {how.state, fixed, how.shapes, how.batch_axes, framing};
 }
 
 Streaming streaming_from(const StreamingFields& fields) {
   const auto& [state, fixed, shapes, batch_axes, framing] = fields;
-  return {state, fixed, shapes, batch_axes, framing ? std::optional(std::make_from_tuple<Framing>(*framing)) : std::nullopt};
+  return {state, fixed, shapes, batch_axes,
+          framing ? std::optional(std::make_from_tuple<Framing>(*framing)) : std::nullopt};
 }
 
-BoundModel load(const std::variant<Storage, std::filesystem::path>& source, int threads, nb::handle device, bool verify, bool copy, std::optional<int64_t> memory_limit) {
-  const ModelOptions options{threads, {}, device_from(device), verify, copy, memory_limit.value_or(ModelOptions().memory_limit)};
+BoundModel load(const std::variant<Storage, std::filesystem::path>& source, int threads, nb::handle device,
+                bool verify, bool copy, std::optional<int64_t> memory_limit) {
+  const ModelOptions options{threads, {},   device_from(device),
+                             verify,  copy, memory_limit.value_or(ModelOptions().memory_limit)};
   return {[&] {
     const nb::gil_scoped_release unlocked;
-    return source.index() == 0 ? Model::parse(std::get<0>(source), options) : Model::load(std::get<1>(source), options);
+    return source.index() == 0 ? Model::parse(std::get<0>(source), options)
+                               : Model::load(std::get<1>(source), options);
   }()};
 }
 
@@ -227,34 +260,56 @@ void bind_model(nb::module_& module) {
   using Filter = std::function<bool(std::string_view)>;
   nb::class_<BoundStream>(module, "Stream")
       .def("step", step, nb::arg().none())
-      .def("run_frames", [](BoundStream* self, nb::handle feeds) {
-        Inputs given;
-        given.add(feeds, self->inputs);
-        return stacked(self, [&] { return self->stream.run_frames(given.views); });
-      }, nb::arg().none())
-      .def("run_clip", [](BoundStream* self, const Tensor& samples) { return stacked(self, [&] { return self->stream.run_clip(samples.values<const float>()); }); })
+      .def(
+          "run_frames",
+          [](BoundStream* self, nb::handle feeds) {
+            Inputs given;
+            given.add(feeds, self->inputs);
+            return stacked(self, [&] { return self->stream.run_frames(given.views); });
+          },
+          nb::arg().none())
+      .def("run_clip",
+           [](BoundStream* self, const Tensor& samples) {
+             return stacked(self, [&] { return self->stream.run_clip(samples.values<const float>()); });
+           })
       .def("reset", [](BoundStream& self) { self.stream.reset(); })
       .def("state", [](const BoundStream& self) { return self.stream.state(); })
       .def("set_state", [](BoundStream& self, const NamedTensors& state) { self.stream.set_state(state); })
-      .def("ports", [](const BoundStream& self) { return std::tuple(fields_of(self.inputs), fields_of(self.outputs)); });
+      .def("ports", [](const BoundStream& self) {
+        return std::tuple(fields_of(self.inputs), fields_of(self.outputs));
+      });
 
   nb::class_<BoundModel>(module, "Model")
       .def("run", &BoundModel::run, nb::arg().none())
-      .def("ports", [](const BoundModel& self) { return std::tuple(fields_of(self.inputs), fields_of(self.outputs)); })
+      .def("ports",
+           [](const BoundModel& self) { return std::tuple(fields_of(self.inputs), fields_of(self.outputs)); })
       .def("constraints", [](const BoundModel& self) { return self.model.constraints(); })
-      .def("metadata", [](const BoundModel& self) { return self.model.metadata(); })
+      .def("metadata", [](const BoundModel& self) { return dict_of(self.model.metadata()); })
       .def("streaming", [](const BoundModel& self) { return fields_of(self.model.streaming()); })
-      .def("nodes", [](const BoundModel& self) {
-        nb::list nodes;
-        for (const NodeInfo& node : self.model.nodes()) nodes.append(std::tuple(node.path, node.op, node.name, node.scope, node.metadata));
-        return nodes;
-      })
-      .def("with_streaming", [](const BoundModel& self, const StreamingFields& fields) { return BoundModel{self.model.with_streaming(streaming_from(fields))}; })
-      .def("with_metadata", [](const BoundModel& self, Metadata metadata, const std::vector<Metadata>& nodes) { return BoundModel{self.model.with_metadata(std::move(metadata), nodes)}; })
-      .def("save", [](const BoundModel& self, const std::filesystem::path& path, Filter op_filter, Filter metadata_filter, bool pack) {
-        self.model.save(path, {std::move(op_filter), std::move(metadata_filter), pack});
-      })
-      .def("stream", [](const BoundModel& self, const StreamingFields& fields, int threads) { return BoundStream{Stream(self.model, {streaming_from(fields), threads})}; });
+      .def("nodes",
+           [](const BoundModel& self) {
+             nb::list nodes;
+             for (const NodeInfo& node : self.model.nodes())
+               nodes.append(std::tuple(node.path, node.op, text_of(node.name), text_of(node.scope),
+                                       dict_of(node.metadata)));
+             return nodes;
+           })
+      .def("with_streaming",
+           [](const BoundModel& self, const StreamingFields& fields) {
+             return BoundModel{self.model.with_streaming(streaming_from(fields))};
+           })
+      .def("with_metadata",
+           [](const BoundModel& self, Metadata metadata, const std::vector<Metadata>& nodes) {
+             return BoundModel{self.model.with_metadata(std::move(metadata), nodes)};
+           })
+      .def("save",
+           [](const BoundModel& self, const std::filesystem::path& path, Filter op_filter,
+              Filter metadata_filter, bool pack) {
+             self.model.save(path, {std::move(op_filter), std::move(metadata_filter), pack});
+           })
+      .def("stream", [](const BoundModel& self, const StreamingFields& fields, int threads) {
+        return BoundStream{Stream(self.model, {streaming_from(fields), threads})};
+      });
 
   module.def("load_model", load);
   module.def("step_many", step_all);

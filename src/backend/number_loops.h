@@ -68,7 +68,8 @@ struct NumberLoops {
   };
   static constexpr Loops kLoops = []<int... F>(std::integer_sequence<int, F...>) {
     return Loops{{&loop<static_cast<Function>(F)>...}};
-  }(std::make_integer_sequence<int, kFunctions>{});
+  }
+  (std::make_integer_sequence<int, kFunctions>{});
 
   // totals[i] = F(totals[i], terms[i])
   template <Function F>
@@ -93,12 +94,15 @@ struct NumberLoops {
           const int64_t total = args.size * inner;
           int64_t done = 0;
           for (; inner == 1 && done + ways <= total; done += ways) combine<F>(partial, x + done, ways);
-          for (; done + ways * inner <= total; done += ways * inner) combine<F>(partial, x + done, ways * inner);
+          for (; done + ways * inner <= total; done += ways * inner)
+            combine<F>(partial, x + done, ways * inner);
           combine<F>(partial, x + done, total - done);
         } else {
-          for (int64_t i = 0; i < args.size; ++i) combine<F>(partial + i % ways * width, x + i * inner, width);
+          for (int64_t i = 0; i < args.size; ++i)
+            combine<F>(partial + i % ways * width, x + i * inner, width);
         }
-        for (int64_t half = ways / 2; half > 0; half /= 2) combine<F>(partial, partial + half * width, half * width);
+        for (int64_t half = ways / 2; half > 0; half /= 2)
+          combine<F>(partial, partial + half * width, half * width);
         for (int64_t i = 0; i < width; ++i) static_cast<T*>(args.y)[outer * inner + first + i] = partial[i];
       }
     }
@@ -115,7 +119,8 @@ RONDEL_INLINE void copy_one_by_one(Grid<const void> from, Grid<void> to, int64_t
   for (int64_t line = 0; line < (by_rows ? rows : columns); ++line) {
     const char* const source =
         static_cast<const char*>(from.data) + line * Bytes * (by_rows ? from.row_stride : from.column_stride);
-    char* const target = static_cast<char*>(to.data) + line * Bytes * (by_rows ? to.row_stride : to.column_stride);
+    char* const target =
+        static_cast<char*>(to.data) + line * Bytes * (by_rows ? to.row_stride : to.column_stride);
 #pragma GCC unroll 4
     for (int64_t i = 0; i < length; ++i)
       __builtin_memcpy(target + i * to_step, source + i * from_step, Bytes);

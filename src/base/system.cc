@@ -87,6 +87,14 @@ void prefer_huge_pages(void* data, int64_t nbytes) {
   if (whole > 0) madvise(static_cast<char*>(data) + before, whole, MADV_HUGEPAGE);
 }
 
+void populate(std::byte* data, int64_t nbytes) {
+  constexpr int populate_write = 23;  // MADV_POPULATE_WRITE, which kernels before 5.14 refuse
+  constexpr int64_t worth_a_call = 32 << 10;
+  if (nbytes < worth_a_call) return;
+  const auto into_page = static_cast<int64_t>(reinterpret_cast<uintptr_t>(data) % sysconf(_SC_PAGESIZE));
+  madvise(data - into_page, nbytes + into_page, populate_write);
+}
+
 void* find_loaded_function(const char* name) { return dlsym(RTLD_DEFAULT, name); }
 
 const void* load_symbol(const char* library, const char* name) {

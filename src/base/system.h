@@ -26,6 +26,9 @@ void unmap(std::byte* data, int64_t nbytes);
 // can cost as much as the arithmetic that fills it.
 void prefer_huge_pages(void* data, int64_t nbytes);
 
+// Faults in, all at once, the pages of a block that is about to be filled. Only a hint.
+void populate(std::byte* data, int64_t nbytes);
+
 // A function that some library of this process exports, or null.
 void* find_loaded_function(const char* name);
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <atomic>
 #include <cstdio>
 #include <stdexcept>
 
@@ -7,7 +9,8 @@
 namespace rondel {
 namespace {
 
-static_assert(RONDEL_BOOL == static_cast<int>(DType::bool_) && RONDEL_UINT64 == static_cast<int>(DType::uint64));
+static_assert(RONDEL_BOOL == static_cast<int>(DType::bool_) &&
+              RONDEL_UINT64 == static_cast<int>(DType::uint64));
 
 thread_local char last_error[2048];
 
@@ -44,9 +47,12 @@ std::span<T> span_of(T* items, size_t count, const char* name) {
 }
 
 TensorView to_view(const rondel_tensor& tensor) {
-  if (tensor.dtype < 0 || tensor.dtype > RONDEL_UINT64) throw std::invalid_argument("a tensor's dtype is not a rondel_dtype");
-  if (tensor.rank > kMaxRank) throw std::invalid_argument("a tensor's rank is above " + std::to_string(kMaxRank));
-  return {tensor.data, static_cast<DType>(tensor.dtype), span_of(tensor.shape, tensor.rank, "a tensor's shape")};
+  if (tensor.dtype < 0 || tensor.dtype > RONDEL_UINT64)
+    throw std::invalid_argument("a tensor's dtype is not a rondel_dtype");
+  if (static_cast<size_t>(tensor.rank) > kMaxRank)
+    throw std::invalid_argument("a tensor's rank is not from 0 to " + std::to_string(kMaxRank));
+  return {tensor.data, static_cast<DType>(tensor.dtype),
+          span_of(tensor.shape, tensor.rank, "a tensor's shape")};
 }
 
 Tensor to_tensor(const rondel_tensor& tensor) {
@@ -55,7 +61,9 @@ Tensor to_tensor(const rondel_tensor& tensor) {
   return view.clone();
 }
 
-rondel_tensor from_view(const TensorView& view) { return {view.data, static_cast<int32_t>(view.dtype), view.shape.size(), view.shape.data()}; }
+rondel_tensor from_view(const TensorView& view) {
+  return {view.data, static_cast<int32_t>(view.dtype), std::ssize(view.shape), view.shape.data()};
+}
 
 void to_views(const rondel_tensor* tensors, size_t count, std::vector<TensorView>& views) {
   views.clear();
@@ -70,11 +78,21 @@ struct Ports {
   explicit Ports(std::vector<Port> from) : own(std::move(from)), shapes(own.size()) {
     for (const Port& port : own) {
       Shape& shape = shapes[ports.size()];
-      for (const SymbolicSize& size : port.shape.value_or(std::vector<SymbolicSize>())) shape.push_back(size.index() == 0 ? std::get<0>(size) : -1);
-      ports.push_back({port.name.c_str(), static_cast<int32_t>(port.dtype), port.shape ? std::ssize(shape) : -1, shape.data()});
+      for (const SymbolicSize& size : port.shape.value_or(std::vector<SymbolicSize>()))
+        shape.push_back(size.index() == 0 ? std::get<0>(size) : -1);
+      ports.push_back({port.name.c_str(), static_cast<int32_t>(port.dtype),
+                       port.shape ? std::ssize(shape) : -1, shape.data()});
     }
   }
 };
+
+// In the order of their names, as Stream::state has them.
+std::vector<Port> state_ports(const Model& model) {
+  std::vector<Port> ports;
+  for (const auto& [name, output] : model.streaming().state)
+    ports.push_back(*std::ranges::find(model.inputs(), name, &Port::name));
+  return ports;
+}
 
 template <class T>
 void give(const std::vector<T>& list, const T** items, size_t* count) {
@@ -117,6 +135,8 @@ struct rondel_stream {
   Stream stream{model};
   Ports inputs{stream.inputs()};
   Ports outputs{stream.outputs()};
+  Ports state{state_ports(model)};
+  std::atomic<bool> is_busy{false};  // guards `views`
   std::vector<TensorView> views{stream.inputs().size()};
   std::vector<rondel_tensor> results{stream.outputs().size()};
 };
@@ -143,7 +163,10 @@ rondel_status rondel_model_load(const char* path, int threads, rondel_model** mo
 }
 
 rondel_status rondel_model_parse(const void* bytes, size_t size, int threads, rondel_model** model) {
-  return create(model, [&] { return rondel_model{Model::parse(Storage::from_buffer(span_of(static_cast<const std::byte*>(bytes), size, "bytes")), {threads})}; });
+  return create(model, [&] {
+    return rondel_model{Model::parse(
+        Storage::from_buffer(span_of(static_cast<const std::byte*>(bytes), size, "bytes")), {threads})};
+  });
 }
 
 rondel_status rondel_model_save(const rondel_model* model, const char* path) {
@@ -161,21 +184,43 @@ rondel_status rondel_model_outputs(const rondel_model* model, const rondel_port*
 }
 
 rondel_status rondel_model_set_state(rondel_model* model, const char* input, const char* output) {
-  return change_streaming(model, input, [&](Streaming& streaming, const std::string& name) { streaming.state[name] = RONDEL_PRESENT(output); });
+  return change_streaming(model, input, [&](Streaming& streaming, const std::string& name) {
+    streaming.state[name] = RONDEL_PRESENT(output);
+  });
 }
 
 rondel_status rondel_model_set_fixed(rondel_model* model, const char* input, const rondel_tensor* value) {
-  return change_streaming(model, input, [&](Streaming& streaming, const std::string& name) { streaming.fixed[name] = to_tensor(*RONDEL_PRESENT(value)); });
+  return change_streaming(model, input, [&](Streaming& streaming, const std::string& name) {
+    streaming.fixed[name] = to_tensor(*RONDEL_PRESENT(value));
+  });
 }
 
-rondel_status rondel_model_set_shape(rondel_model* model, const char* input, const int64_t* shape, size_t rank) {
+rondel_status rondel_model_set_shape(rondel_model* model, const char* input, const int64_t* shape,
+                                     int64_t rank) {
   return change_streaming(model, input, [&](Streaming& streaming, const std::string& name) {
     const std::span<const int64_t> sizes = to_view({nullptr, RONDEL_FLOAT32, rank, shape}).shape;
     streaming.shapes[name].assign(sizes.begin(), sizes.end());
   });
 }
 
-rondel_status rondel_model_run(const rondel_model* model, const rondel_tensor* inputs, size_t count, rondel_results** results) {
+rondel_status rondel_model_set_framing(rondel_model* model, const rondel_framing* framing) {
+  return change_streaming(model, "", [&](Streaming& streaming, const std::string&) {
+    streaming.framing = {RONDEL_PRESENT(framing)->rate, framing->window, framing->hop, framing->context,
+                         framing->stft == nullptr ? "" : framing->stft};
+  });
+}
+
+rondel_status rondel_model_get_framing(const rondel_model* model, rondel_framing* framing) {
+  return guarded([&] {
+    *RONDEL_PRESENT(framing) = {};
+    if (const std::optional<Framing>& own = RONDEL_PRESENT(model)->model.streaming().framing)
+      *framing = {own->rate, own->window, own->hop, own->context,
+                  own->stft.empty() ? nullptr : own->stft.c_str()};
+  });
+}
+
+rondel_status rondel_model_run(const rondel_model* model, const rondel_tensor* inputs, size_t count,
+                               rondel_results** results) {
   return create(results, [&] {
     std::vector<TensorView> views;
     to_views(inputs, count, views);
@@ -185,7 +230,8 @@ rondel_status rondel_model_run(const rondel_model* model, const rondel_tensor* i
   });
 }
 
-rondel_status rondel_results_get(const rondel_results* results, const rondel_tensor** tensors, size_t* count) {
+rondel_status rondel_results_get(const rondel_results* results, const rondel_tensor** tensors,
+                                 size_t* count) {
   return guarded([&] { give(RONDEL_PRESENT(results)->tensors, tensors, count); });
 }
 
@@ -205,17 +251,28 @@ rondel_status rondel_stream_outputs(const rondel_stream* stream, const rondel_po
   return guarded([&] { give(RONDEL_PRESENT(stream)->outputs.ports, ports, count); });
 }
 
+rondel_status rondel_stream_state_ports(const rondel_stream* stream, const rondel_port** ports,
+                                        size_t* count) {
+  return guarded([&] { give(RONDEL_PRESENT(stream)->state.ports, ports, count); });
+}
+
 rondel_status rondel_stream_step(rondel_stream* stream, const rondel_tensor* inputs, size_t count) {
   return guarded([&] {
-    to_views(inputs, count, RONDEL_PRESENT(stream)->views);
+    if (RONDEL_PRESENT(stream)->is_busy.exchange(true))
+      throw Error("the stream is in another call; give each thread its own");
+    const auto release = [](rondel_stream* held) { held->is_busy = false; };
+    const std::unique_ptr<rondel_stream, decltype(release)> turn(stream);
+    to_views(inputs, count, stream->views);
     stream->stream.step(stream->views);
   });
 }
 
-rondel_status rondel_step_many(rondel_stream* const* streams, size_t stream_count, const rondel_tensor* inputs, size_t count) {
+rondel_status rondel_step_many(rondel_stream* const* streams, size_t stream_count,
+                               const rondel_tensor* inputs, size_t count) {
   return guarded([&] {
     std::vector<Stream*> all;
-    for (rondel_stream* const stream : span_of(streams, stream_count, "streams")) all.push_back(&RONDEL_PRESENT(stream)->stream);
+    for (rondel_stream* const stream : span_of(streams, stream_count, "streams"))
+      all.push_back(&RONDEL_PRESENT(stream)->stream);
     std::vector<TensorView> views;
     to_views(inputs, count * stream_count, views);
     step_many(all, views);
@@ -224,13 +281,16 @@ rondel_status rondel_step_many(rondel_stream* const* streams, size_t stream_coun
 
 rondel_status rondel_stream_results(rondel_stream* stream, const rondel_tensor** tensors, size_t* count) {
   return guarded([&] {
-    for (size_t k = 0; k < RONDEL_PRESENT(stream)->results.size(); ++k) stream->results[k] = from_view(stream->stream.results()[k]);
+    for (size_t k = 0; k < RONDEL_PRESENT(stream)->results.size(); ++k)
+      stream->results[k] = from_view(stream->stream.results()[k]);
     give(stream->results, tensors, count);
   });
 }
 
-rondel_status rondel_stream_run_clip(rondel_stream* stream, const float* samples, size_t count, rondel_results** results) {
-  return create(results, [&] { return RONDEL_PRESENT(stream)->stream.run_clip(span_of(samples, count, "samples")); });
+rondel_status rondel_stream_run_clip(rondel_stream* stream, const float* samples, size_t count,
+                                     rondel_results** results) {
+  return create(results,
+                [&] { return RONDEL_PRESENT(stream)->stream.run_clip(span_of(samples, count, "samples")); });
 }
 
 rondel_status rondel_stream_reset(rondel_stream* stream) {
@@ -248,10 +308,12 @@ rondel_status rondel_stream_get_state(const rondel_stream* stream, rondel_result
 rondel_status rondel_stream_set_state(rondel_stream* stream, const rondel_tensor* state, size_t count) {
   return guarded([&] {
     const ByName<std::string>& names = RONDEL_PRESENT(stream)->model.streaming().state;
-    if (count != 0 && count != names.size()) throw std::invalid_argument("count is not that of the stream's state");
+    if (count != 0 && count != names.size())
+      throw std::invalid_argument("count is not that of the stream's state");
     NamedTensors tensors;
     auto name = names.begin();
-    for (const rondel_tensor& tensor : span_of(state, count, "state")) tensors[(name++)->first] = to_tensor(tensor);
+    for (const rondel_tensor& tensor : span_of(state, count, "state"))
+      tensors[(name++)->first] = to_tensor(tensor);
     stream->stream.set_state(tensors);
   });
 }

@@ -23,7 +23,8 @@ struct Encoding {
   Quantization quantization;
   DType number;
 
-  explicit Encoding(const Tensor& tensor) : Encoding(tensor.dtype(), tensor.quantization().value_or(Quantization{})) {}
+  explicit Encoding(const Tensor& tensor)
+      : Encoding(tensor.dtype(), tensor.quantization().value_or(Quantization{})) {}
   explicit Encoding(DType dtype, Quantization meaning = {})
       : info(dtype_info(dtype)),
         quantization(meaning),
@@ -133,7 +134,8 @@ struct Caster {
   // `values` begins at a multiple of kChunk.
   void range(const std::byte* from, Range values, std::byte* to) const {
     for (int64_t first = values.begin; first < values.end; first += kChunk) {
-      chunk(from + first / source.info.values_per_item * source.info.item_size, std::min(kChunk, values.end - first),
+      chunk(from + first / source.info.values_per_item * source.info.item_size,
+            std::min(kChunk, values.end - first),
             to + first / target.info.values_per_item * target.info.item_size);
     }
   }
@@ -180,9 +182,8 @@ Tensor cast(const Tensor& tensor, DType dtype, std::optional<Quantization> quant
   const int64_t count = dense.numel() * source.values_per_item;
   const Executor executor(kCpu, options, "");
   const Caster caster{executor.backend<float>(), Encoding(dense), Encoding(result)};
-  executor.run(executor.threads_for(count / kValuesPerThread), [&](const Crew& crew) {
-    caster.range(from, crew.share(count, kChunk), to);
-  });
+  executor.run(executor.threads_for(count / kValuesPerThread),
+               [&](const Crew& crew) { caster.range(from, crew.share(count, kChunk), to); });
   return result;
 }
 

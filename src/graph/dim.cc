@@ -59,15 +59,19 @@ std::string Dim::text() const {
 Dim Dim::call(const std::string& function, const Dim& a, const char* separator, const Dim& b) {
   if (a.is_unknown() || b.is_unknown()) return unknown();
   const auto operand = [&](const Dim& dim) {
-    const bool is_compound = !dim.is_number() && (dim.terms_->size() > 1 || (&dim == &b && dim.text().find('*') != std::string::npos));
-    return is_compound && function == "floor" ? std::string(1, '(').append(dim.text()).append(")") : dim.text();
+    const bool is_compound = !dim.is_number() && (dim.terms_->size() > 1 ||
+                                                  (&dim == &b && dim.text().find('*') != std::string::npos));
+    return is_compound && function == "floor" ? std::string(1, '(').append(dim.text()).append(")")
+                                              : dim.text();
   };
   return named(function + "(" + operand(a) + separator + operand(b) + ")");
 }
 
 // Names stand for sizes, which are not negative.
 bool Dim::is_at_least_zero() const {
-  return is_number() ? number_ >= 0 : !is_unknown() && std::ranges::all_of(*terms_, [](const auto& term) { return term.second > 0; });
+  return is_number() ? number_ >= 0 : !is_unknown() && std::ranges::all_of(*terms_, [](const auto& term) {
+    return term.second > 0;
+  });
 }
 
 bool operator==(const Dim& a, const Dim& b) {
@@ -108,7 +112,8 @@ Dim operator/(const Dim& a, const Dim& b) {
   for (const auto& [names, coefficient] : a.terms()) {
     // If all the other terms divide evenly, a constant one can be rounded alone.
     const bool is_even = floor_div(coefficient, divisor) * static_cast<__int128>(divisor) == coefficient;
-    if (!std::ranges::includes(names, divisor_names) || (!is_even && !names.empty())) return Dim::call("floor", a, " / ", b);
+    if (!std::ranges::includes(names, divisor_names) || (!is_even && !names.empty()))
+      return Dim::call("floor", a, " / ", b);
     std::vector<std::string> rest;
     std::ranges::set_difference(names, divisor_names, std::back_inserter(rest));
     quotient[rest] = floor_div(coefficient, divisor);
@@ -134,7 +139,8 @@ Dim product(const Dims& sizes, int64_t begin, int64_t end) {
 
 std::string text_of(const Dims& sizes) {
   std::string text = "[";
-  for (const Dim& size : sizes) text.append(text.size() > 1 ? ", " : "").append(size.is_unknown() ? "?" : size.text());
+  for (const Dim& size : sizes)
+    text.append(text.size() > 1 ? ", " : "").append(size.is_unknown() ? "?" : size.text());
   return text + "]";
 }
 

@@ -1,5 +1,5 @@
-// A size: a number, or a polynomial over named sizes. Quotients, minima and maxima that do not simplify become
-// names of their own, spelt as the expression. What would grow too long becomes unknown.
+// A size: a number, or a polynomial over named sizes. Quotients, minima and maxima that do not simplify
+// become names of their own, spelt as the expression. What would grow too long becomes unknown.
 #pragma once
 
 #include <cstdint>

@@ -16,11 +16,14 @@ void check_signature(const Node& node) {
          count < op.inputs.begin ? op.inputs.begin : op.inputs.end);
   }
   for (int64_t i = 0; i < count; ++i) {
-    const bool may_lack = op.graphs > 0 ? op.name == "Loop" && i < 2 : i >= op.inputs.begin && op.inputs.end != kAnyNumber;
+    const bool may_lack =
+        op.graphs > 0 ? op.name == "Loop" && i < 2 : i >= op.inputs.begin && op.inputs.end != kAnyNumber;
     if (node.inputs[i] == kAbsent && !may_lack) fail("input ", i, " is missing");
   }
-  if (std::ssize(node.outputs) > op.outputs) fail("it has ", node.outputs.size(), " outputs, expected at most ", op.outputs);
-  if (std::ssize(node.graphs) != op.graphs) fail("it has ", node.graphs.size(), " nested graphs, expected ", op.graphs);
+  if (std::ssize(node.outputs) > op.outputs)
+    fail("it has ", node.outputs.size(), " outputs, expected at most ", op.outputs);
+  if (std::ssize(node.graphs) != op.graphs)
+    fail("it has ", node.graphs.size(), " nested graphs, expected ", op.graphs);
   const std::string known = std::string(1, ' ').append(op.attributes).append(" ");
   for (const auto& [name, value] : node.attributes) {
     if (name.empty() || known.find(std::string(1, ' ').append(name).append(" ")) == std::string::npos)
@@ -70,27 +73,32 @@ class Validator {
 };
 
 void check_ports(const char* kind, const std::vector<Port>& ports, size_t count) {
-  if (ports.size() != count) fail("the graph has ", count, " ", kind, "s, and ", ports.size(), " are described");
+  if (ports.size() != count)
+    fail("the graph has ", count, " ", kind, "s, and ", ports.size(), " are described");
   std::set<std::string_view> names;
   for (const Port& port : ports) {
     if (!names.insert(port.name).second) fail("two ", kind, "s are named ", excerpt(port.name));
-    if (port.shape && port.shape->size() > kMaxRank) fail(kind, " ", excerpt(port.name), " has more axes than the limit of ", kMaxRank);
+    if (port.shape && port.shape->size() > kMaxRank)
+      fail(kind, " ", excerpt(port.name), " has more axes than the limit of ", kMaxRank);
   }
 }
 
 }  // namespace
 
 void validate(const Network& network) {
-  if (network.values < 0 || network.values > kMaxValues) fail("the graph has ", network.values, " values, the limit is ", kMaxValues);
+  if (network.values < 0 || network.values > kMaxValues)
+    fail("the graph has ", network.values, " values, the limit is ", kMaxValues);
   check_ports("input", network.inputs, network.graph.inputs.size());
   check_ports("output", network.outputs, network.graph.outputs.size());
-  if (network.graph.inputs != plan::first_axes(std::ssize(network.inputs))) fail("the inputs are not the graph's first values");
+  if (network.graph.inputs != plan::first_axes(std::ssize(network.inputs)))
+    fail("the inputs are not the graph's first values");
   Validator(network).check(network.graph, 0);
 }
 
 bool is_supported(DType dtype) {
   const DTypeInfo& info = dtype_info(dtype);
-  return info.kind == DTypeKind::floating ? info.item_size > 1 : info.kind != DTypeKind::complex && !info.is_quantized();
+  return info.kind == DTypeKind::floating ? info.item_size > 1
+                                          : info.kind != DTypeKind::complex && !info.is_quantized();
 }
 
 }  // namespace rondel::graph

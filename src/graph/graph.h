@@ -16,7 +16,8 @@ inline constexpr int kMaxNesting = 16;
 using ValueId = int64_t;
 inline constexpr ValueId kAbsent = -1;
 
-using Attribute = std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>, std::vector<std::string>>;
+using Attribute = std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>,
+                               std::vector<std::string>>;
 
 struct Op;
 struct Node;
@@ -58,7 +59,8 @@ void for_each_node(AnyGraph& graph, const Visitor& visit, const std::string& pre
     auto& node = graph.nodes[i];
     const std::string path = prefix + "nodes[" + std::to_string(i) + "]";
     visit(node, path);
-    for (size_t k = 0; k < node.graphs.size(); ++k) for_each_node(node.graphs[k], visit, path + ".graphs[" + std::to_string(k) + "].");
+    for (size_t k = 0; k < node.graphs.size(); ++k)
+      for_each_node(node.graphs[k], visit, path + ".graphs[" + std::to_string(k) + "].");
   }
 }
 

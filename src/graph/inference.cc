@@ -31,7 +31,9 @@ std::optional<Shape> small_shape(const Fact& fact) {
   return is_small(plan::product_of(*shape)) ? shape : std::nullopt;
 }
 
-Tensor tensor_of(const std::vector<int64_t>& numbers, const Shape& shape) { return Tensor::borrow(numbers.data(), shape).clone(); }
+Tensor tensor_of(const std::vector<int64_t>& numbers, const Shape& shape) {
+  return Tensor::borrow(numbers.data(), shape).clone();
+}
 
 class Walker {
  public:
@@ -71,10 +73,12 @@ class SymbolicSite : public Site {
 
 void Walker::note(const Constraint& constraint) {
   const auto is_same = [&](const Constraint& other) {
-    return other.left == constraint.left && other.right == constraint.right && std::string_view(other.relation) == constraint.relation;
+    return other.left == constraint.left && other.right == constraint.right &&
+           std::string_view(other.relation) == constraint.relation;
   };
   if (doubts_ > 0 || constraint.left.is_unknown() || constraint.right.is_unknown()) return;
-  if (constraints.size() < kMaxConstraints && std::ranges::none_of(constraints, is_same)) constraints.push_back(constraint);
+  if (constraints.size() < kMaxConstraints && std::ranges::none_of(constraints, is_same))
+    constraints.push_back(constraint);
 }
 
 Facts Walker::facts_of(const std::vector<ValueId>& ids) const {
@@ -88,7 +92,8 @@ Facts Walker::facts_of(const std::vector<ValueId>& ids) const {
 void Walker::settle(Fact& fact) {
   const std::optional<Shape> numbers = fact.sizes ? as_numbers(*fact.sizes) : std::nullopt;
   if (!numbers) return;
-  fact.constant = &made_.emplace_back(cast(tensor_of(*numbers, *as_numbers(*fact.shape)), fact.dtype, {}, {.threads = 1}));
+  fact.constant = &made_.emplace_back(
+      cast(tensor_of(*numbers, *as_numbers(*fact.shape)), fact.dtype, {}, {.threads = 1}));
   fact.sizes.reset();
 }
 
@@ -102,11 +107,13 @@ void Walker::follow_values(Site& site) {
     if (site.has(i) && (!(input.sizes || input.constant != nullptr) || !is_small(input))) return;
     is_symbolic = is_symbolic || input.sizes;
   }
-  if (is_symbolic && op.on_sizes != nullptr && site.inputs.size() == 2 && site.outputs[0].shape->size() <= 1) {
+  if (is_symbolic && op.on_sizes != nullptr && site.inputs.size() == 2 &&
+      site.outputs[0].shape->size() <= 1) {
     const Dims a = site.sizes(0);
     const Dims b = site.sizes(1);
     Dims& sizes = site.outputs[0].sizes.emplace();
-    for (int64_t i = 0; i < product(*site.outputs[0].shape).number(); ++i) sizes.push_back(op.on_sizes(a[i % a.size()], b[i % b.size()]));
+    for (int64_t i = 0; i < product(*site.outputs[0].shape).number(); ++i)
+      sizes.push_back(op.on_sizes(a[i % a.size()], b[i % b.size()]));
     return;
   }
 
@@ -115,6 +122,7 @@ void Walker::follow_values(Site& site) {
   for (size_t i = 0; i < site.inputs.size(); ++i) {
     const Fact& input = site.inputs[i];
     if (is_symbolic && site.has(i) && (op.moves >> std::min<size_t>(i, 31) & 1U) != 0) {
+      if (plan::is_floating(input.dtype)) return;
       std::vector<int64_t> numbers;
       for (const Dim& size : site.sizes(i)) {
         numbers.push_back(kFirstToken + std::ssize(tokens));
@@ -136,22 +144,26 @@ void Walker::follow_values(Site& site) {
       continue;
     }
     Dims& sizes = site.outputs[k].sizes.emplace();
-    for (const int64_t token : plan::numbers_in<int64_t>(result.contiguous())) sizes.push_back(tokens[token - kFirstToken]);
+    for (const int64_t token : plan::numbers_in<int64_t>(result.contiguous()))
+      sizes.push_back(tokens[token - kFirstToken]);
   }
 }
 
 Facts Walker::walk(const Graph& graph, const Facts& arguments) {
-  if (arguments.size() != graph.inputs.size()) fail("its graph takes ", graph.inputs.size(), " inputs, expected ", arguments.size());
+  if (arguments.size() != graph.inputs.size())
+    fail("its graph takes ", graph.inputs.size(), " inputs, expected ", arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) facts_[graph.inputs[i]] = arguments[i];
   for (const Node& node : graph.nodes) {
     SymbolicSite site(node, facts_of(node.inputs), *this);
     bool is_known = !node.outputs.empty();
-    for (size_t i = 0; i < node.inputs.size(); ++i) is_known = is_known && (!site.has(i) || site.inputs[i].shape || !node.graphs.empty());
+    for (size_t i = 0; i < node.inputs.size(); ++i)
+      is_known = is_known && (!site.has(i) || site.inputs[i].shape || !node.graphs.empty());
     try {
-      if (is_known) blaming(node, [&] {
-        node.definition->infer(site);
-        if (node.graphs.empty()) follow_values(site);
-      });
+      if (is_known)
+        blaming(node, [&] {
+          node.definition->infer(site);
+          if (node.graphs.empty()) follow_values(site);
+        });
     } catch (const Unknown&) {
       site.outputs.assign(site.outputs.size(), {});
     }
@@ -190,8 +202,10 @@ Fact fact_of(const Port& port) {
   Dims shape;
   for (const SymbolicSize& size : *port.shape) {
     const auto* const name = std::get_if<std::string>(&size);
-    shape.push_back(name == nullptr ? Dim(std::get<int64_t>(size))
-                                    : Dim::named(name->empty() ? port.name + "[" + std::to_string(shape.size()) + "]" : *name));
+    shape.push_back(
+        name == nullptr
+            ? Dim(std::get<int64_t>(size))
+            : Dim::named(name->empty() ? port.name + "[" + std::to_string(shape.size()) + "]" : *name));
   }
   return {shape, port.dtype};
 }

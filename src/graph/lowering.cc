@@ -28,7 +28,9 @@ Shape Lowering::output_shape(size_t output) const {
   return shape;
 }
 
-plan::Values Lowering::lower(const Graph& graph, const plan::Values& arguments) { return lowerer_->lower(graph, arguments); }
+plan::Values Lowering::lower(const Graph& graph, const plan::Values& arguments) {
+  return lowerer_->lower(graph, arguments);
+}
 
 plan::Values Lowering::run() {
   if (outputs.empty()) return {};
@@ -39,7 +41,8 @@ plan::Values Lowering::run() {
   plan::Values results = node.definition->lower(*this);
   results.resize(outputs.size());
   for (size_t k = 0; k < outputs.size(); ++k) {
-    const bool agrees = results[k] && (!outputs[k].shape || results[k].spec() == plan::Spec{outputs[k].dtype, output_shape(k)});
+    const bool agrees = results[k] && (!outputs[k].shape ||
+                                       results[k].spec() == plan::Spec{outputs[k].dtype, output_shape(k)});
     if (wants(k) && !agrees) fail("output ", k, " cannot be made from these inputs");
   }
   return results;
@@ -52,7 +55,8 @@ plan::Value Lowerer::value(ValueId id) {
 }
 
 plan::Values Lowerer::lower(const Graph& graph, const plan::Values& arguments) {
-  if (arguments.size() != graph.inputs.size()) fail("its graph takes ", graph.inputs.size(), " inputs, expected ", arguments.size());
+  if (arguments.size() != graph.inputs.size())
+    fail("its graph takes ", graph.inputs.size(), " inputs, expected ", arguments.size());
   const auto values_of = [&](const std::vector<ValueId>& ids) {
     plan::Values values;
     values.reserve(ids.size());
@@ -73,12 +77,14 @@ plan::Values Lowerer::lower(const Graph& graph, const plan::Values& arguments) {
   return values_of(graph.outputs);
 }
 
-std::optional<std::vector<Tensor>> fold(const Node& node, const std::vector<Tensor>& inputs, int64_t memory_limit) {
+std::optional<std::vector<Tensor>> fold(const Node& node, const std::vector<Tensor>& inputs,
+                                        int64_t memory_limit) {
   if (node.definition->is_costly || !node.graphs.empty()) return {};
   try {
     plan::Builder builder({memory_limit});
     plan::Values arguments;
-    for (const Tensor& input : inputs) arguments.push_back(input.defined() ? builder.constant(input) : plan::Value());
+    for (const Tensor& input : inputs)
+      arguments.push_back(input.defined() ? builder.constant(input) : plan::Value());
     std::vector<Tensor> results;
     for (const plan::Value& x : Lowering(node, arguments, builder, nullptr).run()) {
       const auto source = std::ranges::find(arguments, x.buffer, &plan::Value::buffer);

@@ -7,7 +7,8 @@ namespace rondel::graph {
 
 class Lowerer {
  public:
-  Lowerer(const Network& network, plan::Builder& builder) : network_(network), builder_(builder), values_(network.values) {}
+  Lowerer(const Network& network, plan::Builder& builder)
+      : network_(network), builder_(builder), values_(network.values) {}
 
   plan::Values lower(const Graph& graph, const plan::Values& arguments);
 
@@ -19,8 +20,9 @@ class Lowerer {
   plan::Values values_;
 };
 
-// The outputs of a node whose inputs are these constants, as views of them where it only rearranges them. Empty
-// if it fails or needs more than `memory_limit` bytes, which leaves the matter to the time of planning.
-std::optional<std::vector<Tensor>> fold(const Node& node, const std::vector<Tensor>& inputs, int64_t memory_limit);
+// The outputs of a node whose inputs are these constants, as views of them where it only rearranges them.
+// Empty if it fails or needs more than `memory_limit` bytes, which leaves the matter to the time of planning.
+std::optional<std::vector<Tensor>> fold(const Node& node, const std::vector<Tensor>& inputs,
+                                        int64_t memory_limit);
 
 }  // namespace rondel::graph

@@ -12,7 +12,8 @@ const T* find_attribute(const Node& node, std::string_view name, const char* kin
   const T* const value = std::get_if<T>(&found->second);
   const auto* const integers = std::get_if<std::vector<int64_t>>(&found->second);
   // A file does not say what an empty list is a list of.
-  if (value == nullptr && (integers == nullptr || !integers->empty())) fail("the attribute ", name, " is not ", kind);
+  if (value == nullptr && (integers == nullptr || !integers->empty()))
+    fail("the attribute ", name, " is not ", kind);
   return value;
 }
 
@@ -25,7 +26,8 @@ const Dims& Site::shape(size_t input) const {
 }
 
 const Dims& Site::shape(size_t input, int64_t rank) const {
-  if (this->rank(input) != rank) fail("input ", input, " has the shape ", text_of(shape(input)), ", expected ", rank, " axes");
+  if (this->rank(input) != rank)
+    fail("input ", input, " has the shape ", text_of(shape(input)), ", expected ", rank, " axes");
   return shape(input);
 }
 
@@ -42,14 +44,17 @@ Dims Site::sizes(size_t input) {
 
 std::vector<int64_t> Site::integers(size_t input) {
   const Dim count = product(shape(input));
-  if (plan::is_floating(dtype(input))) fail("input ", input, " is ", to_string(dtype(input)), ", expected integers");
-  if (count.is_number() && count.number() > kMaxValues) fail("input ", input, " has ", count.number(), " values, expected a few");
+  if (plan::is_floating(dtype(input)))
+    fail("input ", input, " is ", to_string(dtype(input)), ", expected integers");
+  if (count.is_number() && count.number() > kMaxValues)
+    fail("input ", input, " has ", count.number(), " values, expected a few");
   return plan::numbers_in<int64_t>(values(input));
 }
 
 std::vector<double> Site::reals(size_t input) {
   const Dim count = product(shape(input));
-  if (count.is_number() && count.number() > kMaxValues) fail("input ", input, " has ", count.number(), " values, expected a few");
+  if (count.is_number() && count.number() > kMaxValues)
+    fail("input ", input, " has ", count.number(), " values, expected a few");
   return plan::numbers_in<double>(values(input));
 }
 
@@ -103,7 +108,8 @@ Dim Site::same(const Dim& a, const Dim& b, const char* what) {
   if (a.is_number() && b.is_number()) {
     std::string shapes;
     for (size_t i = 0; i < inputs.size() && i < 8; ++i) {
-      if (has(i) && inputs[i].shape) shapes.append(shapes.empty() ? "" : ", ").append(text_of(*inputs[i].shape));
+      if (has(i) && inputs[i].shape)
+        shapes.append(shapes.empty() ? "" : ", ").append(text_of(*inputs[i].shape));
     }
     fail(what, " are ", a.number(), " and ", b.number(), ", expected them equal; its inputs are ", shapes);
   }
@@ -119,7 +125,8 @@ void Site::need_at_least(const Dim& size, int64_t least, const char* what) {
 void Site::need_one_dtype(std::initializer_list<size_t> among) const {
   const DType first = dtype(*among.begin());
   for (const size_t input : among) {
-    if (has(input) && dtype(input) != first) fail("input ", input, " is ", to_string(dtype(input)), ", expected ", to_string(first));
+    if (has(input) && dtype(input) != first)
+      fail("input ", input, " is ", to_string(dtype(input)), ", expected ", to_string(first));
   }
 }
 
@@ -128,7 +135,8 @@ Dims Site::broadcast(const Dims& a, const Dims& b) {
   for (int64_t back = 1; back <= std::min(std::ssize(a), std::ssize(b)); ++back) {
     const Dim& x = a.end()[-back];
     const Dim& y = b.end()[-back];
-    if (x.is_number() && y.is_number() && x != y && x != 1 && y != 1) fail("the shapes ", text_of(a), " and ", text_of(b), " cannot be broadcast");
+    if (x.is_number() && y.is_number() && x != y && x != 1 && y != 1)
+      fail("the shapes ", text_of(a), " and ", text_of(b), " cannot be broadcast");
     result.end()[-back] = x == 1 ? y : y == 1 || x.is_number() ? x : y.is_number() ? y : max(x, y);
   }
   return result;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/checksum.h"
 #include "graph/lowering.h"
 
 namespace rondel::graph {
@@ -33,9 +34,11 @@ class Folder {
     for (Node& node : graph.nodes) {
       for (Graph& nested : node.graphs) fold_in(nested);
       if (fold_constants(node)) continue;
-      const auto convolution = node.op == "BatchNormalization" ? convolutions.find(node.inputs[0]) : convolutions.end();
+      const auto convolution =
+          node.op == "BatchNormalization" ? convolutions.find(node.inputs[0]) : convolutions.end();
       if (convolution != convolutions.end() && fold_batch_norm(kept[convolution->second], node)) continue;
-      if ((node.op == "Conv" || node.op == "ConvTranspose") && !node.outputs.empty()) convolutions[node.outputs[0]] = kept.size();
+      if ((node.op == "Conv" || node.op == "ConvTranspose") && !node.outputs.empty())
+        convolutions[node.outputs[0]] = kept.size();
       kept.push_back(std::move(node));
     }
     graph.nodes = std::move(kept);
@@ -69,7 +72,8 @@ class Folder {
 
   // The norm itself is applied to the weights, with no mean and no shift, and to the bias.
   bool fold_batch_norm(Node& convolution, const Node& norm) {
-    if (reads_[norm.inputs[0]] != 1 || norm.outputs.size() != 1 || network_.values + 2 > kMaxValues) return false;
+    if (reads_[norm.inputs[0]] != 1 || norm.outputs.size() != 1 || network_.values + 2 > kMaxValues)
+      return false;
     const auto filters = constants(std::span(convolution.inputs).subspan(1));
     const auto statistics = constants(std::span(norm.inputs).subspan(1));
     if (!filters || !statistics) return false;
@@ -79,25 +83,33 @@ class Folder {
       Builder builder({filters->second + statistics->second});
       const Value weights = builder.constant(filters->first[0]);
       const int64_t groups = convolution.op == "Conv" ? 1 : site.integer("group", 1);
-      if (weights.rank() < 3 || weights.numel() == 0 || groups < 1 || weights.shape[0] % groups != 0) return false;
+      if (weights.rank() < 3 || weights.numel() == 0 || groups < 1 || weights.shape[0] % groups != 0)
+        return false;
       if (Site(norm, {}).integer("training_mode", 0) != 0) return false;
       const auto normalized = [&](const Value& x, bool shifts) {
         Values arguments{x};
         for (const Tensor& tensor : statistics->first) arguments.push_back(builder.constant(tensor));
-        for (const size_t k : {2, 3}) arguments[k] = shifts ? arguments[k] : filled(builder, 0, arguments[k].spec());
+        for (const size_t k : {2, 3})
+          arguments[k] = shifts ? arguments[k] : filled(builder, 0, arguments[k].spec());
         return Lowering(norm, arguments, builder, nullptr).run()[0];
       };
       // Either way the outputs become the second axis.
       const int64_t inputs = convolution.op == "Conv" ? 1 : weights.shape[0] / groups;
       const int64_t outputs = convolution.op == "Conv" ? weights.shape[0] : weights.shape[1];
       const int64_t rest = weights.numel() / (groups * inputs * outputs);
-      const Value by_output = reshaped(permuted(reshaped(weights, {groups, inputs, outputs, rest}), {1, 0, 2, 3}), {inputs, groups * outputs, rest});
-      const Value scaled = permuted(reshaped(normalized(by_output, false), {inputs, groups, outputs, rest}), {1, 0, 2, 3});
-      const Value bias = site.has(2) ? builder.constant(filters->first[1]) : filled(builder, 0, {weights.dtype, {groups * outputs}});
-      const Tensor made[] = {builder.known(reshaped(scaled, weights.shape)).clone(), builder.known(selected(normalized(unsqueezed(bias, 0), true), 0, 0)).clone()};
+      const Value by_output =
+          reshaped(permuted(reshaped(weights, {groups, inputs, outputs, rest}), {1, 0, 2, 3}),
+                   {inputs, groups * outputs, rest});
+      const Value scaled =
+          permuted(reshaped(normalized(by_output, false), {inputs, groups, outputs, rest}), {1, 0, 2, 3});
+      const Value bias = site.has(2) ? builder.constant(filters->first[1])
+                                     : filled(builder, 0, {weights.dtype, {groups * outputs}});
+      const Tensor made[] = {builder.known(reshaped(scaled, weights.shape)).clone(),
+                             builder.known(selected(normalized(unsqueezed(bias, 0), true), 0, 0)).clone()};
       convolution.inputs.resize(1);
       for (const Tensor& tensor : made) {
-        network_.constants[network_.values] = {convolution.name + (&tensor == made ? ".weight" : ".bias"), tensor};
+        network_.constants[network_.values] = {convolution.name + (&tensor == made ? ".weight" : ".bias"),
+                                               tensor};
         convolution.inputs.push_back(network_.values++);
       }
     } catch (const Error&) {
@@ -112,17 +124,75 @@ class Folder {
   int64_t budget_ = int64_t{64} << 20;  // bytes that folding may still read and write
 };
 
+// Exporters that lack HardSwish spell it x * clip(x + 3, 0, 6) / 6.
+void join_hard_swishes(Graph& graph, const Network& network, const Op& hard_swish) {
+  std::map<ValueId, const Node*> makers;
+  const auto is_number = [&](ValueId id, float number) {
+    const auto found = network.constants.find(id);
+    const Tensor* const tensor = found == network.constants.end() ? nullptr : &found->second.tensor;
+    return tensor != nullptr && tensor->numel() == 1 && tensor->shape().size() <= 1 &&
+           tensor->dtype() == DType::float32 && *tensor->data() == number;
+  };
+  const auto made_by = [&](ValueId id, std::string_view op) {
+    return makers.contains(id) && makers[id]->op == op ? makers[id] : nullptr;
+  };
+  for (Node& node : graph.nodes) {
+    if (!node.outputs.empty()) makers[node.outputs[0]] = &node;
+    const Node* const product =
+        node.op == "Div" && is_number(node.inputs[1], 6) ? made_by(node.inputs[0], "Mul") : nullptr;
+    const Node* const clip = product == nullptr ? nullptr : made_by(product->inputs[1], "Clip");
+    const bool clips = clip != nullptr && clip->inputs.size() == 3 && is_number(clip->inputs[1], 0) &&
+                       is_number(clip->inputs[2], 6);
+    const Node* const sum = clips ? made_by(clip->inputs[0], "Add") : nullptr;
+    // A convolution's output has axes, so that the constants can add none.
+    if (sum == nullptr || sum->inputs[0] != product->inputs[0] || !is_number(sum->inputs[1], 3) ||
+        made_by(sum->inputs[0], "Conv") == nullptr)
+      continue;
+    node.op = hard_swish.name;
+    node.definition = &hard_swish;
+    node.inputs = {sum->inputs[0]};
+  }
+}
+
 void drop_unneeded(Graph& graph, std::vector<bool>& is_needed) {
   const auto need = [&](ValueId id) { id == kAbsent ? void() : void(is_needed[id] = true); };
   std::ranges::for_each(graph.outputs, need);
   std::vector<Node> kept;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, [&](ValueId id) { return id != kAbsent && is_needed[id]; })) continue;
+    if (std::ranges::none_of(node->outputs, [&](ValueId id) { return id != kAbsent && is_needed[id]; }))
+      continue;
     std::ranges::for_each(node->inputs, need);
     for (Graph& nested : node->graphs) drop_unneeded(nested, is_needed);
     kept.push_back(std::move(*node));
   }
   graph.nodes.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
+}
+
+// Reads of an Identity's output, or of a constant that equals an earlier one, go to the original.
+void skip_copies(Network& network) {
+  std::vector<ValueId> originals = plan::first_axes(network.values);
+  std::map<std::string, ValueId> by_digest;
+  for (const auto& [id, constant] : network.constants) {
+    const Tensor& tensor = constant.tensor;
+    if (!tensor.is_contiguous() || tensor.nbytes() != tensor.storage().nbytes()) continue;
+    const std::string digest = bracketed(tensor.shape()).append(to_string(tensor.dtype())) +
+                               checksum(tensor.raw_data(), tensor.nbytes());
+    const ValueId first = by_digest.emplace(digest, id).first->second;
+    if (std::equal(tensor.raw_data(), tensor.raw_data() + tensor.nbytes(),
+                   network.constants[first].tensor.raw_data()))
+      originals[id] = first;
+  }
+  const auto redirect = [&](std::vector<ValueId>& ids) {
+    for (ValueId& id : ids) id = id == kAbsent ? id : originals[id];
+  };
+  for_each_graph(network.graph, [&](Graph& graph) {
+    for (Node& node : graph.nodes) {
+      redirect(node.inputs);
+      if (node.op == "Identity" && !node.outputs.empty() && node.outputs[0] != kAbsent)
+        originals[node.outputs[0]] = node.inputs[0];
+    }
+    redirect(graph.outputs);
+  });
 }
 
 // Numbers the values in the order of their first mention, and drops the constants that have none.
@@ -150,8 +220,11 @@ void renumber(Network& network) {
 
 }  // namespace
 
-void simplify(Network& network) {
+void simplify(Network& network, const Op* (*find_op)(std::string_view)) {
   Folder(network).fold_in(network.graph);
+  for_each_graph(network.graph,
+                 [&](Graph& graph) { join_hard_swishes(graph, network, *find_op("HardSwish")); });
+  skip_copies(network);
   std::vector<bool> is_needed(network.values);
   drop_unneeded(network.graph, is_needed);
   renumber(network);

@@ -5,8 +5,8 @@
 
 namespace rondel::graph {
 
-// Works out the nodes that read only constants, folds batch norms into the convolutions before them, and drops
-// what no output needs. The network is valid before and after.
-void simplify(Network& network);
+// Works out the nodes that read only constants, folds batch norms into the convolutions before them, joins
+// hard swishes, and drops copies and what no output needs. The network is valid before and after.
+void simplify(Network& network, const Op* (*find_op)(std::string_view));
 
 }  // namespace rondel::graph

@@ -17,7 +17,9 @@ void save_pieces(const std::filesystem::path& path, const Pieces& pieces) {
   });
 }
 
-void save_bytes(const std::filesystem::path& path, const Storage& bytes) { save_pieces(path, {bytes.to(kCpu)}); }
+void save_bytes(const std::filesystem::path& path, const Storage& bytes) {
+  save_pieces(path, {bytes.to(kCpu)});
+}
 
 Storage joined_pieces(const Pieces& pieces) {
   int64_t size = 0;

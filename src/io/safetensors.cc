@@ -144,8 +144,9 @@ Pieces safetensors_pieces(const TensorFile& file) {
   // Tensors of whole cache lines first, and then the widest elements, so that every tensor is aligned.
   std::vector<const NamedTensors::value_type*> order;
   for (const auto& named : file.tensors) order.push_back(&named);
-  std::ranges::stable_sort(order, std::greater(),
-                           [](const auto* named) { return std::pair(named->second.nbytes() % 64 == 0, item_size(named->second.dtype())); });
+  std::ranges::stable_sort(order, std::greater(), [](const auto* named) {
+    return std::pair(named->second.nbytes() % 64 == 0, item_size(named->second.dtype()));
+  });
 
   const auto append = [](std::string& members, const std::string& member) {
     members.append(members.empty() ? "" : ",").append(member);

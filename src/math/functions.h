@@ -23,6 +23,7 @@ enum class Function : uint8_t {
   square_root,
   exp,
   log,
+  log_of_one_plus,
   sin,
   cos,
   erf,
@@ -99,23 +100,34 @@ RONDEL_INLINE float erf(float x) {
   const float near = x * polynomial(x * x, 1.12837917F, -0.376126389F, 0.112837917F, -0.0268661706F,
                                     0.00522397763F, -0.000854832702F);
   const float t = 1 / mul_add(magnitude(x), 0.3275911F, 1.0F);
-  const float tail = t * polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F);
+  const float tail =
+      t * polynomial(t, 0.254829592F, -0.284496736F, 1.421413741F, -1.453152027F, 1.061405429F);
   return magnitude(x) < 0.5F ? near : copy_sign(1 - tail * exp(-x * x), x);
 }
 RONDEL_INLINE double erf(double x) { return __builtin_erf(x); }
 
+// For a finite x that is not negative. The quotient corrects for the rounding of the sum.
 template <class T>
-RONDEL_INLINE T softplus(T x) {
-  const T small = exp(-magnitude(x));
-  const T sum = 1 + small;
-  // log(1 + small), corrected for the rounding of the sum.
-  return relu(x) + (sum == 1 ? small : log(sum) * (small / (sum - 1)));
+RONDEL_INLINE T log_of_one_plus(T x) {
+  const T sum = 1 + x;
+  return sum == 1 ? x : log(sum) * (x / (sum - 1));
 }
 
 RONDEL_INLINE double power(double a, double b) {
   const bool is_whole = round_down(b) == b;
   const bool is_odd = is_whole && round_down(b / 2) != b / 2;
-  const double size = b == 0 || magnitude(a) == 1 ? 1 : exp(b * log_of_any(magnitude(a)));
+  // Small whole powers are products, which are exact where they can be.
+  double product = 1;
+  double base = magnitude(a);
+  double rest = b;
+#pragma GCC unroll 6
+  for (int bit = 0; bit < 6; ++bit, base *= base) {
+    const double half = round_down(rest / 2);
+    product *= rest != 2 * half ? base : 1;
+    rest = half;
+  }
+  const bool is_small = is_whole && b >= 0 && b < 64;
+  const double size = is_small ? product : magnitude(a) == 1 ? 1 : exp(b * log_of_any(magnitude(a)));
   return a < 0 && !is_whole ? kNan<double> : is_odd ? copy_sign(size, a) : size;
 }
 
@@ -151,7 +163,8 @@ RONDEL_INLINE T apply_to_floats(T a, T b, T alpha, T beta) {
   if constexpr (F == erf) return math::erf(a);
   if constexpr (F == sigmoid) return math::sigmoid(a);
   if constexpr (F == tanh) return math::tanh(a);
-  if constexpr (F == softplus) return math::softplus(a);
+  if constexpr (F == softplus) return math::relu(a) + math::log_of_one_plus(math::exp(-magnitude(a)));
+  if constexpr (F == log_of_one_plus) return math::log_of_one_plus(a);
   if constexpr (F == clamp) return clamped(a, alpha, beta);
   if constexpr (F == affine) return mul_add(a, alpha, beta);
   if constexpr (F == hard_sigmoid) return clamped(mul_add(a, alpha, beta), T(0), T(1));

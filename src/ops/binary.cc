@@ -58,7 +58,8 @@ Dim sizes_divided(const Dim& a, const Dim& b) {
   return is_positive(a) && is_positive(b) ? a / b : Dim::unknown();
 }
 
-constexpr Op arithmetic(std::string_view name, Values (*lower)(Lowering&), Dim (*on_sizes)(const Dim&, const Dim&) = nullptr, Range inputs = {2, 2}) {
+constexpr Op arithmetic(std::string_view name, Values (*lower)(Lowering&),
+                        Dim (*on_sizes)(const Dim&, const Dim&) = nullptr, Range inputs = {2, 2}) {
   return {.name = name, .inputs = inputs, .infer = infer_binary<false>, .lower = lower, .on_sizes = on_sizes};
 }
 
@@ -67,26 +68,42 @@ constexpr Op kBinary[] = {
     arithmetic("Sub", lower_chain<Function::subtract>, [](const Dim& a, const Dim& b) { return a - b; }),
     arithmetic("Mul", lower_chain<Function::multiply>, [](const Dim& a, const Dim& b) { return a * b; }),
     arithmetic("Div", lower_chain<Function::divide>, sizes_divided),
-    arithmetic("Max", lower_chain<Function::maximum>, [](const Dim& a, const Dim& b) { return max(a, b); }, {1, kAnyNumber}),
-    arithmetic("Min", lower_chain<Function::minimum>, [](const Dim& a, const Dim& b) { return min(a, b); }, {1, kAnyNumber}),
+    arithmetic("Max", lower_chain<Function::maximum>, [](const Dim& a, const Dim& b) { return max(a, b); },
+               {1, kAnyNumber}),
+    arithmetic("Min", lower_chain<Function::minimum>, [](const Dim& a, const Dim& b) { return min(a, b); },
+               {1, kAnyNumber}),
     arithmetic("Sum", lower_chain<Function::add>, nullptr, {1, kAnyNumber}),
     arithmetic("And", lower_chain<Function::minimum>),
     arithmetic("Or", lower_chain<Function::maximum>),
     arithmetic("Xor", lower_chain<Function::subtract>),
     arithmetic("PRelu", lower_chain<Function::leaky>),
-    {"Mod", {2, 2}, infer_binary<false>, [](Lowering& site) { return site.integer("fmod", 0) == 0 ? lower_chain<Function::modulo>(site) : lower_chain<Function::remainder>(site); }, "fmod"},
+    {"Mod",
+     {2, 2},
+     infer_binary<false>,
+     [](Lowering& site) {
+       return site.integer("fmod", 0) == 0 ? lower_chain<Function::modulo>(site)
+                                           : lower_chain<Function::remainder>(site);
+     },
+     "fmod"},
     {"Pow", {2, 2}, [](Site& site) { infer_broadcast(site, site.dtype(0)); }, lower_pow},
-    {.name = "Equal", .inputs = {2, 2}, .infer = infer_binary<true>, .lower = lower_comparison<Function::equal, false>, .on_sizes = sizes_equal},
+    {.name = "Equal",
+     .inputs = {2, 2},
+     .infer = infer_binary<true>,
+     .lower = lower_comparison<Function::equal, false>,
+     .on_sizes = sizes_equal},
     {"Less", {2, 2}, infer_binary<true>, lower_comparison<Function::less, false>},
     {"LessOrEqual", {2, 2}, infer_binary<true>, lower_comparison<Function::less_or_equal, false>},
     {"Greater", {2, 2}, infer_binary<true>, lower_comparison<Function::less, true>},
     {"GreaterOrEqual", {2, 2}, infer_binary<true>, lower_comparison<Function::less_or_equal, true>},
-    {.name = "Where", .inputs = {3, 3},
-     .infer = [](Site& site) {
-       site.need_one_dtype({1, 2});
-       infer_broadcast(site, site.dtype(1));
-     },
-     .lower = [](Lowering& site) -> Values { return {where(site[0], site[1], site[2])}; }, .moves = 0b110},
+    {.name = "Where",
+     .inputs = {3, 3},
+     .infer =
+         [](Site& site) {
+           site.need_one_dtype({1, 2});
+           infer_broadcast(site, site.dtype(1));
+         },
+     .lower = [](Lowering& site) -> Values { return {where(site[0], site[1], site[2])}; },
+     .moves = 0b110},
 };
 
 }  // namespace

@@ -25,7 +25,8 @@ inline Value widened(const Value& x) { return cast_to(x, working_type(x.dtype));
 
 // The one number in an input.
 inline void need_one_value(Site& site, size_t input) {
-  if (site.has(input)) site.same(product(site.shape(input)), 1, "the number of values in a scalar input and 1");
+  if (site.has(input))
+    site.same(product(site.shape(input)), 1, "the number of values in a scalar input and 1");
 }
 
 // The lowering of an op that only changes the shape.

@@ -4,20 +4,40 @@
 namespace rondel::ops {
 namespace {
 
+// As in ONNX Runtime, a part that adds nothing need not fit the others.
+Axes counted_parts(Site& site) {
+  Axes parts = first_axes(std::ssize(site.inputs));
+  std::erase_if(parts, [&](int64_t i) {
+    return site.shape(i) == Dims{0} || site.shape(i)[checked_axis(site.integer("axis"), site.rank(i))] == 0;
+  });
+  return parts.empty() ? Axes{0} : parts;
+}
+
 void infer_concat(Site& site) {
-  Dims shape = site.shape(0);
-  const int64_t axis = checked_axis(site.integer("axis"), site.rank(0));
-  for (size_t i = 1; i < site.inputs.size(); ++i) {
-    site.need_one_dtype({0, i});
-    const Dims& part = site.shape(i, site.rank(0));
-    for (int64_t k = 0; k < site.rank(0); ++k) shape[k] = k == axis ? shape[k] + part[k] : site.same(shape[k], part[k], "sizes off the axis");
+  const Axes parts = counted_parts(site);
+  Dims shape = site.shape(parts[0]);
+  const int64_t rank = std::ssize(shape);
+  const int64_t axis = checked_axis(site.integer("axis"), rank);
+  for (const size_t i : std::span(parts).subspan(1)) {
+    const Dims& part = site.shape(i, rank);
+    for (int64_t k = 0; k < rank; ++k)
+      shape[k] = k == axis ? shape[k] + part[k] : site.same(shape[k], part[k], "sizes off the axis");
   }
+  for (size_t i = 1; i < site.inputs.size(); ++i) site.need_one_dtype({0, i});
   site.set(0, site.dtype(0), shape);
 }
 
-Values lower_concat(Lowering& site) { return {concatenated(site.given, checked_axis(site.integer("axis"), site.rank(0)))}; }
+Values lower_concat(Lowering& site) {
+  const Values parts = picked(site.given, counted_parts(site));
+  return {concatenated(parts, checked_axis(site.integer("axis"), parts[0].rank()))};
+}
 
-constexpr Op kConcat[] = {{.name = "Concat", .inputs = {1, kAnyNumber}, .infer = infer_concat, .lower = lower_concat, .attributes = "axis", .moves = ~0U}};
+constexpr Op kConcat[] = {{.name = "Concat",
+                           .inputs = {1, kAnyNumber},
+                           .infer = infer_concat,
+                           .lower = lower_concat,
+                           .attributes = "axis",
+                           .moves = ~0U}};
 
 }  // namespace
 

@@ -42,16 +42,19 @@ Equation equation_of(Site& site) {
   Equation equation;
   std::map<int, int> uses;
   for (size_t i = 0; i < site.inputs.size(); ++i) {
-    const Labels& labels = equation.operands.emplace_back(labels_of(i == 0 ? left.substr(0, left.find(',')) : left.substr(left.find(',') + 1), -1 - site.rank(i)));
+    const Labels& labels = equation.operands.emplace_back(labels_of(
+        i == 0 ? left.substr(0, left.find(',')) : left.substr(left.find(',') + 1), -1 - site.rank(i)));
     site.shape(i, std::ssize(labels));
     for (const int label : labels) ++uses[label];
   }
-  if (arrow != std::string::npos) equation.result = labels_of(text.substr(arrow + 2), uses.empty() ? 0 : std::max(0, -uses.begin()->first));
+  if (arrow != std::string::npos)
+    equation.result = labels_of(text.substr(arrow + 2), uses.empty() ? 0 : std::max(0, -uses.begin()->first));
   for (const auto& [label, count] : uses) {
     if (arrow == std::string::npos && (label < 0 || count == 1)) equation.result.push_back(label);
   }
   for (const int label : equation.result) {
-    if (uses.erase(label) == 0) fail("the result of ", excerpt(text), " has a letter twice, or one that no input has");
+    if (uses.erase(label) == 0)
+      fail("the result of ", excerpt(text), " has a letter twice, or one that no input has");
   }
   return equation;
 }
@@ -66,7 +69,8 @@ void infer_einsum(Site& site) {
       const auto [size, is_new] = own.emplace(equation.operands[i][axis], site.shape(i)[axis]);
       if (!is_new) site.same(size->second, site.shape(i)[axis], "the sizes along a diagonal");
     }
-    for (const auto& [label, size] : own) sizes[label] = site.broadcast({sizes.emplace(label, 1).first->second}, {size})[0];
+    for (const auto& [label, size] : own)
+      sizes[label] = site.broadcast({sizes.emplace(label, 1).first->second}, {size})[0];
   }
   Dims shape;
   for (const int label : equation.result) shape.push_back(sizes[label]);
@@ -103,7 +107,12 @@ Values lower_einsum(Lowering& site) {
   return {contracted(a, b, std::ssize(summed))};
 }
 
-constexpr Op kEinsum[] = {{.name = "Einsum", .inputs = {1, 2}, .infer = infer_einsum, .lower = lower_einsum, .attributes = "equation", .is_costly = true}};
+constexpr Op kEinsum[] = {{.name = "Einsum",
+                           .inputs = {1, 2},
+                           .infer = infer_einsum,
+                           .lower = lower_einsum,
+                           .attributes = "equation",
+                           .is_costly = true}};
 
 }  // namespace
 

@@ -16,7 +16,8 @@ void infer_tile(Site& site) {
 
 Values lower_tile(Lowering& site) {
   const std::vector<int64_t> repeats = site.integers(1);
-  if (product_of(site.output_shape()) == 0) return {filled(site.builder, 0, {site.dtype(0), site.output_shape()})};
+  if (product_of(site.output_shape()) == 0)
+    return {filled(site.builder, 0, {site.dtype(0), site.output_shape()})};
   Value x = site[0];
   for (int64_t axis = x.rank() - 1; axis >= 0; --axis) {
     if (repeats[axis] == 1) continue;
@@ -37,8 +38,11 @@ Values lower_constant_of_shape(Lowering& site) {
 }
 
 constexpr Op kExpand[] = {
-    {.name = "Expand", .inputs = {2, 2}, .infer = [](Site& site) { site.set(0, site.dtype(0), site.broadcast(site.shape(0), site.sizes(1))); },
-     .lower = [](Lowering& site) -> Values { return {expanded(site[0], site.output_shape())}; }, .moves = 1},
+    {.name = "Expand",
+     .inputs = {2, 2},
+     .infer = [](Site& site) { site.set(0, site.dtype(0), site.broadcast(site.shape(0), site.sizes(1))); },
+     .lower = [](Lowering& site) -> Values { return {expanded(site[0], site.output_shape())}; },
+     .moves = 1},
     {"Tile", {2, 2}, infer_tile, lower_tile},
     {"ConstantOfShape", {1, 2}, infer_constant_of_shape, lower_constant_of_shape}};
 

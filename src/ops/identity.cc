@@ -17,9 +17,12 @@ Values lower_dropout(Lowering& site) {
   return {site[0], filled(site.builder, 1, {DType::bool_, site[0].shape})};
 }
 
-constexpr Op kIdentity[] = {
-    {.name = "Identity", .inputs = {1, 1}, .infer = infer_as_input, .lower = [](Lowering& site) { return site.given; }, .moves = 1},
-    {"Dropout", {1, 3}, infer_dropout, lower_dropout, "seed", 2}};
+constexpr Op kIdentity[] = {{.name = "Identity",
+                             .inputs = {1, 1},
+                             .infer = infer_as_input,
+                             .lower = [](Lowering& site) { return site.given; },
+                             .moves = 1},
+                            {"Dropout", {1, 3}, infer_dropout, lower_dropout, "seed", 2}};
 
 }  // namespace
 

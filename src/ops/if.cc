@@ -15,17 +15,21 @@ Fact either(const Fact& a, const Fact& b) {
 }
 
 void check_branches(Site& site) {
-  for (const Graph& branch : site.node.graphs) site.same(std::ssize(branch.outputs), std::ssize(site.outputs), "the numbers of outputs of a branch and of the node");
+  for (const Graph& branch : site.node.graphs)
+    site.same(std::ssize(branch.outputs), std::ssize(site.outputs),
+              "the numbers of outputs of a branch and of the node");
   if (site.inputs[0].shape) need_one_value(site, 0);
 }
 
 void infer_if(Site& site) {
   check_branches(site);
   const bool is_decided = site.inputs[0].constant != nullptr;
-  const std::optional<Facts> first = site.infer(site.node.graphs[is_decided && site.reals(0)[0] == 0 ? 1 : 0], {});
+  const std::optional<Facts> first =
+      site.infer(site.node.graphs[is_decided && site.reals(0)[0] == 0 ? 1 : 0], {});
   const std::optional<Facts> second = is_decided ? std::nullopt : site.infer(site.node.graphs[1], {});
   if (first || second) site.outputs = first ? *first : *second;
-  for (size_t k = 0; first && second && k < site.outputs.size(); ++k) site.outputs[k] = either((*first)[k], (*second)[k]);
+  for (size_t k = 0; first && second && k < site.outputs.size(); ++k)
+    site.outputs[k] = either((*first)[k], (*second)[k]);
 }
 
 Values lower_if(Lowering& site) {
@@ -44,7 +48,12 @@ Values lower_if(Lowering& site) {
   return branch(site.builder.known_integers(condition)[0] != 0);
 }
 
-constexpr Op kIf[] = {{.name = "If", .inputs = {1, 1}, .infer = infer_if, .lower = lower_if, .outputs = kAnyNumber, .graphs = 2}};
+constexpr Op kIf[] = {{.name = "If",
+                       .inputs = {1, 1},
+                       .infer = infer_if,
+                       .lower = lower_if,
+                       .outputs = kAnyNumber,
+                       .graphs = 2}};
 
 }  // namespace
 

@@ -17,7 +17,9 @@ void infer_matmul(Site& site) {
   site.need_at_least(std::min(site.rank(0), site.rank(1)), 1, "the rank");
   const Dims& a = site.shape(0);
   const Dims& b = site.shape(1);
-  const auto leading = [](const Dims& shape) { return Dims(shape.begin(), shape.end() - std::min<int64_t>(std::ssize(shape), 2)); };
+  const auto leading = [](const Dims& shape) {
+    return Dims(shape.begin(), shape.end() - std::min<int64_t>(std::ssize(shape), 2));
+  };
   site.same(a.back(), b.size() == 1 ? b[0] : b.end()[-2], "the summed sizes");
   Dims shape = site.broadcast(leading(a), leading(b));
   if (a.size() > 1) shape.push_back(a.end()[-2]);
@@ -26,29 +28,46 @@ void infer_matmul(Site& site) {
 }
 
 Values lower_matmul(Lowering& site) {
-  const Value y = matrix_product(site.rank(0) == 1 ? unsqueezed(site[0], 0) : site[0], site.rank(1) == 1 ? unsqueezed(site[1], 1) : site[1]);
+  const Value y = matrix_product(site[0], site.rank(1) == 1 ? unsqueezed(site[1], 1) : site[1]);
   return {reshaped(y, site.output_shape())};
 }
 
-Axes gemm_order(Site& site, const char* attribute) { return site.integer(attribute, 0) != 0 ? Axes{1, 0} : Axes{0, 1}; }
+// With the last two axes swapped if the attribute says so.
+Axes gemm_order(Site& site, size_t input) {
+  Axes order = first_axes(site.rank(input));
+  if (site.integer(input == 0 ? "transA" : "transB", 0) != 0 && order.size() > 1)
+    std::swap(order.back(), order.end()[-2]);
+  return order;
+}
 
 void infer_gemm(Site& site) {
   site.need_one_dtype({0, 1, 2});
-  const Dims a = picked(site.shape(0, 2), gemm_order(site, "transA"));
-  const Dims b = picked(site.shape(1, 2), gemm_order(site, "transB"));
-  site.same(a[1], b[0], "the summed sizes");
-  if (site.has(2)) site.need_broadcast(site.shape(2), {a[0], b[1]});
-  site.set(0, site.dtype(0), {a[0], b[1]});
+  site.need_at_least(site.rank(0), 1, "the rank of A");
+  Dims shape = picked(site.shape(0), gemm_order(site, 0));
+  const Dims b = picked(site.shape(1, 2), gemm_order(site, 1));
+  site.same(std::exchange(shape.back(), b[1]), b[0], "the summed sizes");
+  if (site.has(2)) site.need_broadcast(site.shape(2), shape);
+  site.set(0, site.dtype(0), shape);
 }
 
 Values lower_gemm(Lowering& site) {
-  const auto scaled = [&](const Value& x, const char* attribute) { return site.real(attribute, 1) == 1 ? x : x * like(x, site.real(attribute, 1)); };
-  const Value y = scaled(matrix_product(permuted(site[0], gemm_order(site, "transA")), permuted(site[1], gemm_order(site, "transB"))), "alpha");
+  const auto scaled = [&](const Value& x, const char* attribute) {
+    return site.real(attribute, 1) == 1 ? x : x * like(x, site.real(attribute, 1));
+  };
+  const Value product =
+      matrix_product(permuted(site[0], gemm_order(site, 0)), permuted(site[1], gemm_order(site, 1)));
+  const Value y = scaled(reshaped(product, site.output_shape()), "alpha");
   return {site[2] && site.real("beta", 1) != 0 ? y + scaled(site[2], "beta") : y};
 }
 
-constexpr Op kMatMul[] = {{.name = "MatMul", .inputs = {2, 2}, .infer = infer_matmul, .lower = lower_matmul, .is_costly = true},
-                          {.name = "Gemm", .inputs = {2, 3}, .infer = infer_gemm, .lower = lower_gemm, .attributes = "alpha beta transA transB", .is_costly = true}};
+constexpr Op kMatMul[] = {
+    {.name = "MatMul", .inputs = {2, 2}, .infer = infer_matmul, .lower = lower_matmul, .is_costly = true},
+    {.name = "Gemm",
+     .inputs = {2, 3},
+     .infer = infer_gemm,
+     .lower = lower_gemm,
+     .attributes = "alpha beta transA transB",
+     .is_costly = true}};
 
 }  // namespace
 

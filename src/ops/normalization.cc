@@ -9,7 +9,8 @@ struct Moments {
   Value centred;
   Value variance;
 
-  Moments(const Value& x, const Axes& axes) : centre(mean(x, axes)), centred(x - centre), variance(mean(centred * centred, axes)) {}
+  Moments(const Value& x, const Axes& axes)
+      : centre(mean(x, axes)), centred(x - centre), variance(mean(centred * centred, axes)) {}
 };
 
 Value deviation(Site& site, const Value& variance) {
@@ -19,12 +20,15 @@ Value deviation(Site& site, const Value& variance) {
 // Inputs 1 onwards have a value for each channel.
 void infer_by_channel(Site& site) {
   site.need_at_least(site.rank(0), 2, "the rank");
-  for (size_t i = 1; i < site.inputs.size(); ++i) site.same(site.shape(i, 1)[0], site.shape(0)[1], "the numbers of channels");
+  for (size_t i = 1; i < site.inputs.size(); ++i)
+    site.same(site.shape(i, 1)[0], site.shape(0)[1], "the numbers of channels");
   infer_as_input(site);
   for (size_t k = 1; k < site.outputs.size(); ++k) site.set(k, site.dtype(3), site.shape(3));
 }
 
-Value by_channel(Lowering& site, size_t input) { return along(cast_to(site[input], working_type(site.dtype(0))), 1, site.rank(0)); }
+Value by_channel(Lowering& site, size_t input) {
+  return along(cast_to(site[input], working_type(site.dtype(0))), 1, site.rank(0));
+}
 
 Values lower_batch_norm(Lowering& site) {
   const Value x = widened(site[0]);
@@ -36,8 +40,12 @@ Values lower_batch_norm(Lowering& site) {
     axes.erase(axes.begin() + 1);
     const Moments batch(x, axes);
     const double momentum = site.real("momentum", 0.9F);
-    for (const auto& [running, fresh] : {std::pair(&centre, &batch.centre), std::pair(&variance, &batch.variance)})
-      results.push_back(cast_to(reshaped(std::exchange(*running, *fresh) * like(x, momentum) + *fresh * like(x, 1 - momentum), site[3].shape), site.dtype(3)));
+    for (const auto& [running, fresh] :
+         {std::pair(&centre, &batch.centre), std::pair(&variance, &batch.variance)})
+      results.push_back(cast_to(
+          reshaped(std::exchange(*running, *fresh) * like(x, momentum) + *fresh * like(x, 1 - momentum),
+                   site[3].shape),
+          site.dtype(3)));
   }
   const Value factor = by_channel(site, 1) / deviation(site, variance);
   results[0] = cast_to(x * factor + (by_channel(site, 2) - centre * factor), site.dtype(0));
@@ -46,10 +54,14 @@ Values lower_batch_norm(Lowering& site) {
 
 Values lower_instance_norm(Lowering& site) {
   const Moments moments(widened(site[0]), axes_from(2, site.rank(0)));
-  return {cast_to(moments.centred * (by_channel(site, 1) / deviation(site, moments.variance)) + by_channel(site, 2), site.dtype(0))};
+  return {cast_to(
+      moments.centred * (by_channel(site, 1) / deviation(site, moments.variance)) + by_channel(site, 2),
+      site.dtype(0))};
 }
 
-Axes normalized_axes(Site& site) { return axes_from(checked_axis(site.integer("axis", -1), site.rank(0)), site.rank(0)); }
+Axes normalized_axes(Site& site) {
+  return axes_from(checked_axis(site.integer("axis", -1), site.rank(0)), site.rank(0));
+}
 
 void infer_layer_norm(Site& site) {
   site.need_one_dtype({0, 1, 2});
@@ -65,12 +77,14 @@ Values lower_layer_norm(Lowering& site) {
   const Moments moments(widened(site[0]), normalized_axes(site));
   const Value factor = like(moments.variance, 1) / deviation(site, moments.variance);
   const Value scaled = moments.centred * factor * widened(site[1]);
-  return {cast_to(site[2] ? scaled + widened(site[2]) : scaled, site.dtype(0)), cast_to(moments.centre, DType::float32), cast_to(factor, DType::float32)};
+  return {cast_to(site[2] ? scaled + widened(site[2]) : scaled, site.dtype(0)),
+          cast_to(moments.centre, DType::float32), cast_to(factor, DType::float32)};
 }
 
-constexpr Op kNormalization[] = {{"BatchNormalization", {5, 5}, infer_by_channel, lower_batch_norm, "epsilon momentum training_mode", 3},
-                                 {"InstanceNormalization", {3, 3}, infer_by_channel, lower_instance_norm, "epsilon"},
-                                 {"LayerNormalization", {2, 3}, infer_layer_norm, lower_layer_norm, "axis epsilon stash_type", 3}};
+constexpr Op kNormalization[] = {
+    {"BatchNormalization", {5, 5}, infer_by_channel, lower_batch_norm, "epsilon momentum training_mode", 3},
+    {"InstanceNormalization", {3, 3}, infer_by_channel, lower_instance_norm, "epsilon"},
+    {"LayerNormalization", {2, 3}, infer_layer_norm, lower_layer_norm, "axis epsilon stash_type", 3}};
 
 }  // namespace
 

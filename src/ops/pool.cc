@@ -39,14 +39,31 @@ Values lower_average_pool(Lowering& site) {
   // The divisors are the same pool over ones, which reach over the padding if that counts.
   Shape counted = x.shape;
   counted[0] = counted[1] = 1;
-  for (size_t a = 0; a < axes.size() && site.integer("count_include_pad", 0) != 0; ++a)
-    counted[a + 2] += std::exchange(sliding.axes[a].pad, 0) + axes[a].after.number();
-  return {cast_to(sums / pooled(Function::add, filled(site.builder, 1, {x.dtype, counted}), sliding), site.dtype(0))};
+  for (size_t a = 0; a < axes.size() && site.integer("count_include_pad", 0) != 0; ++a) {
+    WindowAxis& axis = sliding.axes[a];
+    counted[a + 2] += std::exchange(axis.pad, 0) + axes[a].after.number();
+    // What ceil_mode adds is no padding to PyTorch and ONNX Runtime. ONNX's own tests count it in a dilated
+    // pool with no pads, which PyTorch does not have.
+    if (axis.dilation > 1 && !site.has("pads")) counted[a + 2] += axis.stride;
+  }
+  return {cast_to(sums / pooled(Function::add, filled(site.builder, 1, {x.dtype, counted}), sliding),
+                  site.dtype(0))};
 }
 
 constexpr Op kPool[] = {
-    {.name = "MaxPool", .inputs = {1, 1}, .infer = infer_pool, .lower = lower_max_pool, .attributes = "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", .outputs = 2, .is_costly = true},
-    {.name = "AveragePool", .inputs = {1, 1}, .infer = infer_pool, .lower = lower_average_pool, .attributes = "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides", .is_costly = true}};
+    {.name = "MaxPool",
+     .inputs = {1, 1},
+     .infer = infer_pool,
+     .lower = lower_max_pool,
+     .attributes = "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
+     .outputs = 2,
+     .is_costly = true},
+    {.name = "AveragePool",
+     .inputs = {1, 1},
+     .infer = infer_pool,
+     .lower = lower_average_pool,
+     .attributes = "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
+     .is_costly = true}};
 
 }  // namespace
 

@@ -9,7 +9,8 @@ namespace {
 
 class CheckLengths : public Step {
  public:
-  CheckLengths(const Value& checked, const Value& lengths, int64_t steps) : Step({checked}, {lengths}), batch_(lengths.numel()), steps_(steps) {}
+  CheckLengths(const Value& checked, const Value& lengths, int64_t steps)
+      : Step({checked}, {lengths}), batch_(lengths.numel()), steps_(steps) {}
 
   void run(const Frame& frame) const override {
     for (int64_t row = 0; row < batch_; ++row) {
@@ -19,7 +20,8 @@ class CheckLengths : public Step {
   }
 
   std::string explain(const Fault& fault) const override {
-    return "sequence_lens[" + std::to_string(fault.where) + "] is " + std::to_string(fault.value) + ", expected 0 to " + std::to_string(steps_);
+    return "sequence_lens[" + std::to_string(fault.where) + "] is " + std::to_string(fault.value) +
+           ", expected 0 to " + std::to_string(steps_);
   }
 
  private:
@@ -39,7 +41,10 @@ struct Packing {
 class SortByLength : public Step {
  public:
   SortByLength(const Packing& packing, const Value& lengths)
-      : Step({packing.starts, packing.order, packing.places, packing.to_packed, packing.to_padded}, {lengths}), steps_(packing.starts.numel() - 1), batch_(lengths.numel()) {}
+      : Step({packing.starts, packing.order, packing.places, packing.to_packed, packing.to_padded},
+             {lengths}),
+        steps_(packing.starts.numel() - 1),
+        batch_(lengths.numel()) {}
 
   void run(const Frame& frame) const override {
     const auto array = [&](size_t operand) { return at<int64_t>(frame, operand); };
@@ -47,7 +52,8 @@ class SortByLength : public Step {
     int64_t* const order = array(1);
     const int64_t* const lengths = array(5);
     std::iota(order, order + batch_, 0);
-    std::sort(order, order + batch_, [&](int64_t a, int64_t b) { return std::pair(-lengths[a], a) < std::pair(-lengths[b], b); });
+    std::sort(order, order + batch_,
+              [&](int64_t a, int64_t b) { return std::pair(-lengths[a], a) < std::pair(-lengths[b], b); });
     for (int64_t place = 0; place < batch_; ++place) array(2)[order[place]] = place;
     for (const size_t map : {3, 4}) std::fill_n(array(map), steps_ * batch_, 0);
     int64_t row = starts[0] = 0;
@@ -67,8 +73,15 @@ class SortByLength : public Step {
 // Writes y, scratch, and h and c in place. Reads x, the weights of each direction, and the starts if any.
 class RecurrentStep : public Step {
  public:
-  RecurrentStep(const Values& written, const Values& read, const RnnConfig& config, const Schedule& schedule, bool reverse, bool is_packed, bool is_ragged)
-      : Step(written, read), config_(config), backend_(read[0].builder().backend()), schedule_(schedule), reverse_(reverse), is_packed_(is_packed), is_ragged_(is_ragged) {
+  RecurrentStep(const Values& written, const Values& read, const RnnConfig& config, const Schedule& schedule,
+                bool reverse, bool is_packed, bool is_ragged)
+      : Step(written, read),
+        config_(config),
+        backend_(read[0].builder().backend()),
+        schedule_(schedule),
+        reverse_(reverse),
+        is_packed_(is_packed),
+        is_ragged_(is_ragged) {
     threads = std::min(useful_threads(config, schedule), read[0].builder().threads());
   }
 
@@ -82,12 +95,22 @@ class RecurrentStep : public Step {
     const size_t directions = config_.directions();
     for (size_t d = 0, next = writes + 1; d < directions; ++d) {
       if (is_packed_) packed[d] = at(frame, next++);
-      if (!is_packed_) for_each_weight(layer_shape(config_, 0), weights[d], [&](const char*, const float*& weight, int64_t, int64_t) { weight = at(frame, next++); });
+      if (!is_packed_)
+        for_each_weight(
+            layer_shape(config_, 0), weights[d],
+            [&](const char*, const float*& weight, int64_t, int64_t) { weight = at(frame, next++); });
     }
-    Stack<float> stack{config_, backend_, {weights, is_packed_ ? 0 : directions}, {packed, is_packed_ ? directions : 0}, schedule};
+    Stack<float> stack{config_,
+                       backend_,
+                       {weights, is_packed_ ? 0 : directions},
+                       {packed, is_packed_ ? directions : 0},
+                       schedule};
     stack.reversed = reverse_;
     Arena<float> arena{at(frame, 1)};
-    StackForward<float>(stack, false, threads, arena).run(stack, {at(frame, writes), at(frame, 0), at(frame, 2), writes > 3 ? at(frame, 3) : nullptr, nullptr}, frame.crew);
+    StackForward<float>(stack, false, threads, arena)
+        .run(stack,
+             {at(frame, writes), at(frame, 0), at(frame, 2), writes > 3 ? at(frame, 3) : nullptr, nullptr},
+             frame.crew);
   }
 
  private:
@@ -101,28 +124,33 @@ class RecurrentStep : public Step {
 
 // One direction's weights, in the order of for_each_weight and with PyTorch's order of gates.
 Values weights_for_kernels(const LayerShape& shape, const RecurrentInputs& inputs, int64_t direction) {
-  const Axes gates = shape.mode == RnnMode::LSTM ? Axes{0, 2, 3, 1} : shape.mode == RnnMode::GRU ? Axes{1, 0, 2} : Axes{0};
+  const Axes gates = shape.mode == RnnMode::LSTM  ? Axes{0, 2, 3, 1}
+                     : shape.mode == RnnMode::GRU ? Axes{1, 0, 2}
+                                                  : Axes{0};
   const auto reordered = [&](const Value& all, int64_t first) {
     Values blocks;
-    for (const int64_t gate : gates) blocks.push_back(sliced(selected(all, 0, direction), 0, first + gate * shape.hidden, shape.hidden));
+    for (const int64_t gate : gates)
+      blocks.push_back(sliced(selected(all, 0, direction), 0, first + gate * shape.hidden, shape.hidden));
     return dense(concatenated(blocks, 0));
   };
   if (!inputs.bias) return {reordered(inputs.w, 0), reordered(inputs.r, 0)};
-  return {reordered(inputs.w, 0), reordered(inputs.r, 0), reordered(inputs.bias, 0), reordered(inputs.bias, shape.gates())};
+  return {reordered(inputs.w, 0), reordered(inputs.r, 0), reordered(inputs.bias, 0),
+          reordered(inputs.bias, shape.gates())};
 }
 
 Value packed_direction(const LayerShape& shape, const RecurrentInputs& inputs, int64_t direction) {
   Builder& builder = inputs.x.builder();
   const std::string recipe = std::string(to_string(shape.mode)) + std::to_string(direction);
-  return builder.packed(recipe, {inputs.w, inputs.r, inputs.bias}, builder.backend().packed_size(shape), [&](float* packed) {
-    const Values values = weights_for_kernels(shape, inputs, direction);
-    std::vector<Tensor> tensors;
-    LayerWeights<const float> weights;
-    for_each_weight(shape, weights, [&](const char*, const float*& weight, int64_t, int64_t) {
-      weight = tensors.emplace_back(builder.known(values[tensors.size()])).data();
-    });
-    builder.backend().pack(shape, weights, packed);
-  });
+  return builder.packed(
+      recipe, {inputs.w, inputs.r, inputs.bias}, builder.backend().packed_size(shape), [&](float* packed) {
+        const Values values = weights_for_kernels(shape, inputs, direction);
+        std::vector<Tensor> tensors;
+        LayerWeights<const float> weights;
+        for_each_weight(shape, weights, [&](const char*, const float*& weight, int64_t, int64_t) {
+          weight = tensors.emplace_back(builder.known(values[tensors.size()])).data();
+        });
+        builder.backend().pack(shape, weights, packed);
+      });
 }
 
 }  // namespace
@@ -137,38 +165,53 @@ RecurrentOutputs fused_recurrent(RnnMode mode, const RecurrentInputs& inputs) {
   Builder& builder = inputs.x.builder();
   const Schedule schedule{inputs.x.shape[0], inputs.x.shape[1]};
   const int64_t directions = inputs.w.shape[0];
-  const RnnConfig config{.mode = mode, .input_size = inputs.x.shape[2], .hidden_size = inputs.r.shape[2], .bias = static_cast<bool>(inputs.bias), .bidirectional = directions == 2};
+  const RnnConfig config{.mode = mode,
+                         .input_size = inputs.x.shape[2],
+                         .hidden_size = inputs.r.shape[2],
+                         .bias = static_cast<bool>(inputs.bias),
+                         .bidirectional = directions == 2};
   const LayerShape shape = layer_shape(config, 0);
   const int64_t rows = schedule.rows();
+  builder.mixed_sizes.insert(builder.mixed_sizes.end(), {schedule.steps, shape.input, shape.hidden});
   Packing packing;
   if (inputs.lengths) {
     const auto array = [&](int64_t size) { return builder.allocate(DType::int64, {size}); };
-    packing = {array(schedule.steps + 1), array(schedule.batch), array(schedule.batch), array(rows), array(rows)};
+    packing = {array(schedule.steps + 1), array(schedule.batch), array(schedule.batch), array(rows),
+               array(rows)};
     builder.emit<SortByLength>(packing, inputs.lengths);
   }
-  const auto rearranged = [](const Value& x, int64_t axis, const Value& map) { return map ? taken(x, axis, map) : x; };
+  const auto rearranged = [](const Value& x, int64_t axis, const Value& map) {
+    return map ? taken(x, axis, map) : x;
+  };
 
   Values read{dense(rearranged(reshaped(inputs.x, {rows, shape.input}), 0, packing.to_packed))};
-  const bool is_packed = inputs.w.is_constant() && inputs.r.is_constant() && (!inputs.bias || inputs.bias.is_constant());
+  const bool is_packed =
+      inputs.w.is_constant() && inputs.r.is_constant() && (!inputs.bias || inputs.bias.is_constant());
   for (int64_t d = 0; d < directions; ++d) {
-    const Values weights = is_packed ? Values{packed_direction(shape, inputs, d)} : weights_for_kernels(shape, inputs, d);
+    const Values weights =
+        is_packed ? Values{packed_direction(shape, inputs, d)} : weights_for_kernels(shape, inputs, d);
     read.insert(read.end(), weights.begin(), weights.end());
   }
   if (inputs.lengths) read.push_back(packing.starts);
 
   const float* const stand_in[1] = {};
   Arena<float> counter;
-  StackForward<float>({config, builder.backend(), {}, {stand_in, is_packed ? 1U : 0U}, schedule}, false, builder.threads(), counter);
-  Values written{builder.allocate(DType::float32, {rows, directions, shape.hidden}), builder.allocate(DType::float32, {counter.used})};
+  StackForward<float>({config, builder.backend(), {}, {stand_in, is_packed ? 1U : 0U}, schedule}, false,
+                      builder.threads(), counter);
+  Values written{builder.allocate(DType::float32, {rows, directions, shape.hidden}),
+                 builder.allocate(DType::float32, {counter.used})};
   for (const Value& state : {inputs.h, inputs.c}) {
     if (!state) continue;
     const Value initial = rearranged(state, 1, packing.order);
     written.emplace_back(builder.allocate(DType::float32, state.shape)).buffer->overwritten = true;
     copy_into(written.back(), initial);
   }
-  builder.emit<RecurrentStep>(written, read, config, schedule, inputs.reverse, is_packed, static_cast<bool>(inputs.lengths));
-  return {reshaped(rearranged(written[0], 0, packing.to_padded), {schedule.steps, schedule.batch, directions, shape.hidden}),
-          rearranged(written[2], 1, packing.places), inputs.c ? rearranged(written[3], 1, packing.places) : Value()};
+  builder.emit<RecurrentStep>(written, read, config, schedule, inputs.reverse, is_packed,
+                              static_cast<bool>(inputs.lengths));
+  return {reshaped(rearranged(written[0], 0, packing.to_padded),
+                   {schedule.steps, schedule.batch, directions, shape.hidden}),
+          rearranged(written[2], 1, packing.places),
+          inputs.c ? rearranged(written[3], 1, packing.places) : Value()};
 }
 
 }  // namespace rondel::ops

@@ -36,7 +36,9 @@ Value euclidean_norm(const Value& x, const Axes& axes) {
 
 template <Value (*Reduce)(const Value&, const Axes&)>
 constexpr Op reduction(std::string_view name, int64_t inputs = 2) {
-  const auto lower = [](Lowering& site) -> Values { return {reshaped(Reduce(site[0], reduced_axes(site)), site.output_shape())}; };
+  const auto lower = [](Lowering& site) -> Values {
+    return {reshaped(Reduce(site[0], reduced_axes(site)), site.output_shape())};
+  };
   return {name, {1, inputs}, infer_reduce, lower, inputs == 2 ? "keepdims noop_with_empty_axes" : ""};
 }
 

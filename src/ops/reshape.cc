@@ -10,13 +10,15 @@ void infer_reshape(Site& site) {
   if (to.size() > kMaxRank) fail("the shape has ", to.size(), " axes, the limit is ", kMaxRank);
   Dim* open = nullptr;
   for (size_t axis = 0; axis < to.size(); ++axis) {
-    if (to[axis] == 0 && site.integer("allowzero", 0) == 0) to[axis] = from[checked_axis(axis, std::ssize(from))];
+    if (to[axis] == 0 && site.integer("allowzero", 0) == 0)
+      to[axis] = from[checked_axis(axis, std::ssize(from))];
     if (to[axis] != -1) continue;
     if (open != nullptr) fail("the shape has -1 twice");
     open = &(to[axis] = 1);
   }
   if (open != nullptr) *open = product(from) / product(to);
-  if (open == nullptr || product(to).is_number()) site.same(product(from), product(to), "the numbers of elements");
+  if (open == nullptr || product(to).is_number())
+    site.same(product(from), product(to), "the numbers of elements");
   site.set(0, site.dtype(0), to);
 }
 
@@ -48,12 +50,20 @@ void infer_unsqueeze(Site& site) {
   site.set(0, site.dtype(0), shape);
 }
 
-constexpr Op reshaping(std::string_view name, Range inputs, void (*infer)(Site&), std::string_view attributes = {}) {
-  return {.name = name, .inputs = inputs, .infer = infer, .lower = lower_as_reshape, .attributes = attributes, .moves = 1};
+constexpr Op reshaping(std::string_view name, Range inputs, void (*infer)(Site&),
+                       std::string_view attributes = {}) {
+  return {.name = name,
+          .inputs = inputs,
+          .infer = infer,
+          .lower = lower_as_reshape,
+          .attributes = attributes,
+          .moves = 1};
 }
 
-constexpr Op kReshape[] = {reshaping("Reshape", {2, 2}, infer_reshape, "allowzero"), reshaping("Flatten", {1, 1}, infer_flatten, "axis"),
-                           reshaping("Squeeze", {1, 2}, infer_squeeze), reshaping("Unsqueeze", {2, 2}, infer_unsqueeze)};
+constexpr Op kReshape[] = {reshaping("Reshape", {2, 2}, infer_reshape, "allowzero"),
+                           reshaping("Flatten", {1, 1}, infer_flatten, "axis"),
+                           reshaping("Squeeze", {1, 2}, infer_squeeze),
+                           reshaping("Unsqueeze", {2, 2}, infer_unsqueeze)};
 
 }  // namespace
 

@@ -24,7 +24,8 @@ Values lower_sizes(Lowering& site) {
   return {reshaped(site.builder.vector(numbers), site.output_shape())};
 }
 
-constexpr Op kShape[] = {{"Shape", {1, 1}, infer_shape, lower_sizes, "start end"}, {"Size", {1, 1}, infer_size, lower_sizes}};
+constexpr Op kShape[] = {{"Shape", {1, 1}, infer_shape, lower_sizes, "start end"},
+                         {"Size", {1, 1}, infer_size, lower_sizes}};
 
 }  // namespace
 

@@ -11,8 +11,12 @@ Values lower_softmax(Lowering& site) {
   const Value x = widened(site[0]);
   const Value shifted = x - reduced(Function::maximum, x, axes);
   const Value powers = map(Function::exp, {shifted});
-  const Value total = reduced(Function::add, powers, axes);
-  return {cast_to(Log ? shifted - map(Function::log, {total}) : powers / total, site.dtype(0))};
+  if (!Log) return {cast_to(powers / reduced(Function::add, powers, axes), site.dtype(0))};
+  // The maxima give ones, which are summed apart so that they do not swamp the rest.
+  const Value ones = map(Function::equal, {shifted, like(x, 0)});
+  const Value rest =
+      reduced(Function::add, powers - ones, axes) + (reduced(Function::add, ones, axes) - like(x, 1));
+  return {cast_to(shifted - map(Function::log_of_one_plus, {rest}), site.dtype(0))};
 }
 
 constexpr Op kSoftmax[] = {{"Softmax", {1, 1}, infer_as_input, lower_softmax<false>, "axis through_last"},

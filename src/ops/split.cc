@@ -32,7 +32,13 @@ Values lower_split(Lowering& site) {
   return pieces;
 }
 
-constexpr Op kSplit[] = {{.name = "Split", .inputs = {1, 2}, .infer = infer_split, .lower = lower_split, .attributes = "axis num_outputs", .outputs = kAnyNumber, .moves = 1}};
+constexpr Op kSplit[] = {{.name = "Split",
+                          .inputs = {1, 2},
+                          .infer = infer_split,
+                          .lower = lower_split,
+                          .attributes = "axis num_outputs",
+                          .outputs = kAnyNumber,
+                          .moves = 1}};
 
 }  // namespace
 

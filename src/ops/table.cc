@@ -5,7 +5,12 @@
 namespace rondel {
 namespace ops {
 
-#define RONDEL_OP_FILES(X) X(binary_ops) X(cast_ops) X(concat_ops) X(conv_ops) X(einsum_ops) X(expand_ops) X(gather_ops) X(identity_ops) X(if_ops) X(loop_ops) X(matmul_ops) X(normalization_ops) X(pad_ops) X(pool_ops) X(range_ops) X(recurrent_ops) X(reduce_ops) X(reshape_ops) X(resize_ops) X(scatter_ops) X(shape_ops) X(slice_ops) X(softmax_ops) X(split_ops) X(top_ops) X(transpose_ops) X(unary_ops) 
+#define RONDEL_OP_FILES(X)                                                                                   \
+  X(binary_ops)                                                                                              \
+  X(cast_ops) X(concat_ops) X(conv_ops) X(einsum_ops) X(expand_ops) X(gather_ops) X(identity_ops) X(if_ops)  \
+      X(loop_ops) X(matmul_ops) X(normalization_ops) X(pad_ops) X(pool_ops) X(range_ops) X(recurrent_ops)    \
+          X(reduce_ops) X(reshape_ops) X(resize_ops) X(scatter_ops) X(shape_ops) X(slice_ops) X(softmax_ops) \
+              X(split_ops) X(top_ops) X(transpose_ops) X(unary_ops)
 
 #define RONDEL_DECLARE(name) Ops name();
 RONDEL_OP_FILES(RONDEL_DECLARE)

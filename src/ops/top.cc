@@ -17,7 +17,8 @@ Values lower_extreme(Lowering& site) {
   const int64_t axis = checked_axis(site.integer("axis", 0), site.rank(0));
   const bool from_end = site.integer("select_last_index", 0) != 0;
   const Value found = top_positions(from_end ? reversed(site[0], axis) : site[0], axis, 1, Largest);
-  return {reshaped(from_end ? like(found, static_cast<double>(site[0].shape[axis] - 1)) - found : found, site.output_shape())};
+  return {reshaped(from_end ? like(found, static_cast<double>(site[0].shape[axis] - 1)) - found : found,
+                   site.output_shape())};
 }
 
 void infer_top_k(Site& site) {
@@ -37,9 +38,10 @@ Values lower_top_k(Lowering& site) {
   return {taken(reshaped(x, {x.numel()}), 0, element_positions(found, x.shape, axis)), found};
 }
 
-constexpr Op kTop[] = {{"ArgMax", {1, 1}, infer_extreme, lower_extreme<true>, "axis keepdims select_last_index"},
-                       {"ArgMin", {1, 1}, infer_extreme, lower_extreme<false>, "axis keepdims select_last_index"},
-                       {"TopK", {2, 2}, infer_top_k, lower_top_k, "axis largest sorted", 2}};
+constexpr Op kTop[] = {
+    {"ArgMax", {1, 1}, infer_extreme, lower_extreme<true>, "axis keepdims select_last_index"},
+    {"ArgMin", {1, 1}, infer_extreme, lower_extreme<false>, "axis keepdims select_last_index"},
+    {"TopK", {2, 2}, infer_top_k, lower_top_k, "axis largest sorted", 2}};
 
 }  // namespace
 

@@ -11,9 +11,13 @@ Axes permutation(Site& site) {
   return checked_axes(order, site.rank(0));
 }
 
-constexpr Op kTranspose[] = {{.name = "Transpose", .inputs = {1, 1},
-    .infer = [](Site& site) { site.set(0, site.dtype(0), picked(site.shape(0), permutation(site))); },
-    .lower = [](Lowering& site) -> Values { return {permuted(site[0], permutation(site))}; }, .attributes = "perm", .moves = 1}};
+constexpr Op kTranspose[] = {
+    {.name = "Transpose",
+     .inputs = {1, 1},
+     .infer = [](Site& site) { site.set(0, site.dtype(0), picked(site.shape(0), permutation(site))); },
+     .lower = [](Lowering& site) -> Values { return {permuted(site[0], permutation(site))}; },
+     .attributes = "perm",
+     .moves = 1}};
 
 }  // namespace
 

@@ -19,7 +19,8 @@ Values lower_gelu(Lowering& site) {
   const Value x = widened(site[0]);
   const Value odd = site.choice("approximate", {"none", "tanh"}) == 0
                         ? map(Function::erf, {x * like(x, std::numbers::sqrt2 / 2)})
-                        : map(Function::tanh, {(x + x * x * x * like(x, 0.044715)) * like(x, std::numbers::sqrt2 * std::numbers::inv_sqrtpi)});
+                        : map(Function::tanh, {(x + x * x * x * like(x, 0.044715)) *
+                                               like(x, std::numbers::sqrt2 * std::numbers::inv_sqrtpi)});
   return {cast_to(x * map(Function::affine, {odd}, 0.5F, 0.5F), site.dtype(0))};
 }
 
@@ -33,11 +34,14 @@ Values lower_clip(Lowering& site) {
   Value x = site[0];
   const auto is_constant = [&](size_t bound) { return !site.has(bound) || site[bound].is_constant(); };
   if (x.dtype == DType::float32 && is_constant(1) && is_constant(2)) {
-    const auto bound = [&](size_t input, float otherwise) { return site.has(input) ? static_cast<float>(site.reals(input)[0]) : otherwise; };
+    const auto bound = [&](size_t input, float otherwise) {
+      return site.has(input) ? static_cast<float>(site.reals(input)[0]) : otherwise;
+    };
     return {map(Function::clamp, {x}, bound(1, -math::kInfinity<float>), bound(2, math::kInfinity<float>))};
   }
   for (const size_t k : {1, 2}) {
-    if (site.has(k)) x = map(k == 1 ? Function::maximum : Function::minimum, {x, cast_to(reshaped(site[k], {}), x.dtype)});
+    if (site.has(k))
+      x = map(k == 1 ? Function::maximum : Function::minimum, {x, cast_to(reshaped(site[k], {}), x.dtype)});
   }
   return {x};
 }
@@ -64,12 +68,33 @@ constexpr Op kUnary[] = {
     unary("Sqrt", lower_function<Function::square_root>),
     unary("Tanh", lower_function<Function::tanh>),
     unary("Gelu", lower_gelu, "approximate"),
-    unary("Not", [](Lowering& site) -> Values { return {map(Function::equal, {site[0], like(site[0], 0)})}; }),
+    unary("Not",
+          [](Lowering& site) -> Values {
+            return {map(Function::equal, {site[0], like(site[0], 0)})};
+          }),
     unary("Reciprocal", [](Lowering& site) -> Values { return {like(site[0], 1) / site[0]}; }),
-    unary("Elu", [](Lowering& site) -> Values { return {map(Function::elu, {site[0]}, static_cast<float>(site.real("alpha", 1)))}; }, "alpha"),
-    unary("LeakyRelu", [](Lowering& site) -> Values { return {map(Function::leaky, {site[0], like(site[0], site.real("alpha", 0.01))})}; }, "alpha"),
-    unary("HardSigmoid", [](Lowering& site) -> Values { return {hard_sigmoid(Function::hard_sigmoid, site[0], site.real("alpha", 0.2), site.real("beta", 0.5))}; }, "alpha beta"),
-    unary("HardSwish", [](Lowering& site) -> Values { return {hard_sigmoid(Function::hard_swish, site[0], 1.0 / 6, 0.5)}; }),
+    unary(
+        "Elu",
+        [](Lowering& site) -> Values {
+          return {map(Function::elu, {site[0]}, static_cast<float>(site.real("alpha", 1)))};
+        },
+        "alpha"),
+    unary(
+        "LeakyRelu",
+        [](Lowering& site) -> Values {
+          return {map(Function::leaky, {site[0], like(site[0], site.real("alpha", 0.01))})};
+        },
+        "alpha"),
+    unary(
+        "HardSigmoid",
+        [](Lowering& site) -> Values {
+          return {
+              hard_sigmoid(Function::hard_sigmoid, site[0], site.real("alpha", 0.2), site.real("beta", 0.5))};
+        },
+        "alpha beta"),
+    unary(
+        "HardSwish",
+        [](Lowering& site) -> Values { return {hard_sigmoid(Function::hard_swish, site[0], 1.0 / 6, 0.5)}; }),
     {"Clip", {1, 3}, infer_clip, lower_clip},
 };
 

@@ -7,6 +7,7 @@
 #include "base/checksum.h"
 #include "base/fail.h"
 #include "base/float_mode.h"
+#include "base/system.h"
 #include "plan/compile.h"
 #include "plan/operations.h"
 #include "plan/pack_cache.h"
@@ -25,7 +26,8 @@ class Guard : public Step {
 
   bool is_guard() const override { return true; }
   void run(const Frame& frame) const override {
-    if (std::memcmp(at<std::byte>(frame, 0), expected_.data(), expected_.size()) != 0) frame.fault.step = this;
+    if (std::memcmp(at<std::byte>(frame, 0), expected_.data(), expected_.size()) != 0)
+      frame.fault.step = this;
   }
 
  private:
@@ -48,8 +50,10 @@ int64_t Builder::checked_nbytes(DType dtype, const Shape& shape) const {
   int64_t nbytes = item_size(dtype);
   for (const int64_t size : shape) {
     if (size < 0) fail("a value has the shape ", bracketed(shape), ", with a negative size");
-    if (__builtin_mul_overflow(nbytes, std::max<int64_t>(size, 1), &nbytes) || nbytes > options_.memory_limit) {
-      fail("a value of shape ", bracketed(shape), " is past the memory limit of ", options_.memory_limit, " bytes");
+    if (__builtin_mul_overflow(nbytes, std::max<int64_t>(size, 1), &nbytes) ||
+        nbytes > options_.memory_limit) {
+      fail("a value of shape ", bracketed(shape), " is past the memory limit of ", options_.memory_limit,
+           " bytes");
     }
   }
   return product_of(shape) * item_size(dtype);
@@ -62,15 +66,18 @@ void Builder::charge(int64_t count, int64_t bytes_each) {
 }
 
 const Origin* Builder::enter(const Origin* origin) {
-  if (++nodes_ > 2 * kMaxLoweredNodes) fail("with its loops unrolled, the graph has more nodes than the limit of ", kMaxLoweredNodes);
+  if (++nodes_ > 2 * kMaxLoweredNodes)
+    fail("with its loops unrolled, the graph has more nodes than the limit of ", kMaxLoweredNodes);
   return std::exchange(origin_, origin);
 }
 
 Value Builder::allocate(DType dtype, const Shape& shape, const Axes& order) {
   const int64_t nbytes = checked_nbytes(dtype, shape);
+  charge(1, 2 * sizeof(Buffer));
   Buffer& buffer = buffers_.emplace_back(Buffer{this, product_of(shape), nbytes, static_cast<int>(depth_)});
   return {&buffer, dtype, shape,
-          order.empty() ? row_major_strides(shape) : picked(row_major_strides(picked(shape, order)), inverse_of(order))};
+          order.empty() ? row_major_strides(shape)
+                        : picked(row_major_strides(picked(shape, order)), inverse_of(order))};
 }
 
 Value Builder::constant(const Tensor& tensor, int64_t weight) {
@@ -102,8 +109,10 @@ Step& Builder::add(Step* step) {
   charge(1, typical_step);
   const auto written = std::span(step->operands).first(step->writes);
   const bool varies = std::ranges::any_of(step->operands, [](const Value& x) { return x.buffer->varies; });
-  const bool from_data = std::ranges::any_of(step->operands, [](const Value& x) { return x.buffer->from_data; });
-  if (!written.empty() && std::ranges::all_of(written, [](const Value& x) { return x.numel() == 0; })) return *step;
+  const bool from_data =
+      std::ranges::any_of(step->operands, [](const Value& x) { return x.buffer->from_data; });
+  if (!written.empty() && std::ranges::all_of(written, [](const Value& x) { return x.numel() == 0; }))
+    return *step;
   for (const Value& x : written) {
     x.buffer->varies = varies;
     x.buffer->from_data = from_data;
@@ -124,6 +133,7 @@ void Builder::evaluate(Buffer& buffer) {
     charge(next.nbytes, 1);
     next.storage = Storage(next.nbytes);
     next.data = next.storage.data();
+    system::populate(next.storage.data(), next.nbytes);
     for (Step* const writer : next.writers) {
       needed.push_back(writer);
       for (const Value& x : writer->operands) pending.push_back(x.buffer);
@@ -163,7 +173,8 @@ Tensor Builder::known(const Value& x) {
 std::vector<int64_t> Builder::known_integers(const Value& x) { return numbers_in<int64_t>(known(x)); }
 std::vector<double> Builder::known_reals(const Value& x) { return numbers_in<double>(known(x)); }
 
-Value Builder::packed(std::string recipe, const Values& sources, int64_t size, const std::function<void(float*)>& fill) {
+Value Builder::packed(std::string recipe, const Values& sources, int64_t size,
+                      const std::function<void(float*)>& fill) {
   recipe.append(" ").append(version()).append(" ").append(backend_.name);
   for (const Value& source : sources) {
     recipe += " " + bracketed(source.shape);
@@ -179,18 +190,27 @@ Value Builder::packed(std::string recipe, const Values& sources, int64_t size, c
   const Shape shape{round_up(size, 16)};  // whole cache lines, so that a file can align them
   const auto make = [&] {
     const Tensor tensor = fresh(shape, DType::float32);
+    system::populate(tensor.raw_data(), tensor.nbytes());
     tensor.storage().fill({});
+    // What `fill` makes on the way is freed at once, so that the next can use the same pages.
+    const size_t first = buffers_.size();
     fill(tensor.data());
+    for (size_t i = first; i < buffers_.size(); ++i) buffers_[i].storage = {};
     return tensor;
   };
   if (options_.cache == nullptr) return constant(make());
-  const std::lock_guard lock(options_.cache->mutex);
-  const auto found = options_.cache->entries.find(key);
-  const bool fits = found != options_.cache->entries.end() && found->second.shape() == shape;
-  return constant(fits ? found->second : options_.cache->entries.insert_or_assign(key, make()).first->second);
+  PackCache& cache = *options_.cache;
+  const std::lock_guard lock(cache.mutex);
+  if (const auto found = cache.loaded.find(key);
+      found != cache.loaded.end() && found->second.shape() == shape)
+    return constant(found->second);
+  std::shared_ptr<const Tensor> tensor = cache.made[key].lock();
+  if (tensor == nullptr) cache.made[key] = tensor = std::make_shared<const Tensor>(make());
+  return constant({Storage::adopt({tensor, tensor->raw_data()}, tensor->nbytes()), shape, DType::float32});
 }
 
-Routine Builder::routine(const std::vector<Spec>& parameters, const std::function<Values(const Values&)>& body,
+Routine Builder::routine(const std::vector<Spec>& parameters,
+                         const std::function<Values(const Values&)>& body,
                          std::span<const void* const> examples) {
   const Restore<const Origin*> origin{origin_};
   const Restore<size_t> depth{depth_};
@@ -226,12 +246,15 @@ Routine Builder::finish(const Values& results, int parameters) {
   for (int64_t i = std::ssize(scope) - 1; i >= 0; --i) {
     Step* const step = scope[i];
     const auto is_needed = [&](const Value& x) { return needed.contains(x.buffer); };
-    if (step->writes > 0 && std::ranges::none_of(std::span(step->operands).first(step->writes), is_needed)) continue;
+    if (step->writes > 0 && std::ranges::none_of(std::span(step->operands).first(step->writes), is_needed))
+      continue;
     live.push_back(step);
-    for (const Value& x : step->operands) x.buffer->varies ? void(needed.insert(x.buffer)) : evaluate(*x.buffer);
+    for (const Value& x : step->operands)
+      x.buffer->varies ? void(needed.insert(x.buffer)) : evaluate(*x.buffer);
   }
   Steps steps;
-  for (auto step = live.rbegin(); step != live.rend(); ++step) steps.push_back(std::move(steps_[(*step)->sequence]));
+  for (auto step = live.rbegin(); step != live.rend(); ++step)
+    steps.push_back(std::move(steps_[(*step)->sequence]));
   compile(std::move(steps), static_cast<int>(depth_), ports, routine);
   if (routine.program.arena_bytes > options_.memory_limit) {
     fail("a run needs ", routine.program.arena_bytes, " bytes, the memory limit is ", options_.memory_limit);

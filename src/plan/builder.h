@@ -66,7 +66,8 @@ class Builder {
   std::vector<double> known_reals(const Value& x);
 
   // `size` floats that `fill` makes from constant `sources`, once for the model. `recipe` says how.
-  Value packed(std::string recipe, const Values& sources, int64_t size, const std::function<void(float*)>& fill);
+  Value packed(std::string recipe, const Values& sources, int64_t size,
+               const std::function<void(float*)>& fill);
 
   // Builds a program of what `body` does with dense parameters. The outermost needs an example of each.
   Routine routine(const std::vector<Spec>& parameters, const std::function<Values(const Values&)>& body,
@@ -74,6 +75,8 @@ class Builder {
 
   // Whether data, and not only sizes and settings, decides which steps run.
   bool decides_on_data = false;
+  // For each step whose results draw on a whole axis, its size. An axis that none follows is not mixed.
+  std::vector<int64_t> mixed_sizes;
 
  private:
   Step& add(Step* step);
@@ -84,7 +87,7 @@ class Builder {
   const Backend<float>& backend_;
   std::deque<Buffer> buffers_;
   std::vector<std::unique_ptr<Step>> steps_;  // by sequence, until a program takes them
-  std::vector<std::vector<Step*>> scopes_;  // the steps of each open routine
+  std::vector<std::vector<Step*>> scopes_;    // the steps of each open routine
   size_t depth_ = 0;
   const Origin* origin_ = nullptr;
   int64_t charged_ = 0;

@@ -22,7 +22,8 @@ void compile(Steps steps, int scope, int ports, Routine& routine) {
     }
   }
   Program& program = routine.program;
-  program.arena_bytes = plan_memory(steps, scope, round_up((Program::kFirstPort + ports) * int64_t{sizeof(uintptr_t)}, 64));
+  program.arena_bytes =
+      plan_memory(steps, scope, round_up((Program::kFirstPort + ports) * int64_t{sizeof(uintptr_t)}, 64));
 
   const auto address_of = [&](const Value& x) -> Address {
     if (x.is_constant()) {
@@ -33,7 +34,8 @@ void compile(Steps steps, int scope, int ports, Routine& routine) {
     if (x.buffer->scope != scope) return {Program::kFirstPort + captured.at(x.buffer), offset};
     const Buffer* root = x.buffer;
     for (; root->parent != nullptr; root = root->parent) offset += root->place;
-    return root->port >= 0 ? Address{Program::kFirstPort + root->port, offset} : Address{1, offset + root->place};
+    return root->port >= 0 ? Address{Program::kFirstPort + root->port, offset}
+                           : Address{1, offset + root->place};
   };
   for (auto& step : steps) {
     step->prepare();

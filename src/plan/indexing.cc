@@ -22,7 +22,8 @@ class CheckIndices : public Step {
   }
 
   std::string explain(const Fault& fault) const override {
-    return "index " + std::to_string(fault.value) + " is out of range for an axis of size " + std::to_string(size_);
+    return "index " + std::to_string(fault.value) + " is out of range for an axis of size " +
+           std::to_string(size_);
   }
 
  private:
@@ -75,7 +76,8 @@ class Put : public Step {
       std::byte* const to = at<std::byte>(frame, 0) + at<int64_t>(frame, 1)[i] * row_;
       std::byte* const from = at<std::byte>(frame, 2) + i * row_;
       void* const slots[] = {to, from};
-      combine_.function == Function::identity ? copy_bytes(to, from, row_) : void(evaluate_({&combine_, 1}, slots, width_));
+      combine_.function == Function::identity ? copy_bytes(to, from, row_)
+                                              : void(evaluate_({&combine_, 1}, slots, width_));
     }
   }
 
@@ -91,13 +93,19 @@ template <class T>
 class TopPositions : public Step {
  public:
   TopPositions(const Value& positions, const Value& scratch, const Value& x, bool largest)
-      : Step({positions, scratch}, {x}), total_(positions.numel()), count_(positions.shape.back()), size_(x.shape.back()), largest_(largest) {}
+      : Step({positions, scratch}, {x}),
+        total_(positions.numel()),
+        count_(positions.shape.back()),
+        size_(x.shape.back()),
+        largest_(largest) {}
 
   void run(const Frame& frame) const override {
     auto* const order = at<int64_t>(frame, 1);
     const T* row = at<T>(frame, 2);
     // NaN counts as the largest.
-    const auto is_less = [](T a, T b) { return a < b || (a == a && b != b); };  // NOLINT(misc-redundant-expression)
+    const auto is_less = [](T a, T b) {
+      return a < b || (a == a && b != b);
+    };  // NOLINT(misc-redundant-expression)
     const auto comes_first = [&](int64_t i, int64_t j) {
       const T a = row[largest_ ? j : i];
       const T b = row[largest_ ? i : j];
@@ -153,6 +161,7 @@ bool has_no_overlap(const Value& x) {
 Value checked_indices(const Value& indices, int64_t size) {
   if (indices.dtype != DType::int64 && indices.dtype != DType::int32)
     fail("the indices are ", to_string(indices.dtype), ", expected int64 or int32");
+  if (!indices.is_constant()) indices.builder().mixed_sizes.push_back(size);
   Value checked = indices.builder().allocate(DType::int64, indices.shape);
   indices.builder().emit<CheckIndices>(checked, dense(cast_to(indices, DType::int64)), size);
   return checked;
@@ -172,13 +181,16 @@ Value taken(const Value& x, int64_t axis, const Value& indices) {
 }
 
 Value scattered(const Value& x, const Value& indices, const Value& updates, Function combine) {
-  if (x.dtype != updates.dtype) fail("the data is ", to_string(x.dtype), " and the updates are ", to_string(updates.dtype));
+  if (x.dtype != updates.dtype)
+    fail("the data is ", to_string(x.dtype), " and the updates are ", to_string(updates.dtype));
   const DType dtype = combine == Function::identity ? x.dtype : working_type(x.dtype);
   const Value source = cast_to(updates, dtype);
   const Value result = x.builder().allocate(dtype, x.shape);
-  const std::optional<Value> view = combine == Function::identity ? view_at(result, 0, indices) : std::nullopt;
+  const std::optional<Value> view =
+      combine == Function::identity ? view_at(result, 0, indices) : std::nullopt;
   const bool is_copy = view && has_no_overlap(*view);
-  const Values inputs{cast_to(x, dtype), is_copy ? indices : dense(indices), is_copy ? source : dense(source)};
+  const Values inputs{cast_to(x, dtype), is_copy ? indices : dense(indices),
+                      is_copy ? source : dense(source)};
   result.buffer->overwritten = true;
   copy_into(result, inputs[0]);
   is_copy ? copy_into(*view, source) : void(x.builder().emit<Put>(result, inputs[1], inputs[2], combine));
@@ -190,6 +202,7 @@ Value top_positions(const Value& x, int64_t axis, int64_t count, bool largest) {
   const Value rows = dense(cast_to(moved_axis(x, axis, x.rank() - 1), working_type(x.dtype)));
   Shape shape = rows.shape;
   shape.back() = count;
+  builder.mixed_sizes.push_back(x.shape[axis]);
   const Value positions = builder.allocate(DType::int64, shape);
   const Value scratch = builder.allocate(DType::int64, {x.shape[axis]});
   if (rows.dtype == DType::float32) builder.emit<TopPositions<float>>(positions, scratch, rows, largest);

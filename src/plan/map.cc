@@ -40,7 +40,9 @@ void Map::order_by(size_t operand) {
   Axes kept;
   Shape shape;
   for (const int64_t axis : order) {
-    const auto continues = [&](const Value& x) { return x.strides[kept.back()] == x.strides[axis] * x.shape[axis]; };
+    const auto continues = [&](const Value& x) {
+      return x.strides[kept.back()] == x.strides[axis] * x.shape[axis];
+    };
     if (kept.empty() || !std::ranges::all_of(operands, continues)) {
       kept.emplace_back();
       shape.push_back(1);
@@ -59,7 +61,8 @@ void Map::drop_repeated_operands() {
     const size_t same = std::find(operands.begin() + 1, operands.end(), operands[k]) - operands.begin();
     if (same == k) continue;
     for (Instruction& instruction : instructions_) {
-      for (uint8_t& slot : instruction.operands) slot = slot == k ? same : slot > k && slot < kMaxOperands ? slot - 1 : slot;
+      for (uint8_t& slot : instruction.operands)
+        slot = slot == k ? same : slot > k && slot < kMaxOperands ? slot - 1 : slot;
     }
     operands.erase(operands.begin() + k);
   }
@@ -80,13 +83,17 @@ bool Map::absorb(size_t operand, Map& inner) {
     const size_t added = inner.instructions_.size();
     for (Instruction& instruction : instructions_) {
       for (uint8_t& slot : instruction.operands) {
-        slot = slot >= kMaxOperands ? slot + added : slot == operand ? kMaxOperands + added - 1 : slot > operand ? slot - 1 : slot;
+        slot = slot >= kMaxOperands ? slot + added
+               : slot == operand    ? kMaxOperands + added - 1
+               : slot > operand     ? slot - 1
+                                    : slot;
       }
     }
     operands.erase(operands.begin() + operand);
     instructions_.insert(instructions_.begin(), inner.instructions_.begin(), inner.instructions_.end());
     for (Instruction& instruction : std::span(instructions_).first(added)) {
-      for (uint8_t& slot : instruction.operands) slot += slot > 0 && slot < kMaxOperands ? operands.size() - 1 : 0;
+      for (uint8_t& slot : instruction.operands)
+        slot += slot > 0 && slot < kMaxOperands ? operands.size() - 1 : 0;
     }
     operands.insert(operands.end(), inner.operands.begin() + 1, inner.operands.end());
     if (instructions_.size() == added) origin = inner.origin;
@@ -112,16 +119,20 @@ void Map::prepare() {
   Loop& rows = loops_.end()[-2];
   const Loop& columns = loops_.back();
   if (!is_ordered_) {
-    // Where an input lies in another order, its innermost axis becomes the rows: the block is then a transpose.
+    // Where an input lies in another order, its innermost axis becomes the rows: the block is then a
+    // transpose.
     for (size_t k = operands.size() - 1; k > 0; --k) {
-      const auto unit = std::find_if(loops_.begin(), loops_.end() - 1, [&](const Loop& loop) { return loop.strides[k] == 1; });
+      const auto unit = std::find_if(loops_.begin(), loops_.end() - 1,
+                                     [&](const Loop& loop) { return loop.strides[k] == 1; });
       if (std::abs(columns.strides[k]) > 1 && unit != loops_.end() - 1) std::swap(*unit, rows);
     }
   }
 
   code_ = instructions_;
   bool needs_all[kMaxOperands] = {true};
-  const auto is_scalar = [&](size_t k) { return k < kMaxOperands && rows.strides[k] == 0 && columns.strides[k] == 0; };
+  const auto is_scalar = [&](size_t k) {
+    return k < kMaxOperands && rows.strides[k] == 0 && columns.strides[k] == 0;
+  };
   for (size_t i = 0; i < code_.size(); ++i) {
     Instruction& instruction = code_[i];
     auto& slots = instruction.operands;
@@ -135,7 +146,8 @@ void Map::prepare() {
   }
   int64_t registers = std::ssize(code_) - 1;
   for (size_t k = 0; k < operands.size(); ++k) {
-    const bool is_flat = columns.size == 1 || (columns.strides[k] == 1 && (rows.size == 1 || rows.strides[k] == columns.size));
+    const bool is_flat =
+        columns.size == 1 || (columns.strides[k] == 1 && (rows.size == 1 || rows.strides[k] == columns.size));
     access_[k] = is_flat ? Access::flat : needs_all[k] ? Access::strided : Access::scalar;
     if (access_[k] == Access::strided) ++registers;
   }
@@ -143,10 +155,14 @@ void Map::prepare() {
   item_size_ = item_size(result.dtype);
   block_ = is_copy() || registers == 0 ? numel_ : kBlockBytes / registers / 64 * 64 / item_size_;
   evaluate_ = number_kernels(kernels_, result.dtype).evaluate;
-  copy_ = item_size_ == 4 ? kernels_.copy_words : item_size_ == 8 ? copy_items<8> : item_size_ == 2 ? copy_items<2> : copy_items<1>;
+  copy_ = item_size_ == 4   ? kernels_.copy_words
+          : item_size_ == 8 ? copy_items<8>
+          : item_size_ == 2 ? copy_items<2>
+                            : copy_items<1>;
   constexpr double work_per_instruction = 4;
   if (result.dtype == DType::float32)
-    share_out(work_per_instruction * static_cast<double>(numel_) * static_cast<double>(code_.size() + 1), numel_);
+    share_out(work_per_instruction * static_cast<double>(numel_) * static_cast<double>(code_.size() + 1),
+              numel_);
 }
 
 void Map::run(const Frame& frame) const {
@@ -183,10 +199,13 @@ void Map::run_on(const Frame& frame, Range elements) const {
     }
     const int64_t room = std::min(block_, elements.end - done);
     const int64_t width = std::min(columns.size - index[0], room);
-    const int64_t height = width < columns.size || rows.size == 1 ? 1 : std::min(rows.size - index[1], room / width);
+    const int64_t height =
+        width < columns.size || rows.size == 1 ? 1 : std::min(rows.size - index[1], room / width);
     done += height * width;
 
-    const auto grid = [&]<class Byte>(Byte* first, size_t k) { return Grid<Byte>{first, rows.strides[k], columns.strides[k]}; };
+    const auto grid = [&]<class Byte>(Byte* first, size_t k) {
+      return Grid<Byte>{first, rows.strides[k], columns.strides[k]};
+    };
     if (is_copy()) {
       copy_(grid(static_cast<const void*>(data[1]), 1), grid(static_cast<void*>(data[0]), 0), height, width);
       continue;
@@ -198,7 +217,8 @@ void Map::run_on(const Frame& frame, Range elements) const {
       std::byte* const own = std::exchange(next, next + block_ * item_size_);
       if (height == 1 && columns.strides[k] == 1) continue;
       slots[k] = own;
-      if (k == 0 || (filled[k].from == data[k] && filled[k].width == width && filled[k].height >= height)) continue;
+      if (k == 0 || (filled[k].from == data[k] && filled[k].width == width && filled[k].height >= height))
+        continue;
       copy_(grid(static_cast<const void*>(data[k]), k), {own, width, 1}, height, width);
       filled[k] = {data[k], height, width};
     }

@@ -78,7 +78,9 @@ int64_t plan_memory(Steps& steps, int scope, int64_t start) {
   const auto is_in_arena = [&](const Buffer& buffer) {
     return buffer.varies && buffer.scope == scope && buffer.port < 0 && buffer.parent == nullptr;
   };
-  const auto is_epilogue = [&](size_t i) { return i > 0 && steps[i - 1] && steps[i - 1]->epilogue == steps[i].get(); };
+  const auto is_epilogue = [&](size_t i) {
+    return i > 0 && steps[i - 1] && steps[i - 1]->epilogue == steps[i].get();
+  };
   std::unordered_map<const Buffer*, Life> lives;
   std::vector<Buffer*> buffers;
   for (size_t i = 0; i < steps.size(); ++i) {
@@ -106,7 +108,8 @@ int64_t plan_memory(Steps& steps, int scope, int64_t start) {
       lay_inside(*std::ranges::find(map->operands, steps[i - 1]->operands[0].buffer, &Value::buffer), to);
     } else if (map->is_copy()) {
       const Value& from = map->operands[1];
-      const bool is_safe = !to.buffer->overwritten || (lives[to.buffer].first == i && lives[from.buffer].last == i);
+      const bool is_safe =
+          !to.buffer->overwritten || (lives[to.buffer].first == i && lives[from.buffer].last == i);
       if (is_safe && lay_inside(from, to)) steps[i].reset();
     }
   }

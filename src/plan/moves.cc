@@ -8,7 +8,8 @@ namespace {
 
 class CastStep : public Step {
  public:
-  CastStep(const Value& y, const Value& x) : Step({y}, {x}), source_(x.dtype), target_(y.dtype), count_(x.numel()) {}
+  CastStep(const Value& y, const Value& x)
+      : Step({y}, {x}), source_(x.dtype), target_(y.dtype), count_(x.numel()) {}
 
   void run(const Frame& frame) const override {
     cast_values(source_, at<std::byte>(frame, 1), count_, target_, at<std::byte>(frame, 0));
@@ -39,13 +40,15 @@ Value reshaped(const Value& x, const Shape& shape) {
 }
 
 Value concatenated(const Values& parts, int64_t axis) {
-  const Value& largest = *std::ranges::max_element(parts, {}, [](const Value& x) { return std::pair(x.buffer->varies && x.numel() > 0, x.numel()); });
+  const Value& largest = *std::ranges::max_element(
+      parts, {}, [](const Value& x) { return std::pair(x.buffer->varies && x.numel() > 0, x.numel()); });
   Shape shape = largest.shape;
   shape[axis] = 0;
   for (const Value& part : parts) shape[axis] += part.shape[axis];
   if (shape == largest.shape) return largest;
   // In the order of the largest part, unless that says nothing about where the axis belongs.
-  const bool follows = largest.shape[axis] > 1 && !largest.is_dense() && std::ranges::count(largest.strides, 0) == 0;
+  const bool follows =
+      largest.shape[axis] > 1 && !largest.is_dense() && std::ranges::count(largest.strides, 0) == 0;
   Value result = largest.builder().allocate(largest.dtype, shape, follows ? memory_order(largest) : Axes());
   int64_t begin = 0;
   for (const Value& part : parts) {

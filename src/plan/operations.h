@@ -27,7 +27,8 @@ Value counting(Builder& builder, int64_t count);
 template <class T>
 std::vector<T> numbers_in(const Tensor& tensor) {
   std::vector<T> numbers(tensor.numel());
-  cast_values(tensor.dtype(), tensor.raw_data(), tensor.numel(), dtype_of<T>, reinterpret_cast<std::byte*>(numbers.data()));
+  cast_values(tensor.dtype(), tensor.raw_data(), tensor.numel(), dtype_of<T>,
+              reinterpret_cast<std::byte*>(numbers.data()));
   return numbers;
 }
 
@@ -52,10 +53,12 @@ Value reduced(Function function, const Value& x, const Axes& axes);
 Value mean(const Value& x, const Axes& axes);
 
 // The sum of a * b over their last `summed` axes. Both have one rank, and size 1 along the other axes that
-// they lack. `bias`, which may be absent, is for a b whose only other axis is the last of the result. In product.cc.
+// they lack. `bias`, which may be absent, is for a b whose only other axis is the last of the result. In
+// product.cc.
 Value contracted(const Value& a, const Value& b, int64_t summed, const Value& bias = {});
 // Packs dense matrices of `shape` [groups, depth, columns] one after another.
-void pack_matrices(const GraphKernels& kernels, const Shape& shape, const float* values, bool transposed, float* packed);
+void pack_matrices(const GraphKernels& kernels, const Shape& shape, const float* values, bool transposed,
+                   float* packed);
 
 // ---- Indexing, in indexing.cc
 

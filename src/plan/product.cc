@@ -34,7 +34,8 @@ class ProductStep : public Step {
     const bool by_rows = rows_ >= 24 * int64_t{crew.size} || width < kColumnGrain * crew.size;
     const Range rows = by_rows ? crew.share(rows_) : Range{0, rows_};
     const Range columns = by_rows ? Range{0, width} : crew.share(width, kColumnGrain);
-    // A block of results stays in L1 for the epilogue, unless it takes more rows to repay reading the weights.
+    // A block of results stays in L1 for the epilogue, unless it takes more rows to repay reading the
+    // weights.
     const int64_t repaying = groups_ * right_.depth * width > (4 << 10) ? 96 : 12;
     const int64_t block = std::max(repaying, (4 << 10) / (groups_ * width) / 6 * 6);
     const bool rows_are_whole = columns.size() == width && out_[1] == groups_ * width;
@@ -45,7 +46,8 @@ class ProductStep : public Step {
         (is_packed_ ? right.packed : right.source.data) = at(frame, 2) + g * right_step_;
         const int64_t start = g * out_[0] + first * out_[1];
         kernels_.multiply({at(frame, 1) + g * left_[0] + first * left_[1], left_[1]}, count, right,
-                          addresses.size() > 3 ? at(frame, 3) : nullptr, {at(frame, 0) + start, out_[1]}, columns);
+                          addresses.size() > 3 ? at(frame, 3) : nullptr, {at(frame, 0) + start, out_[1]},
+                          columns);
         if (epilogue == nullptr || rows_are_whole) continue;
         const int64_t joined = columns.size() == out_[1] ? count : 1;
         for (int64_t row = 0; row < count; row += joined) {
@@ -53,7 +55,8 @@ class ProductStep : public Step {
           epilogue->run_on(frame, {begin, begin + joined * columns.size()});
         }
       }
-      if (epilogue != nullptr && rows_are_whole) epilogue->run_on(frame, {first * out_[1], (first + count) * out_[1]});
+      if (epilogue != nullptr && rows_are_whole)
+        epilogue->run_on(frame, {first * out_[1], (first + count) * out_[1]});
     }
   }
 
@@ -90,27 +93,47 @@ Value packed_matrices(const Value& right) {
   });
 }
 
+// For the types that have no kernel. The axes of a and b past those of `shape` are summed.
+Value summed_term_by_term(const Value& a, const Value& b, const Shape& shape) {
+  const Value zeros = filled(a.builder(), 0, {a.dtype, shape});
+  if (a.numel() == 0 || b.numel() == 0) return zeros;
+  const int64_t depth = product_of(std::span(a.shape).subspan(shape.size()));
+  const auto terms_first = [&](const Value& x) {
+    Shape joined_terms(x.shape.begin(), x.shape.begin() + std::ssize(shape));
+    joined_terms.push_back(depth);
+    return moved_axis(reshaped(x, joined_terms), std::ssize(shape), 0);
+  };
+  const Repetition terms{a.builder().scalar(static_cast<double>(depth), DType::int64),
+                         {zeros},
+                         {terms_first(a), terms_first(b)}};
+  return repeated(terms, [](const Values& x) -> Values { return {x[1] + x[2] * x[3]}; })[0];
+}
+
 }  // namespace
 
-void pack_matrices(const GraphKernels& kernels, const Shape& shape, const float* values, bool transposed, float* packed) {
+void pack_matrices(const GraphKernels& kernels, const Shape& shape, const float* values, bool transposed,
+                   float* packed) {
   const int64_t depth = shape[1];
   const int64_t columns = shape[2];
   for (int64_t g = 0; g < shape[0]; ++g) {
-    kernels.pack({depth, columns, {values + g * depth * columns, transposed ? depth : columns}, transposed, nullptr},
-                 packed + g * kernels.packed_size(depth, columns));
+    kernels.pack(
+        {depth, columns, {values + g * depth * columns, transposed ? depth : columns}, transposed, nullptr},
+        packed + g * kernels.packed_size(depth, columns));
   }
 }
 
 Value contracted(const Value& a, const Value& b, int64_t summed, const Value& bias) {
-  if (a.dtype != b.dtype) fail("the inputs are ", to_string(a.dtype), " and ", to_string(b.dtype), ", expected one dtype");
+  if (a.dtype != b.dtype)
+    fail("the inputs are ", to_string(a.dtype), " and ", to_string(b.dtype), ", expected one dtype");
   if (a.is_constant() && !b.is_constant() && !bias) return contracted(b, a, summed);
   const int64_t rank = a.rank() - summed;
   Axes terms = first_axes(a.rank());
   terms.erase(terms.begin(), terms.begin() + rank);
   Shape shape(rank);
-  for (int64_t axis = 0; axis < rank; ++axis) shape[axis] = a.shape[axis] == 1 ? b.shape[axis] : a.shape[axis];
+  for (int64_t axis = 0; axis < rank; ++axis)
+    shape[axis] = a.shape[axis] == 1 ? b.shape[axis] : a.shape[axis];
   if (working_type(a.dtype) != DType::float32 || a.numel() == 0 || b.numel() == 0) {
-    const Value sums = reshaped(reduced(Function::add, a * b, terms), shape);
+    const Value sums = summed_term_by_term(a, b, shape);
     return bias ? sums + bias : sums;
   }
   if (a.dtype != DType::float32) {
@@ -135,7 +158,9 @@ Value contracted(const Value& a, const Value& b, int64_t summed, const Value& bi
   const auto first_long = std::ranges::find_if(shape, [](int64_t size) { return size > 1; }) - shape.begin();
   const bool groups_first = std::ranges::count(groups, first_long) > 0;
   Builder& builder = a.builder();
-  Value result = builder.allocate(DType::float32, shape, groups_first ? joined(groups, rows, columns) : joined(rows, groups, columns));
+  Value result = builder.allocate(
+      DType::float32, shape, groups_first ? joined(groups, rows, columns) : joined(rows, groups, columns));
+  builder.mixed_sizes.push_back(left.shape[2]);
   const Shape sizes{left.shape[0], left.shape[1], right.shape[2]};
   const Shape strides = groups_first ? row_major_strides(sizes) : Shape{sizes[2], sizes[0] * sizes[2], 1};
   builder.emit<ProductStep>(Value{result.buffer, result.dtype, sizes, strides}, left, right,

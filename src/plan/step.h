@@ -63,7 +63,8 @@ class Step {
   template <class T = float>
   T* at(const Frame& frame, size_t operand) const {
     const Address& address = addresses[operand];
-    return reinterpret_cast<T*>(frame.bases[address.base] + address.offset);  // NOLINT(performance-no-int-to-ptr)
+    return reinterpret_cast<T*>(frame.bases[address.base] +
+                                address.offset);  // NOLINT(performance-no-int-to-ptr)
   }
 
   Values operands;  // those that it writes come first; cleared once the program is built

@@ -18,7 +18,8 @@ bool Value::is_dense() const {
 }
 
 bool Value::covers_buffer() const {
-  return offset == 0 && numel() == buffer->size && (is_dense() || permuted(*this, memory_order(*this)).is_dense());
+  return offset == 0 && numel() == buffer->size &&
+         (is_dense() || permuted(*this, memory_order(*this)).is_dense());
 }
 
 int64_t product_of(std::span<const int64_t> sizes) {

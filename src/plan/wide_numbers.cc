@@ -14,7 +14,9 @@ constexpr NumberKernels kKernels{NumberLoops<T, Baseline>::evaluate, NumberLoops
 
 const NumberKernels& number_kernels(const GraphKernels& kernels, DType dtype) {
   if (dtype == DType::float32) return kernels.floats;
-  return dtype == DType::float64 ? kKernels<double> : dtype == DType::uint64 ? kKernels<uint64_t> : kKernels<int64_t>;
+  return dtype == DType::float64  ? kKernels<double>
+         : dtype == DType::uint64 ? kKernels<uint64_t>
+                                  : kKernels<int64_t>;
 }
 
 }  // namespace rondel::plan

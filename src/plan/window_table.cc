@@ -30,7 +30,9 @@ struct AxisTable {
       kernel_step = axis.stride / std::gcd(axis.stride, axis.dilation);
       input_step = -axis.dilation / std::gcd(axis.stride, axis.dilation);
     }
-    const auto taps_before = [&](int64_t distance) { return std::min(ceil_div(std::max<int64_t>(distance, 0), axis.dilation), axis.kernel); };
+    const auto taps_before = [&](int64_t distance) {
+      return std::min(ceil_div(std::max<int64_t>(distance, 0), axis.dilation), axis.kernel);
+    };
     std::map<Overlap, int64_t> known;
     for (int64_t output = 0; output < axis.output; ++output) {
       // Tap k meets input origin + k * dilation or, transposed, (origin - k * dilation) / stride.
@@ -38,11 +40,14 @@ struct AxisTable {
       int64_t first = taps_before(transposed ? origin - (input - 1) * axis.stride : -origin);
       const int64_t end = taps_before(transposed ? origin + 1 : input - origin);
       while (transposed && first < end && (origin - first * axis.dilation) % axis.stride != 0) ++first;
-      const Overlap overlap = first < end ? Overlap{first, ceil_div(end - first, kernel_step)} : Overlap{0, 0};
+      const Overlap overlap =
+          first < end ? Overlap{first, ceil_div(end - first, kernel_step)} : Overlap{0, 0};
       const auto [kind, is_new] = known.emplace(overlap, overlaps.size());
       if (is_new) overlaps.push_back(overlap);
       kinds.push_back(kind->second);
-      starts.push_back(first >= end ? 0 : transposed ? (origin - first * axis.dilation) / axis.stride : origin + first * axis.dilation);
+      starts.push_back(first >= end ? 0
+                       : transposed ? (origin - first * axis.dilation) / axis.stride
+                                    : origin + first * axis.dilation);
     }
   }
 };
@@ -55,7 +60,8 @@ int64_t pixels_per_band(int64_t pixels, int64_t channels, int64_t weights, int t
 
 }  // namespace
 
-WindowTable::WindowTable(const Value& x, const Sliding& sliding, int64_t channels, int64_t depth, bool joins_taps) {
+WindowTable::WindowTable(const Value& x, const Sliding& sliding, int64_t channels, int64_t depth,
+                         bool joins_taps) {
   Builder& builder = x.builder();
   int64_t pixels = x.shape[0];
   int64_t kernel = 1;
@@ -63,16 +69,19 @@ WindowTable::WindowTable(const Value& x, const Sliding& sliding, int64_t channel
     pixels *= axis.output;
     kernel = checked_multiply(kernel, axis.kernel);
   }
+  builder.mixed_sizes.insert(builder.mixed_sizes.end(), x.shape.begin() + 1, x.shape.end());
   size_ = pixels * channels;
   if (size_ == 0) return;
   builder.charge(pixels, 2 * sizeof(Pixel));
   std::vector<AxisTable> tables;
-  for (const WindowAxis& axis : sliding.axes) tables.emplace_back(axis, x.shape[2 + tables.size()], sliding.transposed);
+  for (const WindowAxis& axis : sliding.axes)
+    tables.emplace_back(axis, x.shape[2 + tables.size()], sliding.transposed);
 
   // A kind of window has a digit for each axis.
   const auto list_taps = [&](int64_t kind) {
     std::vector<Tap> taps{{0, 0, depth}};
-    for (int64_t a = std::ssize(tables) - 1, weight_step = depth; a >= 0; weight_step *= sliding.axes[a--].kernel) {
+    for (int64_t a = std::ssize(tables) - 1, weight_step = depth; a >= 0;
+         weight_step *= sliding.axes[a--].kernel) {
       const AxisTable& table = tables[a];
       const Overlap overlap = table.overlaps[kind % std::ssize(table.overlaps)];
       kind /= std::ssize(table.overlaps);
@@ -80,8 +89,10 @@ WindowTable::WindowTable(const Value& x, const Sliding& sliding, int64_t channel
       const std::vector<Tap> inner = std::exchange(taps, {});
       for (int64_t j = 0; j < overlap.count; ++j) {
         for (const Tap& tap : inner) {
-          const Tap next{tap.x + j * table.input_step * x.strides[2 + a], tap.weight + (overlap.first + j * table.kernel_step) * weight_step, tap.length};
-          const bool joins = joins_taps && !taps.empty() && next.x == taps.back().x + taps.back().length && next.weight == taps.back().weight + taps.back().length;
+          const Tap next{tap.x + j * table.input_step * x.strides[2 + a],
+                         tap.weight + (overlap.first + j * table.kernel_step) * weight_step, tap.length};
+          const bool joins = joins_taps && !taps.empty() && next.x == taps.back().x + taps.back().length &&
+                             next.weight == taps.back().weight + taps.back().length;
           joins ? void(taps.back().length += next.length) : taps.push_back(next);
         }
       }
@@ -90,7 +101,8 @@ WindowTable::WindowTable(const Value& x, const Sliding& sliding, int64_t channel
     return Range{std::ssize(taps_) - std::ssize(taps), std::ssize(taps_)};
   };
 
-  const int64_t band = pixels_per_band(pixels, channels, checked_multiply(checked_multiply(kernel, depth), channels), builder.threads());
+  const int64_t band = pixels_per_band(
+      pixels, channels, checked_multiply(checked_multiply(kernel, depth), channels), builder.threads());
   band_size_ = band * channels;
   pixels_.reserve(pixels);
   std::map<int64_t, Range> taps_of;
@@ -124,7 +136,8 @@ WindowTable::WindowTable(const Value& x, const Sliding& sliding, int64_t channel
     band_starts_.push_back(groups_.size());
   }
   for (const Group& group : groups_) {
-    for (int64_t i = group.taps.begin; i < group.taps.end; ++i) work_ += static_cast<double>(group.pixels.size() * taps_[i].length);
+    for (int64_t i = group.taps.begin; i < group.taps.end; ++i)
+      work_ += static_cast<double>(group.pixels.size() * taps_[i].length);
   }
 }
 

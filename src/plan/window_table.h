@@ -29,7 +29,9 @@ class WindowTable {
 
   int64_t bands() const { return std::ssize(band_starts_) - 1; }
   // The elements of the output that a band has.
-  Range elements(int64_t band) const { return Range{band * band_size_, (band + 1) * band_size_}.below(size_); }
+  Range elements(int64_t band) const {
+    return Range{band * band_size_, (band + 1) * band_size_}.below(size_);
+  }
   // Multiply-adds for each channel of the output.
   double work() const { return work_; }
 
@@ -38,7 +40,8 @@ class WindowTable {
   void for_each_group(int64_t band, const Body& body) const {
     for (size_t i = band_starts_[band]; i < band_starts_[band + 1]; ++i) {
       const auto& [pixels, taps] = groups_[i];
-      body(std::span(pixels_).subspan(pixels.begin, pixels.size()), std::span(taps_).subspan(taps.begin, taps.size()));
+      body(std::span(pixels_).subspan(pixels.begin, pixels.size()),
+           std::span(taps_).subspan(taps.begin, taps.size()));
     }
   }
 

@@ -20,10 +20,18 @@ class WindowStep : public Step {
  public:
   using Kernel = void (*GraphKernels::*)(const Windows&);
 
-  WindowStep(const Value& y, const Values& read, WindowTable table, Kernel kernel, WindowGroups groups = {}, int64_t depth = 0)
-      : Step({y}, read), table_(std::move(table)), kernel_(kernels_.*kernel), groups_(groups), channels_(y.shape[1] / groups.count), depth_(depth) {
+  WindowStep(const Value& y, const Values& read, WindowTable table, Kernel kernel, WindowGroups groups = {},
+             int64_t depth = 0)
+      : Step({y}, read),
+        table_(std::move(table)),
+        kernel_(kernels_.*kernel),
+        groups_(groups),
+        channels_(y.shape[1] / groups.count),
+        depth_(depth) {
     constexpr double work_per_output = 8;
-    share_out(table_.work() * static_cast<double>(y.shape[1]) + work_per_output * static_cast<double>(y.numel()), table_.bands());
+    share_out(
+        table_.work() * static_cast<double>(y.shape[1]) + work_per_output * static_cast<double>(y.numel()),
+        table_.bands());
   }
 
   bool takes_epilogue() const override { return true; }
@@ -35,7 +43,8 @@ class WindowStep : public Step {
         const float* const weights = addresses.size() > 2 ? at(frame, 2) + g * groups_.weight_step : nullptr;
         const float* const bias = addresses.size() > 3 ? at(frame, 3) + g * channels_ : nullptr;
         table_.for_each_group(band, [&](auto pixels, auto taps) {
-          kernel_({at(frame, 1) + g * groups_.x_step, at(frame, 0) + g * channels_, pixels, taps, channels_, weights, depth_, bias});
+          kernel_({at(frame, 1) + g * groups_.x_step, at(frame, 0) + g * channels_, pixels, taps, channels_,
+                   weights, depth_, bias});
         });
       }
       if (epilogue != nullptr) epilogue->run_on(frame, table_.elements(band));
@@ -50,12 +59,15 @@ class WindowStep : public Step {
   int64_t depth_;
 };
 
-// Packs matrices [groups, depth, columns] that change between runs.
+// Packs the transposes of matrices [groups, depth, columns] that change between runs.
 class PackStep : public Step {
  public:
-  PackStep(const Value& packed, const Value& matrices) : Step({packed}, {matrices}), shape_(matrices.shape) {}
+  PackStep(const Value& packed, const Value& matrices, Shape shape)
+      : Step({packed}, {matrices}), shape_(std::move(shape)) {}
 
-  void run(const Frame& frame) const override { pack_matrices(kernels_, shape_, at(frame, 1), false, at(frame, 0)); }
+  void run(const Frame& frame) const override {
+    pack_matrices(kernels_, shape_, at(frame, 1), true, at(frame, 0));
+  }
 
  private:
   Shape shape_;
@@ -73,7 +85,8 @@ class MaxPositions : public Step {
         for (const Pixel& pixel : pixels) {
           for (int64_t channel = 0; channel < channels_; ++channel) {
             const int64_t start = pixel.x + channel * plane_;
-            const auto best = std::ranges::max_element(taps, {}, [&](const Tap& tap) { return x[start + tap.x]; });
+            const auto best =
+                std::ranges::max_element(taps, {}, [&](const Tap& tap) { return x[start + tap.x]; });
             at<int64_t>(frame, 0)[pixel.y + channel] = start + (taps.empty() ? 0 : best->x);
           }
         }
@@ -88,7 +101,8 @@ class MaxPositions : public Step {
 };
 
 Value as_floats(const Value& x) {
-  if (x && item_size(x.dtype) > 2 && x.dtype != DType::float32) fail("the input is ", to_string(x.dtype), ", expected float32");
+  if (x && item_size(x.dtype) > 2 && x.dtype != DType::float32)
+    fail("the input is ", to_string(x.dtype), ", expected float32");
   return x ? cast_to(x, DType::float32) : x;
 }
 
@@ -104,24 +118,19 @@ Value allocate_output(const Value& x, DType dtype, int64_t channels, const Slidi
   return moved_axis(x.builder().allocate(dtype, shape), x.rank() - 1, 1);
 }
 
-// The weights as [groups, kernel axes..., inputs, outputs].
-Value taps_first(const Value& weights) {
-  const int64_t last = weights.rank() - 1;
-  return moved_axis(moved_axis(weights, 2, last), 1, last);
-}
-
 Value packed_filters(const Value& weights, int64_t depth) {
   Builder& builder = weights.builder();
   const Shape shape{weights.shape[0], depth, weights.shape[1]};
   const Shape packed_shape{shape[0], builder.backend().graph->packed_size(depth, shape[2])};
+  const Value inputs_last = moved_axis(weights, 2, weights.rank() - 1);
   if (!weights.is_constant()) {
     Value packed = builder.allocate(DType::float32, packed_shape);
-    builder.emit<PackStep>(packed, reshaped(dense(taps_first(weights)), shape));
+    builder.emit<PackStep>(packed, dense(inputs_last), shape);
     return packed;
   }
   return builder.packed("filters", {weights}, product_of(packed_shape), [&](float* packed) {
-    const Tensor values = builder.known(taps_first(weights));
-    pack_matrices(*builder.backend().graph, shape, values.data(), false, packed);
+    const Tensor values = builder.known(inputs_last);
+    pack_matrices(*builder.backend().graph, shape, values.data(), true, packed);
   });
 }
 
@@ -135,24 +144,30 @@ Value convolved_floats(Value x, const Value& weights, const Value& bias, const S
   if (y.numel() == 0) return y;
   if (x.numel() == 0) return expanded(bias ? along(bias, 1, x.rank()) : like(x, 0), y.shape);
 
-  const auto is_pointwise = [](const WindowAxis& axis) { return axis.kernel == 1 && axis.stride == 1 && axis.pad == 0; };
-  if (groups == 1 && std::ranges::all_of(sliding.axes, is_pointwise) && std::equal(x.shape.begin() + 2, x.shape.end(), y.shape.begin() + 2)) {
-      Shape shape(x.rank() + 1, 1);
-      shape[last] = channels;
-      shape[last + 1] = inputs;
-      return moved_axis(contracted(unsqueezed(moved_axis(x, 1, last), last), reshaped(weights, shape), 1, bias), last, 1);
+  const auto is_pointwise = [](const WindowAxis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.pad == 0;
+  };
+  if (groups == 1 && std::ranges::all_of(sliding.axes, is_pointwise) &&
+      std::equal(x.shape.begin() + 2, x.shape.end(), y.shape.begin() + 2)) {
+    Shape shape(x.rank() + 1, 1);
+    shape[last] = channels;
+    shape[last + 1] = inputs;
+    return moved_axis(contracted(unsqueezed(moved_axis(x, 1, last), last), reshaped(weights, shape), 1, bias),
+                      last, 1);
   }
 
   const bool is_depthwise = groups > 1 && channels == groups && inputs == 1;
   if (inputs > 1 || is_depthwise) x = channels_last(x);
   const int64_t depth = weights.numel() / channels;
-  Values read{x, is_depthwise ? dense(moved_axis(weights, 0, weights.rank() - 1)) : packed_filters(weights, depth)};
+  Values read{
+      x, is_depthwise ? dense(moved_axis(weights, 0, weights.rank() - 1)) : packed_filters(weights, depth)};
   if (bias) read.push_back(dense(bias));
   WindowTable table(x, sliding, channels, inputs, !is_depthwise);
   if (is_depthwise) {
     builder.emit<WindowStep>(y, read, std::move(table), &GraphKernels::convolve_channels);
   } else {
-    const WindowGroups steps{groups, inputs * x.strides[1], builder.backend().graph->packed_size(depth, weights.shape[1])};
+    const WindowGroups steps{groups, inputs * x.strides[1],
+                             builder.backend().graph->packed_size(depth, weights.shape[1])};
     builder.emit<WindowStep>(y, read, std::move(table), &GraphKernels::convolve, steps, depth);
   }
   return y;
@@ -167,8 +182,9 @@ Value convolved(const Value& x, const Value& weights, const Value& bias, const S
 Value pooled(Function function, const Value& x, const Sliding& sliding) {
   const Value y = allocate_output(x, DType::float32, x.shape[1], sliding);
   const Value source = channels_last(as_floats(x));
-  x.builder().emit<WindowStep>(y, Values{source}, WindowTable(source, sliding, x.shape[1], 1, false),
-                               function == Function::add ? &GraphKernels::sum_channels : &GraphKernels::max_channels);
+  x.builder().emit<WindowStep>(
+      y, Values{source}, WindowTable(source, sliding, x.shape[1], 1, false),
+      function == Function::add ? &GraphKernels::sum_channels : &GraphKernels::max_channels);
   return cast_to(y, x.dtype);
 }
 

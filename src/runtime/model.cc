@@ -17,14 +17,17 @@ Port described(const Port& declared, const graph::Fact& fact) {
   Port port{declared.name, fact.dtype, std::vector<SymbolicSize>()};
   const bool has_rank = declared.shape && declared.shape->size() == fact.shape->size();
   for (const graph::Dim& size : *fact.shape) {
-    port.shape->push_back(size.is_unknown() && has_rank ? (*declared.shape)[port.shape->size()] : size.is_number() ? SymbolicSize(size.number()) : size.text());
+    port.shape->push_back(size.is_unknown() && has_rank ? (*declared.shape)[port.shape->size()]
+                          : size.is_number()            ? SymbolicSize(size.number())
+                                                        : size.text());
   }
   return port;
 }
 
 }  // namespace
 
-Model ModelData::make(graph::Network network, const ModelOptions& options, std::shared_ptr<plan::PackCache> packed) {
+Model ModelData::make(graph::Network network, const ModelOptions& options,
+                      std::shared_ptr<plan::PackCache> packed) {
   auto model = std::make_shared<ModelData>();
   model->options = options;
   model->options.threads = requested_threads({options.threads});
@@ -34,9 +37,12 @@ Model ModelData::make(graph::Network network, const ModelOptions& options, std::
   graph::Facts inputs;
   for (const Port& port : model->network.inputs) inputs.push_back(graph::fact_of(port));
   const graph::Inferred inferred = graph::infer_shapes(model->network, inputs);
-  for (const Port& port : model->network.outputs) model->outputs.push_back(described(port, inferred.outputs[model->outputs.size()]));
-  for (const auto& [left, relation, right] : inferred.constraints) model->constraints.push_back(left.text() + relation + right.text());
-  for (const auto& [id, constant] : model->network.constants) model->holds_.push_back(constant.tensor.storage().hold());
+  for (const Port& port : model->network.outputs)
+    model->outputs.push_back(described(port, inferred.outputs[model->outputs.size()]));
+  for (const auto& [left, relation, right] : inferred.constraints)
+    model->constraints.push_back(left.text() + relation + right.text());
+  for (const auto& [id, constant] : model->network.constants)
+    model->holds_.push_back(constant.tensor.storage().hold());
   return Model(std::move(model));
 }
 
@@ -58,7 +64,10 @@ void ModelData::keep_plan(const SharedPlan& plan) const {
   const std::lock_guard lock(mutex_);
   std::erase(plans_, plan);
   plans_.insert(plans_.begin(), plan);
-  if (plans_.size() > kMostPlans) plans_.pop_back();
+  if (plans_.size() <= kMostPlans) return;
+  plans_.pop_back();
+  const std::lock_guard packing(packed->mutex);
+  std::erase_if(packed->made, [](const auto& entry) { return entry.second.expired(); });
 }
 
 void ModelData::run(std::span<const TensorView> inputs, int threads, const Model::Allocate& allocate) const {
@@ -79,14 +88,16 @@ std::vector<int64_t> Model::output_values() const { return data_->network.graph.
 std::vector<NodeInfo> Model::nodes() const {
   std::vector<NodeInfo> nodes;
   for_each_node(data_->network.graph, [&](const graph::Node& node, const std::string& path) {
-    nodes.push_back({path, std::string(node.op), node.name, node.scope, node.inputs, node.outputs, node.metadata});
+    nodes.push_back(
+        {path, std::string(node.op), node.name, node.scope, node.inputs, node.outputs, node.metadata});
   });
   return nodes;
 }
 
 std::vector<WeightInfo> Model::weights() const {
   std::vector<WeightInfo> weights;
-  for (const auto& [id, constant] : data_->network.constants) weights.push_back({id, constant.name, constant.tensor});
+  for (const auto& [id, constant] : data_->network.constants)
+    weights.push_back({id, constant.name, constant.tensor});
   return weights;
 }
 
@@ -104,18 +115,21 @@ Model Model::with_metadata(Metadata metadata, const std::vector<Metadata>& nodes
     if (count < nodes.size()) node.metadata = nodes[count];
     ++count;
   });
-  if (count != nodes.size()) fail("there is metadata for ", nodes.size(), " nodes, and the model has ", count);
+  if (count != nodes.size())
+    fail("there is metadata for ", nodes.size(), " nodes, and the model has ", count);
   return ModelData::make(std::move(network), data_->options, data_->packed);
 }
 
 void Model::run(std::span<const TensorView> inputs, const Allocate& allocate) const {
   const std::vector<Port>& ports = this->inputs();
-  if (inputs.size() != ports.size()) fail("the model has ", ports.size(), " inputs, and ", inputs.size(), " are given");
+  if (inputs.size() != ports.size())
+    fail("the model has ", ports.size(), " inputs, and ", inputs.size(), " are given");
   std::vector<TensorView> completed;
   for (size_t i = 0; i < ports.size(); ++i) {
     if (inputs[i].data != nullptr || inputs[i].numel() == 0) continue;
     const auto fixed = streaming().fixed.find(ports[i].name);
-    if (fixed == streaming().fixed.end()) fail("input ", excerpt(ports[i].name), " is missing, expected ", type_of(ports[i]));
+    if (fixed == streaming().fixed.end())
+      fail("input ", excerpt(ports[i].name), " is missing, expected ", type_of(ports[i]));
     if (completed.empty()) completed.assign(inputs.begin(), inputs.end());
     completed[i] = view_of(fixed->second);
   }
@@ -140,7 +154,9 @@ Model::Allocate Model::into(std::vector<Tensor>& outputs) {
   return [&outputs](std::span<const TensorView> wanted, std::span<void*> addresses) {
     outputs.resize(wanted.size());
     for (size_t k = 0; k < wanted.size(); ++k)
-      addresses[k] = (outputs[k] = Tensor::recycled({wanted[k].shape.begin(), wanted[k].shape.end()}, wanted[k].dtype)).raw_data();
+      addresses[k] =
+          (outputs[k] = Tensor::recycled({wanted[k].shape.begin(), wanted[k].shape.end()}, wanted[k].dtype))
+              .raw_data();
   };
 }
 

@@ -11,7 +11,8 @@ namespace rondel {
 
 struct ModelData {
   // Checks the shapes of a valid network.
-  static Model make(graph::Network network, const ModelOptions& options, std::shared_ptr<plan::PackCache> packed);
+  static Model make(graph::Network network, const ModelOptions& options,
+                    std::shared_ptr<plan::PackCache> packed);
   static const ModelData& of(const Model& model) { return *model.data_; }
 
   // Calls attempt(plan) with the plans for these inputs, and at last with a new one, until it returns true.

@@ -13,7 +13,9 @@ bool has_spec(const TensorView& view, DType dtype, std::span<const int64_t> shap
 }
 
 bool Plan::fit(std::span<const plan::Spec> specs, std::span<const TensorView> views) {
-  return std::ranges::equal(views, specs, [](const TensorView& view, const plan::Spec& spec) { return has_spec(view, spec.dtype, spec.shape); });
+  return std::ranges::equal(views, specs, [](const TensorView& view, const plan::Spec& spec) {
+    return has_spec(view, spec.dtype, spec.shape);
+  });
 }
 
 bool Plan::run(std::span<const TensorView> views, std::span<void* const> results, std::byte* arena) const {
@@ -36,11 +38,15 @@ SharedPlan make_plan(const ModelData& model, std::span<const TensorView> inputs,
     examples.push_back(view.data);
   }
   plan::Builder builder({model.options.memory_limit, threads, model.packed.get()});
-  const auto lower = [&](const plan::Values& arguments) { return graph::Lowerer(network, builder).lower(network.graph, arguments); };
+  const auto lower = [&](const plan::Values& arguments) {
+    return graph::Lowerer(network, builder).lower(network.graph, arguments);
+  };
   made->routine = builder.routine(made->inputs, lower, examples);
   made->threads = threads;
   made->decides_on_data = builder.decides_on_data;
-  for (const plan::Spec& result : made->routine.results) made->outputs.push_back({nullptr, result.dtype, result.shape});
+  made->mixed_sizes = std::move(builder.mixed_sizes);
+  for (const plan::Spec& result : made->routine.results)
+    made->outputs.push_back({nullptr, result.dtype, result.shape});
   return made;
 }
 

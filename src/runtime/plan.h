@@ -13,7 +13,9 @@ struct Plan {
   int threads;
   plan::Routine routine;
   std::vector<TensorView> outputs;  // with no data
+  // As the builder has them.
   bool decides_on_data;
+  std::vector<int64_t> mixed_sizes;
 
   static bool fit(std::span<const plan::Spec> specs, std::span<const TensorView> views);
   bool fits(std::span<const TensorView> views) const { return fit(inputs, views); }

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "plan/operations.h"
 #include "rondel/cast.h"
 #include "runtime/model_data.h"
 
@@ -12,21 +13,33 @@ namespace {
 void check_framing(const Framing& framing) {
   constexpr int64_t most = int64_t{1} << 24;
   const auto check = [](const char* name, int64_t value, int64_t least, int64_t limit) {
-    if (value < least || value > limit) fail("framing: ", name, " is ", value, ", expected ", least, " to ", limit);
+    if (value < least || value > limit)
+      fail("framing: ", name, " is ", value, ", expected ", least, " to ", limit);
   };
   check("rate", framing.rate, 0, most);
+  if (framing.window == 0 && framing.hop == 0 && framing.context == 0 && framing.stft.empty()) return;
   check("window", framing.window, 1, most);
   check("hop", framing.hop, 1, framing.window);
   check("context", framing.context, 0, most);
+  if (framing.stft.empty() && framing.context > framing.window - framing.hop) {
+    fail("framing: the context is ", framing.context, ", and the window counts it too: with a hop of ",
+         framing.hop, " it would be ", framing.hop + framing.context, ", not ", framing.window);
+  }
   const std::string_view windows[] = {"", "hann", "sqrt-hann", "hamming", "rectangular"};
   if (std::ranges::count(windows, framing.stft) == 0)
-    fail("framing: the STFT's window is ", excerpt(framing.stft), ", expected hann, sqrt-hann, hamming or rectangular");
+    fail("framing: the STFT's window is ", excerpt(framing.stft),
+         ", expected hann, sqrt-hann, hamming or rectangular");
 }
 
 // One number serves for a port of any rank that has one.
 Tensor fitted(const Port& port, const Tensor& value) {
   if (!value.defined()) fail("fixed input ", excerpt(port.name), " is missing");
   Tensor copy = cast(value, port.dtype, {}, {.threads = 1});
+  const auto reals = [](const Tensor& tensor) {
+    return plan::numbers_in<double>(cast(tensor, DType::float64, {}, {.threads = 1}));
+  };
+  if (!plan::is_floating(port.dtype) && reals(copy) != reals(value))
+    fail("fixed input ", excerpt(port.name), " has values that ", to_string(port.dtype), " cannot hold");
   if (copy.numel() == 1 && port.shape) copy = {copy.storage(), Shape(port.shape->size(), 1), port.dtype};
   check_input(port, copy.dtype(), copy.shape());
   return copy;
@@ -40,11 +53,14 @@ void TensorView::check_dtype(DType wanted) const {
   if (dtype != wanted) fail("tensor: its dtype is ", to_string(dtype), ", expected ", to_string(wanted));
 }
 
-Tensor TensorView::clone() const { return Tensor::borrow(const_cast<void*>(data), {shape.begin(), shape.end()}, dtype).clone(); }
+Tensor TensorView::clone() const {
+  return Tensor::borrow(const_cast<void*>(data), {shape.begin(), shape.end()}, dtype).clone();
+}
 
 TensorView view_of(const Tensor& tensor) {
   if (!tensor.defined()) return {};
-  if (tensor.device() != kCpu) fail("tensor: it is on ", to_string(tensor.device()), ", and whole models run on the cpu only");
+  if (tensor.device() != kCpu)
+    fail("tensor: it is on ", to_string(tensor.device()), ", and whole models run on the cpu only");
   if (!tensor.is_contiguous()) fail("tensor: it is not contiguous");
   return {tensor.raw_data(), tensor.dtype(), tensor.shape()};
 }
@@ -55,7 +71,10 @@ std::string type_of(const Port& port) {
   text += " [";
   for (const SymbolicSize& size : *port.shape) {
     const auto* const name = std::get_if<std::string>(&size);
-    text.append(text.back() == '[' ? "" : ", ").append(name == nullptr ? std::to_string(std::get<int64_t>(size)) : name->empty() ? "?" : *name);
+    text.append(text.back() == '[' ? "" : ", ")
+        .append(name == nullptr ? std::to_string(std::get<int64_t>(size))
+                : name->empty() ? "?"
+                                : *name);
   }
   return text + "]";
 }
@@ -69,17 +88,23 @@ size_t port_index(const std::vector<Port>& ports, std::string_view name, const c
 }
 
 void check_input(const Port& port, DType dtype, std::span<const int64_t> shape) {
-  const auto allows = [](const SymbolicSize& size, int64_t given) { return given >= 0 && (size.index() == 1 || size == SymbolicSize(given)); };
+  const auto allows = [](const SymbolicSize& size, int64_t given) {
+    return given >= 0 && (size.index() == 1 || size == SymbolicSize(given));
+  };
   if (dtype != port.dtype || (port.shape && !std::ranges::equal(*port.shape, shape, allows)))
-    fail("input ", excerpt(port.name), " is ", to_string(dtype), " ", bracketed({shape.begin(), shape.end()}), ", expected ", type_of(port));
+    fail("input ", excerpt(port.name), " is ", to_string(dtype), " ", bracketed({shape.begin(), shape.end()}),
+         ", expected ", type_of(port));
 }
 
 Streaming checked_streaming(const graph::Network& network, Streaming streaming) {
-  const auto input = [&](const std::string& name) -> const Port& { return network.inputs[port_index(network.inputs, name, "input")]; };
+  const auto input = [&](const std::string& name) -> const Port& {
+    return network.inputs[port_index(network.inputs, name, "input")];
+  };
   std::set<size_t> carried;
   for (const auto& [name, output] : streaming.state) {
     input(name);
-    if (!carried.insert(port_index(network.outputs, output, "output")).second) fail("output ", excerpt(output), " is the state of two inputs");
+    if (!carried.insert(port_index(network.outputs, output, "output")).second)
+      fail("output ", excerpt(output), " is the state of two inputs");
     if (streaming.fixed.contains(name)) fail("input ", excerpt(name), " is both state and fixed");
   }
   for (auto& [name, value] : streaming.fixed) value = fitted(input(name), value);
@@ -87,7 +112,8 @@ Streaming checked_streaming(const graph::Network& network, Streaming streaming) 
   for (const auto& [name, axis] : streaming.batch_axes) {
     const auto& shape = input(name).shape;
     if (axis < 0 || (shape && (axis >= std::ssize(*shape) || (*shape)[axis].index() == 0)))
-      fail("the batch axis of ", excerpt(name), " is ", axis, ", expected an open axis of ", type_of(input(name)));
+      fail("the batch axis of ", excerpt(name), " is ", axis, ", expected an open axis of ",
+           type_of(input(name)));
   }
   if (streaming.framing) check_framing(*streaming.framing);
   return streaming;

@@ -33,7 +33,8 @@ std::optional<Shape> fixed_shape(const Port& port) {
 void size_for_frames(Port& port, const Framing& framing) {
   if (!port.shape) port.shape = {1, ""};
   int64_t left = framing.stft.empty() ? framing.window : (framing.window / 2 + 1) * 2;
-  for (const SymbolicSize& size : *port.shape) left /= size.index() == 0 ? std::max<int64_t>(std::get<int64_t>(size), 1) : 1;
+  for (const SymbolicSize& size : *port.shape)
+    left /= size.index() == 0 ? std::max<int64_t>(std::get<int64_t>(size), 1) : 1;
   for (auto size = port.shape->rbegin(); size != port.shape->rend(); ++size) {
     if (size->index() == 1) *size = std::exchange(left, 1);
   }
@@ -54,7 +55,8 @@ void Slot::fit(DType new_dtype, std::span<const int64_t> new_shape) {
 }
 
 StreamData::Turn::Turn(const StreamData& stream) : stream_(&stream) {
-  if (stream.is_busy.exchange(true, std::memory_order_acquire)) fail("the stream is in another call; give each thread its own");
+  if (stream.is_busy.exchange(true, std::memory_order_acquire))
+    fail("the stream is in another call; give each thread its own");
 }
 
 StreamData::StreamData(const Model& of, const StreamOptions& options)
@@ -72,7 +74,8 @@ StreamData::StreamData(const Model& of, const StreamOptions& options)
     } else if (const auto fixed = streaming.fixed.find(port.name); fixed != streaming.fixed.end()) {
       arguments[i] = view_of(fixed->second);
     } else {
-      if (const auto shape = streaming.shapes.find(port.name); shape != streaming.shapes.end()) port.shape.emplace(shape->second.begin(), shape->second.end());
+      if (const auto shape = streaming.shapes.find(port.name); shape != streaming.shapes.end())
+        port.shape.emplace(shape->second.begin(), shape->second.end());
       inputs.push_back(std::move(port));
       input_places.push_back(i);
     }
@@ -83,7 +86,9 @@ StreamData::StreamData(const Model& of, const StreamOptions& options)
     output_places.push_back(k);
   }
   results.resize(outputs.size());
-  if (streaming.framing && inputs.size() == 1) size_for_frames(inputs[0], *streaming.framing);
+  result_slots.resize(outputs.size());
+  if (streaming.framing && streaming.framing->window > 0 && inputs.size() == 1)
+    size_for_frames(inputs[0], *streaming.framing);
 
   std::vector<Shape> shapes;
   std::vector<TensorView> frame;
@@ -98,13 +103,18 @@ StreamData::StreamData(const Model& of, const StreamOptions& options)
 // A size that the model leaves open is what its nodes demand, or else 1.
 void StreamData::size_state() {
   graph::Facts facts;
-  for (const TensorView& view : arguments) facts.push_back({graph::Dims(view.shape.begin(), view.shape.end()), view.dtype});
-  for (const auto& [name, value] : streaming.fixed) facts[port_index(model.inputs(), name, "input")] = graph::fact_of(value);
+  for (const TensorView& view : arguments)
+    facts.push_back({graph::Dims(view.shape.begin(), view.shape.end()), view.dtype});
+  for (const auto& [name, value] : streaming.fixed)
+    facts[port_index(model.inputs(), name, "input")] = graph::fact_of(value);
   bool is_open = false;
   for (const State& state : states) {
     Port port = model.inputs()[state.input];
-    if (const auto shape = streaming.shapes.find(port.name); shape != streaming.shapes.end()) port.shape.emplace(shape->second.begin(), shape->second.end());
-    if (!port.shape) fail("the model does not give the shape of the state ", excerpt(port.name), "; declare it among the stream's shapes");
+    if (const auto shape = streaming.shapes.find(port.name); shape != streaming.shapes.end())
+      port.shape.emplace(shape->second.begin(), shape->second.end());
+    if (!port.shape)
+      fail("the model does not give the shape of the state ", excerpt(port.name),
+           "; declare it among the stream's shapes");
     facts[state.input] = graph::fact_of(port);
     is_open = is_open || !fixed_shape(port);
   }
@@ -112,15 +122,21 @@ void StreamData::size_state() {
   if (is_open) constraints = graph::infer_shapes(shared.network, facts).constraints;
   for (const size_t i : input_places) {
     const graph::Fact declared = graph::fact_of(model.inputs()[i]);
-    for (size_t axis = 0; declared.shape && axis < declared.shape->size(); ++axis) constraints.push_back({(*declared.shape)[axis], " == ", arguments[i].shape[axis]});
+    for (size_t axis = 0; declared.shape && axis < declared.shape->size(); ++axis)
+      constraints.push_back({(*declared.shape)[axis], " == ", arguments[i].shape[axis]});
   }
   for (State& state : states) {
     state.first_shape.clear();
+    state.is_guessed = false;
     for (const graph::Dim& size : *facts[state.input].shape) {
       const auto found = std::ranges::find_if(constraints, [&](const graph::Constraint& constraint) {
-        return constraint.left == size && constraint.relation == std::string_view(" == ") && constraint.right.is_number();
+        return constraint.left == size && constraint.relation == std::string_view(" == ") &&
+               constraint.right.is_number();
       });
-      state.first_shape.push_back(size.is_number() ? size.number() : found == constraints.end() ? 1 : found->right.number());
+      state.is_guessed = state.is_guessed || (!size.is_number() && found == constraints.end());
+      state.first_shape.push_back(size.is_number()             ? size.number()
+                                  : found == constraints.end() ? 1
+                                                               : found->right.number());
     }
     plan::Builder({shared.options.memory_limit}).checked_nbytes(facts[state.input].dtype, state.first_shape);
     state.value = {};
@@ -129,10 +145,12 @@ void StreamData::size_state() {
 }
 
 void StreamData::gather(std::span<const TensorView> frame) {
-  if (frame.size() != inputs.size()) fail("the stream has ", inputs.size(), " inputs, and ", frame.size(), " are given");
+  if (frame.size() != inputs.size())
+    fail("the stream has ", inputs.size(), " inputs, and ", frame.size(), " are given");
   for (size_t i = 0; i < frame.size(); ++i) {
-    if (frame[i].data == nullptr && frame[i].numel() > 0) fail("input ", excerpt(inputs[i].name), " is missing, expected ", type_of(inputs[i]));
-    if (!has_state_sizes) check_input(model.inputs()[input_places[i]], frame[i].dtype, frame[i].shape);
+    if (frame[i].data == nullptr && frame[i].numel() > 0)
+      fail("input ", excerpt(inputs[i].name), " is missing, expected ", type_of(inputs[i]));
+    check_input(inputs[i], frame[i].dtype, frame[i].shape);
     arguments[input_places[i]] = frame[i];
   }
   if (!has_state_sizes) size_state();
@@ -145,13 +163,20 @@ void StreamData::adopt(const SharedPlan& plan) {
     try {
       check_input(model.inputs()[state.input], next.dtype, next.shape);
     } catch (const Error& error) {
-      fail("output ", excerpt(model.outputs()[state.output].name), " cannot be the next state: ", error.what());
+      fail("output ", excerpt(model.outputs()[state.output].name),
+           " cannot be the next state: ", error.what());
     }
+    if (state.is_guessed && !has_stepped && !has_spec(next, state.value.dtype, state.value.shape))
+      fail("the state ", excerpt(model.inputs()[state.input].name),
+           " changes its shape; declare the first among the stream's shapes");
   }
   const int64_t size[] = {std::max(plan->routine.program.arena_bytes, arena.bytes.nbytes())};
   arena.fit(DType::uint8, size);
   for (size_t k = 0; k < slots.size(); ++k) slots[k].fit(plan->outputs[k].dtype, plan->outputs[k].shape);
-  if (std::ranges::count(plans, plan) > 0) return;
+  for (size_t k = 0; k < result_slots.size(); ++k) {
+    if (result_slots[k].data == nullptr)
+      result_slots[k].fit(slots[output_places[k]].dtype, slots[output_places[k]].shape);
+  }
   if (plans.size() == kMostOwnPlans) plans.pop_back();
   plans.insert(plans.begin(), plan);
 }
@@ -165,7 +190,6 @@ bool StreamData::attempt(const Plan& plan) {
 }
 
 void StreamData::run() {
-  std::ranges::fill(results, TensorView());
   for (auto plan = plans.begin(); plan != plans.end(); ++plan) {
     if ((*plan)->fits(arguments) && attempt(**plan)) return void(std::rotate(plans.begin(), plan, plan + 1));
   }
@@ -179,7 +203,11 @@ void StreamData::run() {
 void StreamData::commit() {
   has_state_sizes = true;
   for (State& state : states) std::swap(state.value, slots[state.output]);
-  for (size_t k = 0; k < results.size(); ++k) results[k] = slots[output_places[k]].view();
+  has_stepped = true;
+  for (size_t k = 0; k < results.size(); ++k) {
+    std::swap(result_slots[k], slots[output_places[k]]);
+    results[k] = result_slots[k].view();
+  }
 }
 
 void StreamData::step(std::span<const TensorView> frame) {
@@ -193,7 +221,8 @@ void StreamData::prepare(std::span<const TensorView> frame) {
   std::vector<Slot> zeros(frame.size());
   std::vector<TensorView> views;
   for (size_t i = 0; i < frame.size(); ++i) {
-    plan::Builder({shared.options.memory_limit}).checked_nbytes(frame[i].dtype, {frame[i].shape.begin(), frame[i].shape.end()});
+    plan::Builder({shared.options.memory_limit})
+        .checked_nbytes(frame[i].dtype, {frame[i].shape.begin(), frame[i].shape.end()});
     zeros[i].fit(frame[i].dtype, frame[i].shape);
     views.push_back(zeros[i].view());
   }
@@ -207,7 +236,8 @@ void StreamData::prepare(std::span<const TensorView> frame) {
   has_state_sizes = true;
 }
 
-Stream::Stream(const Model& model, const StreamOptions& options) : data_(std::make_unique<StreamData>(model, options)) {}
+Stream::Stream(const Model& model, const StreamOptions& options)
+    : data_(std::make_unique<StreamData>(model, options)) {}
 Stream::Stream(Stream&& other) noexcept = default;
 Stream& Stream::operator=(Stream&& other) noexcept = default;
 Stream::~Stream() = default;
@@ -224,6 +254,7 @@ std::span<const TensorView> Stream::step(std::span<const TensorView> inputs) {
 
 void Stream::reset() {
   const StreamData::Turn turn(*data_);
+  if (!data_->has_stepped && data_->plans.empty()) data_->has_state_sizes = false;  // they were set_state's
   if (!data_->has_state_sizes) return;
   for (StreamData::State& state : data_->states) {
     state.value.fit(state.value.dtype, state.first_shape);
@@ -255,6 +286,7 @@ void Stream::set_state(const NamedTensors& state) {
     const Tensor& value = state.at(ports[own.input].name);
     own.value.fit(value.dtype(), value.shape());
     Tensor(own.value.bytes, value.shape(), value.dtype()).copy_from(value);
+    own.is_guessed = false;
     if (!data_->has_state_sizes) own.first_shape = value.shape();
   }
   data_->has_state_sizes = true;

@@ -27,6 +27,7 @@ struct StreamData {
     size_t output;
     Slot value = {};
     Shape first_shape = {};
+    bool is_guessed = false;  // nothing gave one of its sizes
   };
 
   // Keeps a second caller out for a scope, without waiting.
@@ -66,10 +67,12 @@ struct StreamData {
   std::vector<size_t> output_places;
   std::vector<State> states;
   bool has_state_sizes = false;
+  bool has_stepped = false;
 
   std::vector<TensorView> arguments;  // for each of the model's inputs
   std::vector<Slot> slots;            // and outputs
   std::vector<void*> addresses;
+  std::vector<Slot> result_slots;  // apart, so that a result can be the next input
   std::vector<TensorView> results;
   std::vector<SharedPlan> plans;  // its own list, which needs no lock
   Slot arena;

@@ -17,7 +17,8 @@ stage() {
 # PyTorch's own cuBLAS and cuDNN, if it came from PyPI: a process can hold only one of each.
 libraries=$("$python" -c 'import glob, sysconfig; print(";".join(glob.glob(sysconfig.get_path("platlib") + "/nvidia/*")))')
 cmake --preset cuda -B $build -G Ninja --log-level=WARNING -DCMAKE_PREFIX_PATH="$prefix;$libraries" \
-  -DCMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-native}" -DRONDEL_BUILD_EXAMPLES=OFF -DRONDEL_BUILD_TESTS=ON -DRONDEL_BUILD_PYTHON=ON \
+  -DCMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-native}" -DRONDEL_BUILD_COMMAND=OFF -DRONDEL_BUILD_EXAMPLES=OFF \
+  -DRONDEL_BUILD_TESTS=ON -DRONDEL_BUILD_PYTHON=ON \
   -DRONDEL_GOOGLETEST_SOURCES="$prefix/googletest" -DPython_EXECUTABLE="$(command -v "$python")" &&
   cmake --build $build --target rondel_tests _core -- --quiet &&
   cmake --install $build --prefix $build/site >/dev/null &&

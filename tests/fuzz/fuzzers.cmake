@@ -1,10 +1,6 @@
-# Included from the top, where the sources' paths and properties hold.
-add_library(rondel_readers OBJECT ${reader_sources})
-rondel_set_options(rondel_readers)
-target_include_directories(rondel_readers PUBLIC include src)
-target_link_libraries(rondel_readers PRIVATE rondel_json)
-
-foreach(format npy safetensors)
+foreach(format npy safetensors onnx model)
   add_executable(fuzz_${format} tests/fuzz/${format}.cc)
-  target_link_libraries(fuzz_${format} PRIVATE rondel_readers -fsanitize=fuzzer)
+  rondel_set_options(fuzz_${format})
+  target_include_directories(fuzz_${format} PRIVATE src)
+  target_link_libraries(fuzz_${format} PRIVATE rondel -fsanitize=fuzzer)
 endforeach()

@@ -9,9 +9,15 @@ cd "$work"
 echo "--- find_package(rondel)"
 cmake --install "$root/build/test" --prefix prefix >/dev/null
 cmake -S "$root/examples" -B examples -DCMAKE_PREFIX_PATH="$work/prefix" --log-level=WARNING
-cmake --build examples --target minimal
+cmake --build examples --target minimal stream stream_c
 examples/minimal | tee losses
 awk 'NR == 1 { first = $NF } END { exit !($NF < first / 20) }' losses
+model=$root/tests/data/version1.rondel
+python3 -c 'import array, sys; array.array("f", [i % 7 / 7 for i in range(120)]).tofile(sys.stdout.buffer)' >samples
+examples/stream "$model" <samples | tee results
+[[ $(sort -u results | wc -l) == 10 ]]
+examples/stream_c "$model" <samples | cmp - results
+prefix/bin/rondel inspect "$model" | tee summary
 
 echo "--- with no Highway to be had, the error says what to install"
 if cmake -S "$root" -B bare -DCMAKE_IGNORE_PATH=/usr/include -DFETCHCONTENT_FULLY_DISCONNECTED=ON >error 2>&1; then
@@ -34,3 +40,5 @@ for isa in $(venv/bin/python -c 'import rondel; print(*rondel.available_isas())'
   RONDEL_ISA=$isa venv/bin/python "$root/tests/package/print_digest.py"
 done | tee digests
 [[ $(sort -u digests | wc -l) == 1 ]]
+venv/bin/python "$root/examples/stream.py" "$model" <samples | cmp - results
+venv/bin/rondel inspect "$model" | cmp - summary

@@ -6,21 +6,10 @@ from pathlib import Path
 import numpy as np
 
 import rondel
-from rondel import _core
 
 assert all((Path(rondel.__file__).parent / name).exists() for name in ("py.typed", "_core.pyi"))
-random = np.random.default_rng(0)
-
-
-def view(*shape):
-    array = random.random(shape, np.float32) - 0.5
-    return array, array.ctypes.data, shape, False
-
-
-weights, x, y = [view(108, 27) for _ in range(4)], view(9, 7, 27), view(9, 7, 27)
-before = y[0].copy()
-layer = _core.Rnn(_core.RnnConfig("LSTM", 27, 27, 2, False, 0.5, False, 0, False, 0.0), weights)
-layer.forward(([x, None, None], None, None, None, 1), [y, None, None], None, 2)
-assert np.isfinite(y[0]).all()
-assert (y[0] != before).all()
-print(hashlib.sha256(y[0].tobytes()).hexdigest())
+data = Path(__file__).parent.parent / "data"
+stored = rondel.load_safetensors(data / "version1.safetensors")
+y = rondel.load(data / "version1.rondel").stream().run_clip(stored["clip"].numpy())["y"]
+np.testing.assert_allclose(y, stored["y"].numpy(), atol=1e-5)
+print(hashlib.sha256(y.tobytes()).hexdigest())

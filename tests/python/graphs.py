@@ -45,7 +45,9 @@ class Graph:
         return helper.make_graph(self.nodes, self.prefix, self.inputs, ports, self.weights)
 
     def model(self, *outputs, opset=21):
-        return helper.make_model(self.proto(*outputs), opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+        return helper.make_model(
+            self.proto(*outputs), opset_imports=[helper.make_opsetid("", opset)], ir_version=10
+        )
 
     def load(self, *outputs, opset=21, **options):
         return rondel.load(self.model(*outputs, opset=opset).SerializeToString(), **options)
@@ -62,7 +64,9 @@ def peer(model):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model.SerializeToString() if isinstance(model, onnx.ModelProto) else model, options)
+    return onnxruntime.InferenceSession(
+        model.SerializeToString() if isinstance(model, onnx.ModelProto) else model, options
+    )
 
 
 def assert_agree(ours, theirs, tolerance=2e-5):
@@ -85,11 +89,62 @@ def frame_model(batch="batch", seed=0):
     x = graph.input(floats(random, size, 16), "x", [batch, 16])
     h = graph.input(floats(random, 1, size, 12), "h", [1, batch, 12])
     gain = graph.Cast(graph.input(np.int64(2), "gain"), to=onnx.TensorProto.FLOAT)
-    features = graph.Relu(graph.Conv(graph.Unsqueeze(graph.Mul(x, gain), [1]), floats(random, 9, 1, 5), strides=[4], pads=[2, 2]))
+    features = graph.Relu(
+        graph.Conv(
+            graph.Unsqueeze(graph.Mul(x, gain), [1]), floats(random, 9, 1, 5), strides=[4], pads=[2, 2]
+        )
+    )
     weights = [floats(random, 1, 36, width, scale=0.3) for width in (9, 12)]
-    graph.GRU(graph.Transpose(features, perm=[2, 0, 1]), *weights, None, None, h, outputs=["", "h_next"], hidden_size=12, linear_before_reset=1)
+    graph.GRU(
+        graph.Transpose(features, perm=[2, 0, 1]),
+        *weights,
+        None,
+        None,
+        h,
+        outputs=["", "h_next"],
+        hidden_size=12,
+        linear_before_reset=1,
+    )
     graph.Sigmoid(graph.MatMul(graph.Squeeze("h_next", [0]), floats(random, 12, 1)), outputs=["y"])
     return graph.model("y", "h_next")
 
 
 FRAME_STREAMING = {"state": {"h": "h_next"}, "fixed": {"gain": 2}}
+
+
+def sampler_model():
+    """The source of tests/data: a frame model with every kind of step and of entry in a .rondel file."""
+    random, g = np.random.default_rng(0), Graph()
+
+    def weights(*shape):
+        return floats(random, *shape, scale=0.4)
+
+    x = g.input(floats(random, 1, 16), "x", ["batch", 16])
+    h = g.input(floats(random, 1, 1, 6), "h", [1, "batch", 6])
+    gain = g.Cast(g.input(np.int64(2), "gain"), to=onnx.TensorProto.FLOAT)
+    x = g.Pad(g.Unsqueeze(g.Mul(x, gain), [1]), [2, 2], None, [2], mode="reflect")
+    x = g.Gelu(g.Conv(x, weights(9, 1, 5), weights(9), strides=[2], name="/front/Conv"))
+    x = g.MaxPool(g.Conv(x, weights(9, 1, 3), group=9, pads=[1, 1]), kernel_shape=[2], strides=[2])
+    x = g.Transpose(g.ConvTranspose(x, weights(9, 5, 2)), perm=[2, 0, 1])
+    x = g.LayerNormalization(x, weights(5), epsilon=1e-3)
+    x = g.Squeeze(g.LSTM(x, weights(1, 16, 5), weights(1, 16, 4), hidden_size=4, clip=2.0), [1])
+    g.GRU(
+        x,
+        weights(1, 18, 4),
+        weights(1, 18, 6),
+        weights(1, 36),
+        None,
+        h,
+        outputs=["", "h_next"],
+        hidden_size=6,
+        linear_before_reset=1,
+    )
+    tied = g.name_of(weights(6, 6))
+    g.MatMul(g.Sin(g.MatMul(g.Squeeze("h_next", [0]), tied)), g.Transpose(tied), outputs=["scores"])
+    high, low = Graph("high"), Graph("low")
+    branches = {
+        "then_branch": high.proto(high.Softmax("scores")),
+        "else_branch": low.proto(low.Neg("scores")),
+    }
+    g.Gather(g.If(g.Greater(gain, 1.0), **branches), [5, 0, 1], axis=1, outputs=["y"])
+    return g.model("y", "h_next")

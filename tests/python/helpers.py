@@ -1,6 +1,7 @@
 import copy
 import subprocess
 import sys
+import sysconfig
 import textwrap
 from pathlib import Path
 
@@ -78,3 +79,17 @@ def run_python(source, env=None):
     result = subprocess.run(command, capture_output=True, text=True, env=env, timeout=300)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+COMMAND = Path(sysconfig.get_path("scripts")) / "rondel"
+
+
+def command(*words, **options):
+    """The standard output of the rondel command that the wheel installed."""
+    return subprocess.check_output([COMMAND, *map(str, words)], **options)
+
+
+def command_error(*words, **options):
+    done = subprocess.run([COMMAND, *map(str, words)], capture_output=True, check=False, **options)
+    assert done.returncode == 1
+    return done.stderr.decode()

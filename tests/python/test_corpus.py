@@ -9,16 +9,25 @@ from graphs import assert_agree, floats, peer
 import rondel
 
 SIZES = {
-    "silero-vad/silero_vad.onnx": [{"input": (batch, rate // 250 * 9), "state": (2, batch, 128), "sr": rate} for batch in (1, 5, 32) for rate in (16000, 8000)],
+    "silero-vad/silero_vad.onnx": [
+        {"input": (batch, rate // 250 * 9), "state": (2, batch, 128), "sr": rate}
+        for batch in (1, 5, 32)
+        for rate in (16000, 8000)
+    ],
     "gtcrn/gtcrn.onnx": [{}],
     "gtcrn/gtcrn_simple.onnx": [{}],
     "dtln/model_1.onnx": [{}],
     "dtln/model_2.onnx": [{}],
-    "deepfilternet3/enc.onnx": [{"feat_erb": (1, 1, steps, 32), "feat_spec": (1, 2, steps, 96)} for steps in (1, 7, 100)],
-    "deepfilternet3/erb_dec_streaming.onnx": [
-        {"emb": (1, steps, 512), **{f"e{k}": (1, 64, steps, width) for k, width in enumerate([32, 16, 8, 8])}} for steps in (1, 3, 50)
+    "deepfilternet3/enc.onnx": [
+        {"feat_erb": (1, 1, steps, 32), "feat_spec": (1, 2, steps, 96)} for steps in (1, 7, 100)
     ],
-    "ppocr-crnn/en_number_mobile_v2.0_rec_infer.onnx": [{"x": (batch, 3, 32, width)} for batch, width in [(1, 320), (3, 47), (1, 8), (2, 1001)]],
+    "deepfilternet3/erb_dec_streaming.onnx": [
+        {"emb": (1, steps, 512), **{f"e{k}": (1, 64, steps, width) for k, width in enumerate([32, 16, 8, 8])}}
+        for steps in (1, 3, 50)
+    ],
+    "ppocr-crnn/en_number_mobile_v2.0_rec_infer.onnx": [
+        {"x": (batch, 3, 32, width)} for batch, width in [(1, 320), (3, 47), (1, 8), (2, 1001)]
+    ],
 }
 SIZES["silero-vad/silero_vad_op18_ifless.onnx"] = SIZES["silero-vad/silero_vad.onnx"]
 
@@ -36,7 +45,10 @@ def test_a_model_at_several_sizes(name, corpus, tmp_path):
     saved = rondel.load(tmp_path / "saved.rondel", threads=3)
     for sizes in SIZES[name]:
         shapes = {port.name: sizes.get(port.name, port.shape) for port in model.inputs}
-        feeds = {key: np.array(shape) if key == "sr" else floats(random, *shape, scale=0.1) for key, shape in shapes.items()}
+        feeds = {
+            key: np.array(shape) if key == "sr" else floats(random, *shape, scale=0.1)
+            for key, shape in shapes.items()
+        }
         outputs = model.run(feeds).values()
         assert_agree(outputs, session.run(None, feeds), 2e-4)
         assert_agree(saved.run(feeds).values(), outputs, 0)
@@ -52,7 +64,9 @@ def test_silero_makes_the_same_decisions_alone_and_in_a_batch(file, corpus):
     samples, model, session = read_wav(folder / "test.wav"), rondel.load(folder / file), peer(folder / file)
     model.streaming = rondel.Streaming({"state": "stateN"}, {"sr": 16000}, framing=rondel.Framing(576, 512))
     ours = model.stream().run_clip(samples)["output"].ravel()
-    frames = np.lib.stride_tricks.sliding_window_view(np.pad(samples, (64, -len(samples) % 512)), 576)[::512, None]
+    frames = np.lib.stride_tricks.sliding_window_view(np.pad(samples, (64, -len(samples) % 512)), 576)[
+        ::512, None
+    ]
     state, theirs = np.zeros((2, 1, 128), "f4"), []
     for frame in frames:
         probability, state = session.run(None, {"input": frame, "state": state, "sr": np.array(16000)})
@@ -64,4 +78,7 @@ def test_silero_makes_the_same_decisions_alone_and_in_a_batch(file, corpus):
     for step in range(20):
         outputs = rondel.step_many(streams, [{"input": frames[50 * i + step]} for i in range(32)])
     for i, output in enumerate(outputs):
-        assert output["output"] == model.stream().run_frames({"input": frames[50 * i : 50 * i + 20]})["output"][-1]
+        assert (
+            output["output"]
+            == model.stream().run_frames({"input": frames[50 * i : 50 * i + 20]})["output"][-1]
+        )

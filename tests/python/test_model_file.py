@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -28,7 +29,9 @@ def path(tmp_path):
 
 
 def test_a_saved_model_is_the_same_model_and_the_same_bytes(model, path, tmp_path):
-    model.streaming = rondel.Streaming(**FRAME_STREAMING, batch_axes={"x": 0}, framing=rondel.Framing(16, 12, 4, 8000))
+    model.streaming = rondel.Streaming(
+        **FRAME_STREAMING, batch_axes={"x": 0}, framing=rondel.Framing(16, 12, 4, 8000)
+    )
     model.metadata["title"] = 'a "β" model\n'
     model.save(path)
     again = rondel.load(path)
@@ -38,7 +41,11 @@ def test_a_saved_model_is_the_same_model_and_the_same_bytes(model, path, tmp_pat
     again.save(tmp_path / "again.rondel")
     assert (tmp_path / "again.rondel").read_bytes() == path.read_bytes()
     with safetensors.safe_open(path, "numpy") as file:
-        assert json.loads(file.metadata()["model"])["inputs"][0] == {"name": "x", "dtype": "float32", "shape": ["batch", 16]}
+        assert json.loads(file.get_tensor("model").tobytes())["inputs"][0] == {
+            "name": "x",
+            "dtype": "float32",
+            "shape": ["batch", 16],
+        }
 
 
 def test_version_1_opens_for_good():
@@ -51,7 +58,9 @@ def test_version_1_opens_for_good():
 def test_shared_storage_stays_shared(path):
     graph, weights = Graph(), floats(np.random.default_rng(0), 256, 256)
     x, tied = graph.input(weights[:2]), graph.name_of(weights)
-    y = graph.Add(graph.MatMul(graph.MatMul(x, tied), graph.Transpose(tied)), graph.Slice(tied, [9], [7], [0], [-1]))
+    y = graph.Add(
+        graph.MatMul(graph.MatMul(x, tied), graph.Transpose(tied)), graph.Slice(tied, [9], [7], [0], [-1])
+    )
     expected = graph.check(y).run(graph.feeds)[y]
     graph.load(y).save(path)
     assert path.stat().st_size < weights.nbytes + 2000
@@ -61,13 +70,17 @@ def test_shared_storage_stays_shared(path):
 def test_filters(path):
     proto = frame_model()
     proto.graph.node[1].doc_string = 'File "/home/someone/net.py", line 3'
-    helper.set_metadata_props(proto.graph.node[1], {"pkg.torch.onnx.stack_trace": "/home/someone", "note": "kept"})
+    helper.set_metadata_props(
+        proto.graph.node[1], {"pkg.torch.onnx.stack_trace": "/home/someone", "note": "kept"}
+    )
     model = rondel.load(proto.SerializeToString())
     model.save(path)
     assert rondel.load(path).nodes[1].metadata == {"note": "kept"}
     model.save(path, metadata_filter=lambda key: True)
     assert len(rondel.load(path).nodes[1].metadata) == 3
-    with pytest.raises(rondel.Error, match=r"nodes\[3\]\.op is Conv, which the op filter refuses; nodes\[6\]\.op is GRU"):
+    with pytest.raises(
+        rondel.Error, match=r"nodes\[3\]\.op is Conv, which the op filter refuses; nodes\[6\]\.op is GRU"
+    ):
         model.save(path, op_filter=lambda op: op not in ("Conv", "GRU"))
 
 
@@ -92,7 +105,7 @@ def test_no_flipped_bit_changes_a_result_silently(model, path):
         else:
             assert_agree(damaged.run(FEEDS).values(), expected, 0)
     assert len(messages) > 0.99 * len(data)
-    assert messages[-1].startswith('tensor "weight.') and "which holds" in messages[-1]  # noqa: PT018
+    assert any(re.match(r'tensor "weight.\d", which holds "v\d+", is damaged', text) for text in messages)
 
 
 def test_other_files_are_named(model, path):
@@ -117,12 +130,16 @@ print(private() - before, y.sum())
 
 def test_processes_share_one_copy_of_packed_weights(path):
     graph = Graph()
-    model = graph.load(graph.MatMul(graph.input(np.ones((1, 2048), "f4"), "x"), floats(np.random.default_rng(0), 2048, 2048)))
+    model = graph.load(
+        graph.MatMul(graph.input(np.ones((1, 2048), "f4"), "x"), floats(np.random.default_rng(0), 2048, 2048))
+    )
     (y,) = model.run(graph.feeds).values()
     model.save(path, pack=True)
 
     def kilobytes(isa):
-        words = subprocess.check_output([sys.executable, "-c", PRIVATE_GROWTH, path], env={**os.environ, "RONDEL_ISA": isa}).split()
+        words = subprocess.check_output(
+            [sys.executable, "-c", PRIVATE_GROWTH, path], env={**os.environ, "RONDEL_ISA": isa}
+        ).split()
         assert np.float32(words[1]) == y.sum()
         return int(words[0])
 

@@ -16,18 +16,30 @@ def branch(prefix, make):
     return graph.proto(make(graph))
 
 
-@pytest.mark.parametrize("other", [lambda g: g.Mul("x", 3.0), lambda g: g.Concat("x", "x", axis=0)], ids=["one shape", "two shapes"])
+@pytest.mark.parametrize(
+    "other",
+    [lambda g: g.Mul("x", 3.0), lambda g: g.Concat("x", "x", axis=0)],
+    ids=["one shape", "two shapes"],
+)
 def test_a_branch_on_the_data(other):
     graph = Graph()
     x = graph.input(X, "x")
-    y = graph.If(graph.Greater(graph.ReduceSum(x, keepdims=0), 0.0), then_branch=branch("a", lambda g: g.Tanh(g.Add("x", X))), else_branch=branch("b", other))
+    y = graph.If(
+        graph.Greater(graph.ReduceSum(x, keepdims=0), 0.0),
+        then_branch=branch("a", lambda g: g.Tanh(g.Add("x", X))),
+        else_branch=branch("b", other),
+    )
     graph.check(graph.Neg(y), feeds=[{"x": sign * X} for sign in (1, -1, -2, 2)])
 
 
 def test_a_branch_that_cannot_run_fails_only_when_taken():
     graph = Graph()
     x = graph.input(np.abs(X), "x")
-    y = graph.If(graph.Greater(graph.ReduceSum(x, keepdims=0), 0.0), then_branch=branch("a", lambda g: g.Neg("x")), else_branch=branch("b", lambda g: g.Reshape("x", [5], name="odd")))
+    y = graph.If(
+        graph.Greater(graph.ReduceSum(x, keepdims=0), 0.0),
+        then_branch=branch("a", lambda g: g.Neg("x")),
+        else_branch=branch("b", lambda g: g.Reshape("x", [5], name="odd")),
+    )
     model = graph.load(y)
     np.testing.assert_array_equal(model.run(graph.feeds)[y], -np.abs(X))
     with pytest.raises(rondel.Error, match=r'If "v\d+": Reshape "odd": the numbers of elements are 24 and 5'):
@@ -46,15 +58,32 @@ def test_loops(grows, stops, stacks):
     condition = body.Less(body.ReduceSum(after, keepdims=0), 5.0) if stops else body.Identity(going)
     graph = Graph()
     graph.input(X, "x")
-    names = graph.Loop(graph.input(np.int64(4), "trips"), np.True_, np.zeros(4, "f4"), outputs=["last", "rows"][: 1 + stacks], body=body.proto(condition, after, *[row][:stacks]))
-    graph.check(*(names if stacks else [names]), feeds=[{"x": scale * X, "trips": np.array(trips)} for scale in (1, 0.1) for trips in (4, 1, 5)])
+    names = graph.Loop(
+        graph.input(np.int64(4), "trips"),
+        np.True_,
+        np.zeros(4, "f4"),
+        outputs=["last", "rows"][: 1 + stacks],
+        body=body.proto(condition, after, *[row][:stacks]),
+    )
+    graph.check(
+        *(names if stacks else [names]),
+        feeds=[{"x": scale * X, "trips": np.array(trips)} for scale in (1, 0.1) for trips in (4, 1, 5)],
+    )
 
 
 def test_a_long_scan_is_planned_once():
     body, graph = Graph("b"), Graph()
     total = body.Add(body.input(X[0]), body.input(X[0]))
     x = graph.input(np.ones((4, 1_000_000), "f4"))
-    names = graph.Scan(np.zeros(4, "f4"), x, outputs=2, body=body.proto(total, body.Identity(total)), num_scan_inputs=1, scan_input_axes=[1], scan_output_directions=[1])
+    names = graph.Scan(
+        np.zeros(4, "f4"),
+        x,
+        outputs=2,
+        body=body.proto(total, body.Identity(total)),
+        num_scan_inputs=1,
+        scan_input_axes=[1],
+        scan_output_directions=[1],
+    )
     last, sums = graph.load(*names, memory_limit=100 << 20).run(graph.feeds).values()
     assert (last[0], sums[0, 0], sums[-1, 0]) == (1e6, 1e6, 1)
 
@@ -74,21 +103,31 @@ def test_symbolic_sizes_and_their_constraints():
     flat = graph.Reshape(x, graph.Concat(graph.Slice(graph.Shape(x), [0], [1]), [-1], axis=0))
     model = graph.check(y, graph.Concat(flat, other, axis=1))
     assert [port.shape for port in model.inputs] == [("batch", 3, "width"), (None, 1)]
-    assert [port.shape for port in model.outputs] == [("batch", 4, "floor((width - 3) / 2) + 1"), ("batch", "3 * width + 1")]
+    assert [port.shape for port in model.outputs] == [
+        ("batch", 4, "floor((width - 3) / 2) + 1"),
+        ("batch", "3 * width + 1"),
+    ]
     assert model.constraints == ["width - 3 >= 0", "batch == other[0]"]
 
 
 def test_what_onnx_runtime_accepts():
-    model, feeds = frame_model(), {"x": floats(np.random.default_rng(1), 3, 16), "h": np.zeros((1, 3, 12), "f4"), "gain": np.array(2)}
+    model, feeds = (
+        frame_model(),
+        {"x": floats(np.random.default_rng(1), 3, 16), "h": np.zeros((1, 3, 12), "f4"), "gain": np.array(2)},
+    )
     expected = peer(model).run(None, feeds)
     nodes = list(model.graph.node)[::-1]
     model.graph.ClearField("node")
     model.graph.node.extend(nodes)
     model.opset_import.append(helper.make_opsetid("com.example", 1))
-    model.graph.input.extend(helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in model.graph.initializer)
+    model.graph.input.extend(
+        helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in model.graph.initializer
+    )
     for weight in model.graph.initializer:
         array = onnx.numpy_helper.to_array(weight)
-        weight.CopyFrom(helper.make_tensor(weight.name, weight.data_type, array.shape, array.ravel().tolist()))
+        weight.CopyFrom(
+            helper.make_tensor(weight.name, weight.data_type, array.shape, array.ravel().tolist())
+        )
     assert_agree(rondel.load(model.SerializeToString()).run(feeds).values(), expected)
 
 
@@ -100,8 +139,12 @@ def test_functions_are_inlined():
     y = graph.Leak(graph.Leak(graph.input(X), domain="own", slope=0.5), domain="own", slope=0.25)
     model = graph.model(y)
     model.opset_import.append(helper.make_opsetid("own", 1))
-    model.functions.append(helper.make_function("own", "Leak", ["a"], ["b"], [leaky], model.opset_import[:1], ["slope"]))
-    np.testing.assert_array_equal(rondel.load(model.SerializeToString()).run(graph.feeds)[y], np.where(X < 0, X / 8, X))
+    model.functions.append(
+        helper.make_function("own", "Leak", ["a"], ["b"], [leaky], model.opset_import[:1], ["slope"])
+    )
+    np.testing.assert_array_equal(
+        rondel.load(model.SerializeToString()).run(graph.feeds)[y], np.where(X < 0, X / 8, X)
+    )
 
 
 def test_external_data_must_lie_beneath_the_model(tmp_path):
@@ -109,7 +152,9 @@ def test_external_data_must_lie_beneath_the_model(tmp_path):
     y = graph.Add(graph.input(X), X)
     folder = tmp_path / "model"
     folder.mkdir()
-    onnx.save(graph.model(y), folder / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0)
+    onnx.save(
+        graph.model(y), folder / "m.onnx", save_as_external_data=True, location="m.data", size_threshold=0
+    )
     np.testing.assert_array_equal(rondel.load(folder / "m.onnx").run(graph.feeds)[y], 2 * X)
     with pytest.raises(rondel.Error, match="must be loaded from its path"):
         rondel.load((folder / "m.onnx").read_bytes())
@@ -118,7 +163,13 @@ def test_external_data_must_lie_beneath_the_model(tmp_path):
     (folder / "link").symlink_to(tmp_path / "outside")
     (folder / "short").write_bytes(b"1234")
     model = onnx.load(folder / "m.onnx", load_external_data=False)
-    for location, message in [("../outside", "beneath"), (str(tmp_path / "outside"), "beneath"), ("link", "beneath"), ("short", "cut short"), ("gone", "cannot be opened")]:
+    for location, message in [
+        ("../outside", "beneath"),
+        (str(tmp_path / "outside"), "beneath"),
+        ("link", "beneath"),
+        ("short", "cut short"),
+        ("gone", "cannot be opened"),
+    ]:
         model.graph.initializer[0].external_data[0].value = location
         (folder / "m.onnx").write_bytes(model.SerializeToString())
         with pytest.raises(rondel.Error, match=message):
@@ -128,7 +179,11 @@ def test_external_data_must_lie_beneath_the_model(tmp_path):
 def test_all_unsupported_ops_are_listed_at_once():
     graph = Graph()
     x = graph.Det(graph.input(X, "x"))
-    y = graph.If(np.True_, then_branch=branch("a", lambda g: g.Fused(x, domain="com.example")), else_branch=branch("b", lambda g: g.Hardmax(x)))
+    y = graph.If(
+        np.True_,
+        then_branch=branch("a", lambda g: g.Fused(x, domain="com.example")),
+        else_branch=branch("b", lambda g: g.Hardmax(x)),
+    )
     with pytest.raises(rondel.Error, match=r'does not support: "Det", "Hardmax", "com.example.Fused"$'):
         graph.load(y)
 
@@ -137,7 +192,9 @@ def nested(graph, depth):
     inner = branch("leaf", lambda g: g.Identity("x"))
     for level in range(depth):
         outer = Graph(f"n{level}_")
-        inner = outer.proto(outer.If(np.True_, then_branch=inner, else_branch=branch(f"e{level}_", lambda g: g.Identity("x"))))
+        inner = outer.proto(
+            outer.If(np.True_, then_branch=inner, else_branch=branch(f"e{level}_", lambda g: g.Identity("x")))
+        )
     graph.nodes.extend(inner.node)
     graph.weights.extend(inner.initializer)
     return inner.output[0].name
@@ -146,7 +203,10 @@ def nested(graph, depth):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda g: g.MatMul("x", X, name="head"), r'MatMul "head": the summed sizes are 4 and 6.*\[6, 4\], \[6, 4\]'),
+        (
+            lambda g: g.MatMul("x", X, name="head"),
+            r'MatMul "head": the summed sizes are 4 and 6.*\[6, 4\], \[6, 4\]',
+        ),
         (lambda g: g.Relu("x", slope=2), 'attribute "slope" is not one that Rondel knows'),
         (lambda g: g.Concat("x", axis=1.5), "axis is not an integer"),
         (lambda g: g.Relu("x", "x"), "it has 2 inputs, expected at most 1"),
@@ -167,7 +227,10 @@ def test_bad_graphs_fail_at_load(make, message):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda g: g.Gather("x", g.input([1, 6]), name="lookup"), 'Gather "lookup": index 6 is out of range for an axis of size 6'),
+        (
+            lambda g: g.Gather("x", g.input([1, 6]), name="lookup"),
+            'Gather "lookup": index 6 is out of range for an axis of size 6',
+        ),
         (lambda g: g.ScatterND("x", g.input([[-7]]), X[:1]), "index -7 is out of range"),
         (lambda g: g.Div(g.input([1]), g.input([0])), "divided by zero"),
         (lambda g: g.Relu(g.Expand("x", [1 << 40, 1, 1])), "past the memory limit"),
@@ -189,7 +252,10 @@ def test_bad_inputs_are_named():
     for feeds, message in [
         ({"x": good["x"], "gain": 2}, r'input "h" is missing, expected float32 \[1, batch, 12\]'),
         ({**good, "z": 1}, "there is no input 'z'"),
-        ({**good, "x": np.zeros((2, 15), "f4")}, r'input "x" is float32 \[2, 15\], expected float32 \[batch, 16\]'),
+        (
+            {**good, "x": np.zeros((2, 15), "f4")},
+            r'input "x" is float32 \[2, 15\], expected float32 \[batch, 16\]',
+        ),
         ({**good, "x": np.zeros((2, 16))}, 'input "x" is float64'),
         ({**good, "x": np.zeros((3, 16), "f4")}, "GRU.*initial_h"),
         ({**good, "gain": 2.5}, "input 'gain'"),
@@ -211,7 +277,12 @@ def test_any_array_serves_as_an_input():
 
 def test_damaged_files_are_refused():
     data = frame_model().SerializeToString()
-    for bad, message in [(b"", "it is empty"), (data[:500], "cut short"), (b"PK\3\4" + data, "zip archive"), (b"\x08\x07", "no graph")]:
+    for bad, message in [
+        (b"", "it is empty"),
+        (data[:500], "cut short"),
+        (b"PK\3\4" + data, "zip archive"),
+        (b"\x08\x07", "no graph"),
+    ]:
         with pytest.raises(rondel.Error, match=message):
             rondel.load(bad)
 
@@ -238,7 +309,10 @@ def test_whole_models_stay_on_the_cpu():
 def test_the_session_matches_onnx_runtime():
     ours, theirs = rondel.InferenceSession(frame_model().SerializeToString()), peer(frame_model())
     for method in ("get_inputs", "get_outputs"):
-        ports = [[(port.name, port.type, port.shape) for port in getattr(session, method)()] for session in (ours, theirs)]
+        ports = [
+            [(port.name, port.type, port.shape) for port in getattr(session, method)()]
+            for session in (ours, theirs)
+        ]
         assert ports[0] == ports[1]
     feeds = {"x": np.ones((2, 16), "f4"), "h": np.ones((1, 2, 12), "f4"), "gain": np.array(1)}
     for names in (None, ["h_next"], ["h_next", "y"]):

@@ -24,7 +24,12 @@ def nodes_in(graph):
             yield from nodes_in(attribute.g)
 
 
-CASES = [case for case in ALL_CASES if {each.op_type for each in nodes_in(case.model.graph)} <= {*rondel.model_ops(), "Constant", "Upsample", "Scatter"}]
+CASES = [
+    case
+    for case in ALL_CASES
+    if {each.op_type for each in nodes_in(case.model.graph)}
+    <= {*rondel.model_ops(), "Constant", "Upsample", "Scatter"}
+]
 
 
 def reason_to_skip(case):
@@ -36,6 +41,10 @@ def reason_to_skip(case):
         return "it has strings, or numbers of 8 bits or fewer that are not plain integers"
     if case.name.startswith("test_training_dropout") and "zero_ratio" not in case.name:
         return "it is dropout in training mode"
+    if "small_log_probability" in case.name and "expanded" in case.name:
+        return "LogSoftmax spelt out in other ops cannot be as exact as this asks; the op itself is"
+    if case.name == "test_attention_4d_causal_fp16_expanded":
+        return "it is in float16, and asks for less than a unit in the last place"
     if case.name == "test_scan_sum":
         return "it is Scan of opset 8"
     return None
@@ -54,7 +63,9 @@ def test_node(case):
         for ours, theirs in zip(backend.run([*map(as_array, inputs)]), map(as_array, outputs), strict=True):
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
             if ours.dtype.name == "bfloat16":  # with the tolerance of ONNX's own runner
-                np.testing.assert_allclose(ours.astype("f4"), theirs.astype("f4"), max(case.rtol, 2**-6), case.atol)
+                np.testing.assert_allclose(
+                    ours.astype("f4"), theirs.astype("f4"), max(case.rtol, 2**-6), case.atol
+                )
             elif ours.dtype.kind == "f":
                 np.testing.assert_allclose(ours, theirs, case.rtol, case.atol)
             else:

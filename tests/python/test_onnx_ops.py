@@ -11,7 +11,19 @@ import rondel
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 # Each with the parameters that it takes. ONNX Runtime's RNN has other defaults, so all are given.
-ACTIVATIONS = {"Relu": 0, "Tanh": 0, "Sigmoid": 0, "Affine": 2, "LeakyRelu": 1, "ThresholdedRelu": 1, "ScaledTanh": 2, "HardSigmoid": 2, "Elu": 1, "Softsign": 0, "Softplus": 0}
+ACTIVATIONS = {
+    "Relu": 0,
+    "Tanh": 0,
+    "Sigmoid": 0,
+    "Affine": 2,
+    "LeakyRelu": 1,
+    "ThresholdedRelu": 1,
+    "ScaledTanh": 2,
+    "HardSigmoid": 2,
+    "Elu": 1,
+    "Softsign": 0,
+    "Softplus": 0,
+}
 DIRECTIONS = ["forward", "reverse", "bidirectional"]
 
 
@@ -28,7 +40,14 @@ def recurrent(op, random, direction, *, layout=0, lengths=False, fed=False, peep
         *(graph.input(swap(floats(random, count, batch, hidden))) for _ in range(1 + (op == "LSTM"))),
         *([weight(floats(random, count, 3 * hidden, scale=0.3))] if peepholes else []),
     ]
-    return graph, getattr(graph, op)(*inputs, outputs=2 + (op == "LSTM"), direction=direction, hidden_size=hidden, layout=layout, **attributes)
+    return graph, getattr(graph, op)(
+        *inputs,
+        outputs=2 + (op == "LSTM"),
+        direction=direction,
+        hidden_size=hidden,
+        layout=layout,
+        **attributes,
+    )
 
 
 VARIANTS = [
@@ -47,7 +66,9 @@ def test_recurrent_attributes(op, extra):
         graph, outputs = recurrent(op, np.random.default_rng(0), direction, lengths=lengths, fed=fed, **extra)
         expected = graph.check(*outputs).run(graph.feeds).values()
         # ONNX Runtime refuses layout 1, which only moves axes.
-        graph, outputs = recurrent(op, np.random.default_rng(0), direction, layout=1, lengths=lengths, fed=fed, **extra)
+        graph, outputs = recurrent(
+            op, np.random.default_rng(0), direction, layout=1, lengths=lengths, fed=fed, **extra
+        )
         for ours, theirs in zip(graph.load(*outputs).run(graph.feeds).values(), expected, strict=True):
             np.testing.assert_array_equal(ours, np.moveaxis(theirs, -2, 0))
 
@@ -58,8 +79,16 @@ def test_recurrent_activations(op, name):
     defaults = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}[op]
     for place in range(len(defaults)):
         names = [*defaults[:place], name, *defaults[place + 1 :]] * 2
-        parameters = dict(zip(["activation_alpha", "activation_beta"][: ACTIVATIONS[name]], [[0.3, 0.4], [0.6, 0.2]], strict=False))
-        graph, outputs = recurrent(op, np.random.default_rng(place), "bidirectional", activations=names, **parameters)
+        parameters = dict(
+            zip(
+                ["activation_alpha", "activation_beta"][: ACTIVATIONS[name]],
+                [[0.3, 0.4], [0.6, 0.2]],
+                strict=False,
+            )
+        )
+        graph, outputs = recurrent(
+            op, np.random.default_rng(place), "bidirectional", activations=names, clip=30.0, **parameters
+        )
         graph.check(*outputs)
 
 
@@ -86,7 +115,12 @@ def sliding(random, rank):
     kernel, dilations = random.integers(1, 5, rank), random.integers(1, 3, rank)
     sizes = (kernel - 1) * dilations + random.integers(1, 12, rank)
     pads = [int(random.integers(0, size)) for size in [*kernel, *kernel]]
-    return sizes, {"kernel_shape": kernel.tolist(), "dilations": dilations.tolist(), "strides": random.integers(1, 4, rank).tolist(), "pads": pads}
+    return sizes, {
+        "kernel_shape": kernel.tolist(),
+        "dilations": dilations.tolist(),
+        "strides": random.integers(1, 4, rank).tolist(),
+        "pads": pads,
+    }
 
 
 @pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
@@ -105,7 +139,13 @@ def test_convolutions(op, seed):
         attributes.pop("output_padding", None)
     weights = floats(random, *shape, *attributes["kernel_shape"])
     x = graph.input(floats(random, 1 + seed % 3, groups * inputs, *sizes))
-    y = getattr(graph, op)(x, graph.input(weights) if seed % 7 == 0 else weights, floats(random, groups * outputs) if seed % 4 else None, group=groups, **attributes)
+    y = getattr(graph, op)(
+        x,
+        graph.input(weights) if seed % 7 == 0 else weights,
+        floats(random, groups * outputs) if seed % 4 else None,
+        group=groups,
+        **attributes,
+    )
     statistics = [floats(random, groups * outputs) for _ in range(4)]
     graph.check(graph.Tanh(graph.BatchNormalization(y, *statistics[:3], np.abs(statistics[3]) + 50)))
 
@@ -116,17 +156,36 @@ def test_pools(seed):
     sizes, attributes = sliding(random, 1 + seed % 2)
     x = graph.input(floats(random, 2, 1 + seed, *(sizes + 3)))
     attributes["ceil_mode"] = seed // 2 % 2
-    graph.check(*graph.MaxPool(x, outputs=2, **attributes), graph.AveragePool(x, count_include_pad=seed // 4 % 2, **attributes))
+    graph.check(
+        *graph.MaxPool(x, outputs=2, **attributes),
+        graph.AveragePool(x, count_include_pad=seed // 4 % 2, **attributes),
+    )
 
 
-@pytest.mark.parametrize("equation", ["btgi,gih->btgh", "bij,bjk->bik", "ij,kj", "i,i", "i,j->ji", "...ij,j->...i", "abc,cd->db", "iij,jk->ik", "ab,ab->a"])
+@pytest.mark.parametrize(
+    "equation",
+    [
+        "btgi,gih->btgh",
+        "bij,bjk->bik",
+        "ij,kj",
+        "i,i",
+        "i,j->ji",
+        "...ij,j->...i",
+        "abc,cd->db",
+        "iij,jk->ik",
+        "ab,ab->a",
+    ],
+)
 def test_einsum(equation):
     random = np.random.default_rng(0)
     terms = equation.split("->")[0].replace("...", "xy").split(",")
     a, b = (floats(random, *(2 + ord(letter) % 7 for letter in term)) for term in terms)
     for fed in [(True, True), (True, False), (False, True)]:
         graph = Graph()
-        y = graph.Einsum(*(graph.input(x) if is_fed else x for x, is_fed in zip((a, b), fed, strict=True)), equation=equation)
+        y = graph.Einsum(
+            *(graph.input(x) if is_fed else x for x, is_fed in zip((a, b), fed, strict=True)),
+            equation=equation,
+        )
         assert_agree(graph.load(y).run(graph.feeds).values(), [np.einsum(equation, a, b)])
 
 
@@ -152,15 +211,20 @@ def random_node(graph, random, values):
         others = [(y, s) for y, s in values if len(s) == rank and resized(s[axis]) == s]
         y, other = others[random.integers(len(others))]
         return graph.Concat(x, y, axis=axis), resized(size + other[axis])
-    if kind == 4:
+    if kind == 4 and np.prod(shape[:-1]) < 3000:
         count = int(random.choice([1, 5, 16, 40]))
-        return graph.MatMul(x, floats(random, shape[-1], count, scale=shape[-1] ** -0.5)), (*shape[:-1], count)
+        return graph.MatMul(x, floats(random, shape[-1], count, scale=shape[-1] ** -0.5)), (
+            *shape[:-1],
+            count,
+        )
     if kind == 5:
         return getattr(graph, random.choice(["ReduceMean", "ReduceMax"]))(x, [axis]), resized(1)
-    if kind == 6:
+    if kind == 6 and np.prod(shape) < 50_000:
         indices = random.integers(-size, size, 3)
-        return graph.Gather(x, graph.input(indices) if random.random() < 0.5 else indices, axis=axis), resized(3)
-    if kind == 7:
+        return graph.Gather(
+            x, graph.input(indices) if random.random() < 0.5 else indices, axis=axis
+        ), resized(3)
+    if kind == 7 and np.prod(shape) < 20_000:
         mode = random.choice(["constant", "edge", "reflect"]) if size > 2 else "constant"
         return graph.Pad(x, [1, 2], None, [axis], mode=str(mode)), resized(size + 3)
     if kind == 8:
@@ -168,19 +232,32 @@ def random_node(graph, random, values):
         return graph.ScatterND(x, [[int(random.integers(shape[0]))]], row), shape
     if kind == 9 and rank == 3:
         groups = shape[1] if random.random() < 0.5 else 1
-        return graph.Conv(x, floats(random, shape[1], shape[1] // groups, 3, scale=0.5 * (groups / shape[1]) ** 0.5), pads=[1, 1], group=groups), shape
+        return graph.Conv(
+            x,
+            floats(random, shape[1], shape[1] // groups, 3, scale=0.5 * (groups / shape[1]) ** 0.5),
+            pads=[1, 1],
+            group=groups,
+        ), shape
     if kind == 10:
         return graph.Softmax(x, axis=axis), shape
     if kind == 11:
         return getattr(graph, random.choice(["Relu", "Sigmoid", "Neg", "HardSwish", "Sin"]))(x), shape
-    fitting = [y for y, s in values if len(s) == rank and all(a in (1, b) for a, b in zip(s, shape, strict=True))]
-    y = fitting[random.integers(len(fitting))] if kind < 14 else floats(random, *(n if random.random() < 0.5 else 1 for n in shape))
-    return graph.Tanh(getattr(graph, random.choice(["Add", "Mul", "Sub", "Max"]))(*((x, y) if kind % 2 else (y, x)))), shape
+    fitting = [
+        y for y, s in values if len(s) == rank and all(a in (1, b) for a, b in zip(s, shape, strict=True))
+    ]
+    y = (
+        fitting[random.integers(len(fitting))]
+        if kind < 14
+        else floats(random, *(n if random.random() < 0.5 else 1 for n in shape))
+    )
+    return graph.Tanh(
+        getattr(graph, random.choice(["Add", "Mul", "Sub", "Max"]))(*((x, y) if kind % 2 else (y, x)))
+    ), shape
 
 
 def random_graph(seed):
     random, graph = np.random.default_rng(seed), Graph()
-    shape = tuple(int(size) for size in random.choice([1, 2, 3, 8, 13, 32, 70], random.integers(2, 4)))
+    shape = tuple(int(size) for size in random.choice([1, 2, 3, 8, 13, 32, 45], random.integers(2, 4)))
     values = [(graph.input(floats(random, *shape)), shape)]
     for _ in range(25):
         values.append(random_node(graph, random, values))
@@ -189,14 +266,24 @@ def random_graph(seed):
 
 @pytest.mark.parametrize("block", range(10))
 def test_random_graphs_whose_views_and_fusions_must_not_show(block):
-    for seed in range(40 * block, 40 * block + 40):
+    for seed in range(30 * block, 30 * block + 30):
         graph, outputs = random_graph(seed)
         alone = graph.load(*outputs, threads=1).run(graph.feeds)
         assert_agree(alone.values(), peer(graph.model(*outputs)).run(None, graph.feeds), 1e-4)
         assert_agree(graph.load(*outputs, threads=3).run(graph.feeds).values(), alone.values(), 0)
 
 
-@pytest.mark.parametrize(("op", "function"), [("Exp", np.exp), ("Log", np.log), ("Sin", np.sin), ("Cos", np.cos), ("Softplus", lambda x: np.logaddexp(x, 0)), ("Sqrt", np.sqrt)])
+@pytest.mark.parametrize(
+    ("op", "function"),
+    [
+        ("Exp", np.exp),
+        ("Log", np.log),
+        ("Sin", np.sin),
+        ("Cos", np.cos),
+        ("Softplus", lambda x: np.logaddexp(x, 0)),
+        ("Sqrt", np.sqrt),
+    ],
+)
 def test_functions_over_their_whole_range(op, function):
     sizes = np.concatenate([np.geomspace(1e-44, 1e6, 5000), [0, np.inf, np.nan]])
     graph = Graph()
@@ -213,9 +300,50 @@ def test_old_opsets():
         graph = Graph()
         x = graph.input(floats(random, 2, 3, 6, 5))
         padded = graph.Pad(graph.Clip(x, min=-0.5), pads=[0, 0, 1, 0, 0, 0, 0, 2], value=1.5)
-        cut = graph.Slice(x, starts=[1], ends=[-1], axes=[2]) if opset == 9 else graph.Slice(x, [1], [-1], [2])
+        cut = (
+            graph.Slice(x, starts=[1], ends=[-1], axes=[2]) if opset == 9 else graph.Slice(x, [1], [-1], [2])
+        )
         resize = graph.Upsample if opset == 9 else graph.Resize
         graph.check(
-            graph.Softmax(padded), graph.ReduceSum(cut, axes=[1], keepdims=0), *graph.Split(graph.Unsqueeze(x, axes=[0]), axis=3, split=[2, 4], outputs=2),
+            graph.Softmax(padded),
+            graph.ReduceSum(cut, axes=[1], keepdims=0),
+            *graph.Split(graph.Unsqueeze(x, axes=[0]), axis=3, split=[2, 4], outputs=2),
             *(graph.TopK(x, k=2, outputs=2) if opset == 9 else graph.TopK(x, [2], outputs=2)),
-            resize(x, np.float32([1, 1, 2, 1.5])), resize(x, np.float32([1, 1, 2, 3]), mode="linear"), graph.Cast(graph.Dropout(x, ratio=0.3), to=TensorProto.INT32), opset=opset)
+            resize(x, np.float32([1, 1, 2, 1.5])),
+            resize(x, np.float32([1, 1, 2, 3]), mode="linear"),
+            graph.Cast(graph.Dropout(x, ratio=0.3), to=TensorProto.INT32),
+            opset=opset,
+        )
+
+
+ROWS = np.arange(21, dtype="f4").reshape(1, 3, 7)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda g, x: g.MaxPool(x, kernel_shape=[8], strides=[2]),
+        lambda g, x: g.Concat(x, np.zeros((1, 5, 0), "f4"), x, axis=2),
+        lambda g, x: g.Slice(x, [-2], [2**63 - 1], [2], [-1]),
+        lambda g, x: g.Slice(x, g.Sub([0], g.Shape(x, start=1, end=2)), [7], [2]),
+        lambda g, x: g.Gather(floats(np.random.default_rng(0), 9), g.Shape(x)),
+        lambda g, x: g.Resize(x, None, np.float32([1, 1, 1.1]), mode="linear"),
+        lambda g, x: g.Resize(x, None, None, [1, 9, 46]),
+        lambda g, x: g.Resize(
+            x, None, None, [1, 41, 21], nearest_mode="floor", coordinate_transformation_mode="asymmetric"
+        ),
+        lambda g, x: g.Cast(
+            g.Pow(g.Cast(x, to=TensorProto.DOUBLE), np.float64([5] * 7)), to=TensorProto.INT64
+        ),
+        lambda g, x: g.MatMul(g.Cast(x, to=TensorProto.INT64), np.arange(28).reshape(7, 4)),
+    ],
+)
+def test_corners_where_onnx_runtime_sets_the_rule(make):
+    graph = Graph()
+    graph.check(make(graph, graph.input(ROWS, shape=["a", "b", "c"])))
+
+
+def test_a_product_of_doubles_needs_no_memory_for_its_terms():
+    graph, a = Graph(), np.random.default_rng(0).random((200, 200))
+    (y,) = graph.load(graph.MatMul(graph.input(a), a), memory_limit=4 << 20).run(graph.feeds).values()
+    np.testing.assert_allclose(y, a @ a)

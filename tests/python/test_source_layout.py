@@ -4,7 +4,21 @@ import re
 
 from helpers import ROOT
 
-LAYERS = ["base", "math", "tensor", "backend", "cast", "random", "rnn", "plan", "graph", "ops", "runtime", "io", "capi"]
+LAYERS = [
+    "base",
+    "math",
+    "tensor",
+    "backend",
+    "cast",
+    "random",
+    "rnn",
+    "plan",
+    "graph",
+    "ops",
+    "runtime",
+    "io",
+    "capi",
+]
 
 
 def includes(*folders):

@@ -18,11 +18,15 @@ RONDEL_INLINE void cover(int64_t size, int64_t piece, const Body& body) {
 
 // to[j][i] = from[i][j]
 void transpose_grid(Matrix<const float> from, int64_t rows, int64_t columns, Matrix<float> to) {
-  cover(rows, kLanes, [&](int64_t i) RONDEL_LAMBDA {
+  // A few rows of `to` at a time get whole cache lines, while the rows of `from` stay in L1.
+  const int64_t run = rows < 64 ? rows : 64;
+  cover(rows, run, [&](int64_t first) RONDEL_LAMBDA {
     cover(columns, 4, [&](int64_t j) RONDEL_LAMBDA {
-      Vec block[4];
-      load_columns(from.row(i) + j, from.stride, block);
-      unrolled<4>([&](auto c) RONDEL_LAMBDA { block[c].store(to.row(j + c) + i); });
+      cover(run, kLanes, [&](int64_t i) RONDEL_LAMBDA {
+        Vec block[4];
+        load_columns(from.row(first + i) + j, from.stride, block);
+        unrolled<4>([&](auto c) RONDEL_LAMBDA { block[c].store(to.row(j + c) + first + i); });
+      });
     });
   });
 }
@@ -42,7 +46,8 @@ void copy_words(Grid<const void> from, Grid<void> to, int64_t rows, int64_t colu
   const auto by_rows = [&](const auto& load) RONDEL_LAMBDA {
     for (int64_t row = 0; row < rows; ++row) {
       const float* const line = source + row * from.row_stride;
-      cover(columns, kLanes, [&](int64_t i) RONDEL_LAMBDA { load(line, i).store(target + row * to.row_stride + i); });
+      cover(columns, kLanes,
+            [&](int64_t i) RONDEL_LAMBDA { load(line, i).store(target + row * to.row_stride + i); });
     }
   };
   if (fills_vectors && from.column_stride == 1) {

@@ -15,17 +15,25 @@ Operand operand_of(const RightMatrix& right) {
   return {right.depth, right.columns, right.source, right.transposed, right.packed};
 }
 
-constexpr GraphKernels kGraphKernels{
-    .floats = {evaluate, reduce},
-    .copy_words = copy_words,
-    .packed_size = [](int64_t depth, int64_t columns) { return Operand{depth, columns}.packed_size(); },
-    .pack = [](const RightMatrix& right, float* packed) { pack(operand_of(right), {0, right.columns}, packed); },
-    .multiply = [](Matrix<const float> left, int64_t rows, const RightMatrix& right, const float* bias, Matrix<float> out,
-                   Range columns) { multiply({rows, left, operand_of(right), out, {bias, 0}}, columns); },
-    .convolve = convolve,
-    .convolve_channels = convolve_channels,
-    .sum_channels = sum_channels,
-    .max_channels = max_channels};
+constexpr GraphKernels kGraphKernels{.floats = {evaluate, reduce},
+                                     .copy_words = copy_words,
+                                     .packed_size =
+                                         [](int64_t depth, int64_t columns) {
+                                           return Operand{depth, columns}.packed_size();
+                                         },
+                                     .pack =
+                                         [](const RightMatrix& right, float* packed) {
+                                           pack(operand_of(right), {0, right.columns}, packed);
+                                         },
+                                     .multiply =
+                                         [](Matrix<const float> left, int64_t rows, const RightMatrix& right,
+                                            const float* bias, Matrix<float> out, Range columns) {
+                                           multiply({rows, left, operand_of(right), out, {bias, 0}}, columns);
+                                         },
+                                     .convolve = convolve,
+                                     .convolve_channels = convolve_channels,
+                                     .sum_channels = sum_channels,
+                                     .max_channels = max_channels};
 
 }  // namespace
 
@@ -42,6 +50,6 @@ constinit const Backend<float> kBackend{.name = RONDEL_NAME_OF(RONDEL_ISA),
                                         .narrow = narrow,
                                         .widen = widen,
                                         .cast_native = cast_native,
-.graph = &kGraphKernels};
+                                        .graph = &kGraphKernels};
 
 }  // namespace rondel::cpu::RONDEL_ISA

@@ -40,7 +40,9 @@ RONDEL_INLINE void store_tile(const Vec (&sums)[Rows][Vectors], Matrix<const flo
       lanes.store(lanes.load(addend.row(r) + v * kLanes) + sums[r][v], out.row(r) + v * kLanes);
     });
   } else {
-    for_each_sum<Rows, Vectors>(last, [&](auto r, auto v, auto lanes) RONDEL_LAMBDA { lanes.store(sums[r][v], out.row(r) + v * kLanes); });
+    for_each_sum<Rows, Vectors>(last, [&](auto r, auto v, auto lanes) RONDEL_LAMBDA {
+      lanes.store(sums[r][v], out.row(r) + v * kLanes);
+    });
   }
 }
 

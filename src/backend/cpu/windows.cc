@@ -27,7 +27,8 @@ __attribute__((noinline)) void convolve_tiles(const Windows& args, const Pixel* 
       const float* left[Rows];
       const float* right[panels];
       unrolled<Rows>([&](auto r) RONDEL_LAMBDA { left[r] = args.x + (pixels[r].x + tap.x); });
-      unrolled<panels>([&](auto p) RONDEL_LAMBDA { right[p] = weights + p * panel_stride + tap.weight * kPanelWidth; });
+      unrolled<panels>(
+          [&](auto p) RONDEL_LAMBDA { right[p] = weights + p * panel_stride + tap.weight * kPanelWidth; });
       add_terms<(kNativeVectors ? 4 : 1)>(left, right, tap.length, sums, [](auto /*term*/) RONDEL_LAMBDA {});
     }
     float* const y = args.y + channel;
@@ -53,7 +54,8 @@ void convolve_strip(const Windows& args, int64_t channel, Lanes last) {
   const int64_t taller = count % tiles;
   const Pixel* const pixels = args.pixels.data();
   if (taller > 0) convolve_at_height<Rows, Vectors>(height + 1, args, pixels, taller, channel, last);
-  convolve_at_height<Rows, Vectors>(height, args, pixels + taller * (height + 1), tiles - taller, channel, last);
+  convolve_at_height<Rows, Vectors>(height, args, pixels + taller * (height + 1), tiles - taller, channel,
+                                    last);
 }
 
 enum class Pool { weighted, sum, max };
@@ -65,14 +67,16 @@ RONDEL_INLINE void pool_tile(const Windows& args, const Pixel* pixels, int64_t c
   const float* x[Rows];
   unrolled<Rows>([&](auto r) RONDEL_LAMBDA { x[r] = args.x + (pixels[r].x + channel); });
   if constexpr (Kind == Pool::max) {
-    for_each_sum<Rows, Vectors>(last, [&](auto r, auto v, auto) RONDEL_LAMBDA { sums[r][v] = Vec(-math::kInfinity<float>); });
+    for_each_sum<Rows, Vectors>(
+        last, [&](auto r, auto v, auto) RONDEL_LAMBDA { sums[r][v] = Vec(-math::kInfinity<float>); });
   }
   for (const Tap& tap : args.taps) {
     Vec weights[Vectors];
     for_each_sum<Rows, Vectors>(last, [&](auto r, auto v, auto lanes) RONDEL_LAMBDA {
       const Vec value = lanes.load(x[r] + tap.x + v * kLanes);
       if constexpr (Kind == Pool::weighted) {
-        if constexpr (r == 0) weights[v] = lanes.load(args.weights + tap.weight * args.channels + channel + v * kLanes);
+        if constexpr (r == 0)
+          weights[v] = lanes.load(args.weights + tap.weight * args.channels + channel + v * kLanes);
         sums[r][v] = mul_add(value, weights[v], sums[r][v]);
       } else if constexpr (Kind == Pool::sum) {
         sums[r][v] = sums[r][v] + value;

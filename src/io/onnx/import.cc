@@ -29,14 +29,16 @@ int64_t opset_in(const std::vector<Message>& opsets, int64_t otherwise) {
 
 Metadata metadata_in(const std::vector<Message>& entries) {
   Metadata metadata;
-  for (const Message entry : entries) metadata[std::string(entry.text(entry_field::kKey))] = entry.text(entry_field::kValue);
+  for (const Message entry : entries)
+    metadata[std::string(entry.text(entry_field::kKey))] = entry.text(entry_field::kValue);
   return metadata;
 }
 
 graph::Attribute read_attribute(Message attribute) {
   using namespace attribute_field;
   // The codes of AttributeProto.AttributeType, for the fields in this order. Old files leave the code out.
-  constexpr std::pair<int64_t, uint32_t> types[] = {{1, kFloat}, {2, kInt}, {3, kString}, {6, kFloats}, {7, kInts}, {8, kStrings}};
+  constexpr std::pair<int64_t, uint32_t> types[] = {{1, kFloat},  {2, kInt},  {3, kString},
+                                                    {6, kFloats}, {7, kInts}, {8, kStrings}};
   const int64_t type = attribute.integer(kType);
   for (const auto& [code, field] : types) {
     if (type == 0 ? !attribute.has(field) : type != code) continue;
@@ -77,9 +79,11 @@ struct Names {
 
 class Importer {
  public:
-  Importer(Message model, const std::optional<std::filesystem::path>& path, int64_t memory_limit) : tensors_(path, memory_limit) {
+  Importer(Message model, const std::optional<std::filesystem::path>& path, int64_t memory_limit)
+      : tensors_(path, memory_limit) {
     for (const Message function : model.messages(model_field::kFunctions))
-      functions_[{function.text(function_field::kDomain), function.text(function_field::kName), function.text(function_field::kOverload)}] = function;
+      functions_[{function.text(function_field::kDomain), function.text(function_field::kName),
+                  function.text(function_field::kOverload)}] = function;
     const Message top = model.message(model_field::kGraph);
     const Names none{nullptr, nullptr, opset_in(model.messages(model_field::kOpsets), 1), -1};
     network.graph = read_graph(top, none);
@@ -88,7 +92,8 @@ class Importer {
     for (const std::string& op : unsupported_) missing.append(missing.empty() ? "" : ", ").append(op);
     if (!missing.empty()) fail("the model has ops that Rondel does not support: ", missing);
     for (const Message input : true_inputs(top)) network.inputs.push_back(read_port(input));
-    for (const Message output : top.messages(graph_field::kOutputs)) network.outputs.push_back(read_port(output));
+    for (const Message output : top.messages(graph_field::kOutputs))
+      network.outputs.push_back(read_port(output));
   }
 
   graph::Network network;
@@ -97,14 +102,16 @@ class Importer {
   // Old files list their weights among the inputs.
   static std::vector<Message> true_inputs(Message source) {
     std::set<std::string_view> weights;
-    for (const Message tensor : source.messages(graph_field::kInitializers)) weights.insert(tensor.text(tensor_field::kName));
+    for (const Message tensor : source.messages(graph_field::kInitializers))
+      weights.insert(tensor.text(tensor_field::kName));
     std::vector<Message> inputs = source.messages(graph_field::kInputs);
     std::erase_if(inputs, [&](Message input) { return weights.contains(input.text(port_field::kName)); });
     return inputs;
   }
 
   ValueId new_value() {
-    if (network.values == graph::kMaxValues) fail("the graph has more values than the limit of ", graph::kMaxValues);
+    if (network.values == graph::kMaxValues)
+      fail("the graph has more values than the limit of ", graph::kMaxValues);
     return network.values++;
   }
 
@@ -118,17 +125,22 @@ class Importer {
     Names names{&outer, outer.arguments, outer.opset, outer.depth + 1};
     if (source.has(graph_field::kSparseInitializers)) fail("sparse weights are not supported");
     Graph result;
-    for (const Message input : true_inputs(source)) result.inputs.push_back(names.values[input.text(port_field::kName)] = new_value());
+    for (const Message input : true_inputs(source))
+      result.inputs.push_back(names.values[input.text(port_field::kName)] = new_value());
     for (const Message tensor : source.messages(graph_field::kInitializers))
-      names.values[tensor.text(tensor_field::kName)] = add_constant(tensor.text(tensor_field::kName), tensors_.read(tensor));
+      names.values[tensor.text(tensor_field::kName)] =
+          add_constant(tensor.text(tensor_field::kName), tensors_.read(tensor));
     read_nodes(source.messages(graph_field::kNodes), names, result);
-    for (const Message output : source.messages(graph_field::kOutputs)) result.outputs.push_back(names.find(output.text(port_field::kName)));
+    for (const Message output : source.messages(graph_field::kOutputs))
+      result.outputs.push_back(names.find(output.text(port_field::kName)));
     return result;
   }
 
   void read_nodes(const std::vector<Message>& nodes, Names& names, Graph& into) {
-    if (names.depth > graph::kMaxNesting) fail("graphs and functions are nested deeper than the limit of ", graph::kMaxNesting);
-    if ((nodes_ += std::ssize(nodes)) > graph::kMaxValues) fail("the graph has more nodes than the limit of ", graph::kMaxValues);
+    if (names.depth > graph::kMaxNesting)
+      fail("graphs and functions are nested deeper than the limit of ", graph::kMaxNesting);
+    if ((nodes_ += std::ssize(nodes)) > graph::kMaxValues)
+      fail("the graph has more nodes than the limit of ", graph::kMaxValues);
     for (const Message source : in_order(nodes, names.depth)) {
       const std::vector<std::string_view> outputs = source.texts(node_field::kOutputs);
       graph::Node node;
@@ -138,7 +150,8 @@ class Importer {
       if (node.name.empty() && !outputs.empty()) node.name = outputs[0];
       std::vector<ValueId> made;
       blaming(node, [&] { made = read_node(source, node, names, into); });
-      for (size_t k = 0; k < outputs.size(); ++k) names.values[outputs[k]] = k < made.size() ? made[k] : new_value();
+      for (size_t k = 0; k < outputs.size(); ++k)
+        names.values[outputs[k]] = k < made.size() ? made[k] : new_value();
       if (node.definition != nullptr) into.nodes.push_back(std::move(node));
     }
   }
@@ -147,32 +160,43 @@ class Importer {
   std::vector<ValueId> read_node(Message source, graph::Node& node, const Names& names, Graph& into) {
     const std::string_view op = node.op;
     const std::string_view domain = source.text(node_field::kDomain);
-    for (const std::string_view name : source.texts(node_field::kInputs)) node.inputs.push_back(names.find(name));
+    for (const std::string_view name : source.texts(node_field::kInputs))
+      node.inputs.push_back(names.find(name));
     Attributes attributes = attributes_of(source, names);
     const graph::Op* const definition = is_standard(domain) ? ops::find_op(current_name(op)) : nullptr;
-    if (const auto function = functions_.find({domain, op, source.text(node_field::kOverload)}); function != functions_.end() && definition == nullptr)
+    if (const auto function = functions_.find({domain, op, source.text(node_field::kOverload)});
+        function != functions_.end() && definition == nullptr)
       return call(function->second, node.inputs, attributes, names, into);
     if (is_standard(domain) && op == "Constant") {
       if (attributes.size() != 1) fail("it has ", attributes.size(), " attributes, expected 1");
       const auto& [kind, value] = *attributes.begin();
-      return {add_constant(source.text(node_field::kOutputs), kind == "value" ? tensors_.read(value.message(attribute_field::kTensor)) : tensor_of(read_attribute(value)))};
+      return {add_constant(source.text(node_field::kOutputs),
+                           kind == "value" ? tensors_.read(value.message(attribute_field::kTensor))
+                                           : tensor_of(read_attribute(value)))};
     }
     if (definition == nullptr) {
-      unsupported_.insert(excerpt(is_standard(domain) ? std::string(op) : std::string(domain).append(".").append(op)));
-      for (const auto& [name, attribute] : attributes) read_graph(attribute.message(attribute_field::kGraph), names);
+      unsupported_.insert(
+          excerpt(is_standard(domain) ? std::string(op) : std::string(domain).append(".").append(op)));
+      for (const auto& [name, attribute] : attributes)
+        read_graph(attribute.message(attribute_field::kGraph), names);
       return {};
     }
 
     for (const std::string_view name : {"then_branch", "else_branch", "body"}) {
-      if (const auto nested = attributes.extract(name)) node.graphs.push_back(read_graph(nested.mapped().message(attribute_field::kGraph), names));
+      if (const auto nested = attributes.extract(name))
+        node.graphs.push_back(read_graph(nested.mapped().message(attribute_field::kGraph), names));
     }
     if (op == "ConstantOfShape" && attributes.contains("value"))
-      node.inputs.push_back(add_constant("", tensors_.read(attributes.extract("value").mapped().message(attribute_field::kTensor))));
-    for (const auto& [name, attribute] : attributes) node.attributes[std::string(name)] = read_attribute(attribute);
+      node.inputs.push_back(add_constant(
+          "", tensors_.read(attributes.extract("value").mapped().message(attribute_field::kTensor))));
+    for (const auto& [name, attribute] : attributes)
+      node.attributes[std::string(name)] = read_attribute(attribute);
     upgrade(node, op, names.opset, [&](Tensor tensor) { return add_constant("", std::move(tensor)); });
     node.metadata = metadata_in(source.messages(node_field::kMetadata));
-    if (const std::string_view doc = source.text(node_field::kDoc); !doc.empty()) node.metadata["doc_string"] = doc;
-    for (const std::string_view name : source.texts(node_field::kOutputs)) node.outputs.push_back(name.empty() ? kAbsent : new_value());
+    if (const std::string_view doc = source.text(node_field::kDoc); !doc.empty())
+      node.metadata["doc_string"] = doc;
+    for (const std::string_view name : source.texts(node_field::kOutputs))
+      node.outputs.push_back(name.empty() ? kAbsent : new_value());
     const auto trim = [](std::vector<ValueId>& ids, int64_t most) {
       while (std::ssize(ids) > most && ids.back() == kAbsent) ids.pop_back();
     };
@@ -198,15 +222,20 @@ class Importer {
   }
 
   // A function's nodes take the place of each call.
-  std::vector<ValueId> call(Message function, const std::vector<ValueId>& inputs, Attributes& arguments, const Names& caller, Graph& into) {
+  std::vector<ValueId> call(Message function, const std::vector<ValueId>& inputs, Attributes& arguments,
+                            const Names& caller, Graph& into) {
     tensors_.charge(std::ssize(function.bytes));
-    for (const Message fallback : function.messages(function_field::kDefaults)) arguments.emplace(fallback.text(attribute_field::kName), fallback);
-    Names names{nullptr, &arguments, opset_in(function.messages(function_field::kOpsets), caller.opset), caller.depth + 1};
+    for (const Message fallback : function.messages(function_field::kDefaults))
+      arguments.emplace(fallback.text(attribute_field::kName), fallback);
+    Names names{nullptr, &arguments, opset_in(function.messages(function_field::kOpsets), caller.opset),
+                caller.depth + 1};
     const std::vector<std::string_view> parameters = function.texts(function_field::kInputs);
-    for (size_t i = 0; i < parameters.size(); ++i) names.values[parameters[i]] = i < inputs.size() ? inputs[i] : kAbsent;
+    for (size_t i = 0; i < parameters.size(); ++i)
+      names.values[parameters[i]] = i < inputs.size() ? inputs[i] : kAbsent;
     read_nodes(function.messages(function_field::kNodes), names, into);
     std::vector<ValueId> outputs;
-    for (const std::string_view name : function.texts(function_field::kOutputs)) outputs.push_back(names.find(name));
+    for (const std::string_view name : function.texts(function_field::kOutputs))
+      outputs.push_back(names.find(name));
     return outputs;
   }
 
@@ -218,15 +247,17 @@ class Importer {
 
 }  // namespace
 
-graph::Network import_model(const Storage& bytes, const std::optional<std::filesystem::path>& path, int64_t memory_limit) {
+graph::Network import_model(const Storage& bytes, const std::optional<std::filesystem::path>& path,
+                            int64_t memory_limit) {
   const std::shared_ptr<std::byte> held = bytes.hold();
   const Message model{{reinterpret_cast<const char*>(held.get()), static_cast<size_t>(bytes.nbytes())}};
   // Every writer starts with the IR version.
-  if (!model.bytes.starts_with('\x08')) fail_as_other_format(bytes, "model", "it is neither ONNX nor .rondel");
+  if (!model.bytes.starts_with('\x08'))
+    fail_as_other_format(bytes, "model", "it is neither ONNX nor .rondel");
   if (!model.has(model_field::kGraph)) fail("the ONNX file has no graph");
   graph::Network network = std::move(Importer(model, path, memory_limit).network);
   graph::validate(network);
-  graph::simplify(network);
+  graph::simplify(network, ops::find_op);
   return network;
 }
 

@@ -62,7 +62,8 @@ std::string_view Message::text(uint32_t field) const {
 std::vector<std::string_view> Message::texts(uint32_t field) const {
   std::vector<std::string_view> values;
   scan_for(bytes, field, Wire::length_delimited, [&](pbf_reader& reader) {
-    if (std::ssize(values) == graph::kMaxValues) fail("a list in the file is longer than the limit of ", graph::kMaxValues);
+    if (std::ssize(values) == graph::kMaxValues)
+      fail("a list in the file is longer than the limit of ", graph::kMaxValues);
     values.push_back(view_in(reader));
   });
   return values;
@@ -78,15 +79,21 @@ template <class T>
 std::vector<T> Message::numbers(uint32_t field) const {
   std::vector<T> values;
   const auto take = [&](pbf_reader& reader, Wire single, auto one, auto packed) {
-    if (reader.wire_type() == single) values.push_back((reader.*one)());
-    else if (reader.wire_type() != Wire::length_delimited) return false;
-    else for (const T value : (reader.*packed)()) values.push_back(value);
+    if (reader.wire_type() == single)
+      values.push_back((reader.*one)());
+    else if (reader.wire_type() != Wire::length_delimited)
+      return false;
+    else
+      for (const T value : (reader.*packed)()) values.push_back(value);
     return true;
   };
   scan(bytes, field, [&](pbf_reader& reader) {
-    if constexpr (std::is_same_v<T, float>) return take(reader, Wire::fixed32, &pbf_reader::get_float, &pbf_reader::get_packed_float);
-    if constexpr (std::is_same_v<T, double>) return take(reader, Wire::fixed64, &pbf_reader::get_double, &pbf_reader::get_packed_double);
-    if constexpr (std::is_same_v<T, int64_t>) return take(reader, Wire::varint, &pbf_reader::get_int64, &pbf_reader::get_packed_int64);
+    if constexpr (std::is_same_v<T, float>)
+      return take(reader, Wire::fixed32, &pbf_reader::get_float, &pbf_reader::get_packed_float);
+    if constexpr (std::is_same_v<T, double>)
+      return take(reader, Wire::fixed64, &pbf_reader::get_double, &pbf_reader::get_packed_double);
+    if constexpr (std::is_same_v<T, int64_t>)
+      return take(reader, Wire::varint, &pbf_reader::get_int64, &pbf_reader::get_packed_int64);
   });
   return values;
 }

@@ -1,5 +1,5 @@
-// A protobuf message, read field by field where it lies. A field of the wrong wire type is passed over, and of
-// several values for a single field the last counts, as in protobuf's own readers.
+// A protobuf message, read field by field where it lies. A field of the wrong wire type is passed over, and
+// of several values for a single field the last counts, as in protobuf's own readers.
 #pragma once
 
 #include <cstdint>

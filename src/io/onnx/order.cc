@@ -19,7 +19,8 @@ std::vector<std::string_view> names_read(Message node, int depth) {
     if (nested.bytes.empty()) continue;
     if (depth >= graph::kMaxNesting) fail("graphs are nested deeper than the limit of ", graph::kMaxNesting);
     std::set<std::string_view> read;
-    for (const Message output : nested.messages(graph_field::kOutputs)) read.insert(output.text(port_field::kName));
+    for (const Message output : nested.messages(graph_field::kOutputs))
+      read.insert(output.text(port_field::kName));
     const std::vector<Message> inner = nested.messages(graph_field::kNodes);
     for (const Message each : inner) {
       for (const std::string_view name : names_read(each, depth + 1)) read.insert(name);
@@ -27,8 +28,10 @@ std::vector<std::string_view> names_read(Message node, int depth) {
     for (const Message each : inner) {
       for (const std::string_view name : each.texts(node_field::kOutputs)) read.erase(name);
     }
-    for (const Message input : nested.messages(graph_field::kInputs)) read.erase(input.text(port_field::kName));
-    for (const Message tensor : nested.messages(graph_field::kInitializers)) read.erase(tensor.text(tensor_field::kName));
+    for (const Message input : nested.messages(graph_field::kInputs))
+      read.erase(input.text(port_field::kName));
+    for (const Message tensor : nested.messages(graph_field::kInitializers))
+      read.erase(tensor.text(tensor_field::kName));
     names.insert(names.end(), read.begin(), read.end());
   }
   return names;
@@ -65,8 +68,10 @@ std::vector<Message> in_order(const std::vector<Message>& nodes, int depth) {
     }
   }
   if (sorted.size() == nodes.size()) return sorted;
-  const Message stuck = nodes[std::ranges::find_if(waits, [](size_t count) { return count > 0; }) - waits.begin()];
-  fail("the graph has a cycle, at or before the ", excerpt(stuck.text(node_field::kOp)), " that makes ", excerpt(stuck.text(node_field::kOutputs)));
+  const Message stuck =
+      nodes[std::ranges::find_if(waits, [](size_t count) { return count > 0; }) - waits.begin()];
+  fail("the graph has a cycle, at or before the ", excerpt(stuck.text(node_field::kOp)), " that makes ",
+       excerpt(stuck.text(node_field::kOutputs)));
 }
 
 }  // namespace rondel::onnx

@@ -16,7 +16,8 @@ Port read_port(Message info);
 class TensorReader {
  public:
   // External data must lie beneath the folder of `model`, an absolute path.
-  TensorReader(std::optional<std::filesystem::path> model, int64_t memory_limit) : model_(std::move(model)), limit_(memory_limit) {}
+  TensorReader(std::optional<std::filesystem::path> model, int64_t memory_limit)
+      : model_(std::move(model)), limit_(memory_limit) {}
 
   Tensor read(Message tensor);
   // Counts memory that the model is about to take.

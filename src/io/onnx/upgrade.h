@@ -9,7 +9,8 @@ namespace rondel::onnx {
 std::string_view current_name(std::string_view op);
 
 // `op` is the node's name in the file. Attributes that have become inputs go through `add_constant`.
-void upgrade(graph::Node& node, std::string_view op, int64_t opset, const std::function<graph::ValueId(Tensor)>& add_constant);
+void upgrade(graph::Node& node, std::string_view op, int64_t opset,
+             const std::function<graph::ValueId(Tensor)>& add_constant);
 
 // The values of a numeric attribute, as int64 or float32.
 Tensor tensor_of(const graph::Attribute& attribute);

@@ -11,10 +11,21 @@
 #include <vector>
 
 #include "rondel/rnn_stream.h"
+#include "rondel/rondel.h"
+#include "support/sampler.h"
 
 namespace {
 int allocations = 0;
+int locks = 0;
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the linker's names
+extern "C" int __real_pthread_mutex_lock(pthread_mutex_t* mutex);
+extern "C" int __wrap_pthread_mutex_lock(pthread_mutex_t* mutex) {
+  ++locks;
+  return __real_pthread_mutex_lock(mutex);
 }
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
 // Not inlined, or g++ sees malloc paired with delete.
 [[gnu::noinline]] void* operator new(size_t size, std::align_val_t alignment) {
@@ -38,20 +49,42 @@ class RealTime : public ::testing::Test {
     stream_.step(std::span(x_).first(8), std::span(y_).first(40));
     stream_.step(x_, y_);
     stream_.reset();
+    for (size_t i = 0; i < 4; ++i) {
+      const TensorView frame = sampler_.frame(i);
+      const rondel_tensor c_frame{frame.data, RONDEL_FLOAT32, 2, frame.shape.data()};
+      const rondel_tensor* results = nullptr;
+      size_t count = 0;
+      model_stream_.step({&frame, 1});
+      if (rondel_stream_step(c_stream_, &c_frame, 1) != RONDEL_OK) std::abort();
+      rondel_stream_results(c_stream_, &results, &count);
+      if (i == 2) model_stream_.reset();
+    }
   }
 
+  void SetUp() override {
+    rondel_model* model = nullptr;
+    ASSERT_EQ(rondel_model_load(testing::kSamplerPath, 0, &model), RONDEL_OK);
+    ASSERT_EQ(rondel_stream_create(model, &c_stream_), RONDEL_OK);
+    rondel_model_free(model);
+  }
+  void TearDown() override { rondel_stream_free(c_stream_); }
+
  private:
+  testing::Sampler sampler_;
+  Stream model_stream_{sampler_.model};
+  rondel_stream* c_stream_ = nullptr;
   RnnStream stream_{FrozenRnn(
       Rnn({.mode = RnnMode::LSTM, .input_size = 8, .hidden_size = 200, .num_layers = 3, .proj_size = 40}))};
   std::vector<float> x_ = std::vector<float>(size_t{300} * 8, 1.0F);
   std::vector<float> y_ = std::vector<float>(size_t{300} * 40);
 };
 
-TEST_F(RealTime, AStepAllocatesNothingEvenTheFirst) {
-  const int before = allocations;
-  ASSERT_GT(before, 0);
+TEST_F(RealTime, AStepAllocatesNothingAndTakesNoLockEvenTheFirst) {
+  ASSERT_GT(std::exchange(locks, 0), 0);
+  ASSERT_GT(std::exchange(allocations, 0), 0);
   step_once_then_many();
-  EXPECT_EQ(allocations, before);
+  EXPECT_EQ(allocations, 0);
+  EXPECT_EQ(locks, 0);
 }
 
 TEST_F(RealTime, AStepMakesNoSystemCall) {

@@ -1,0 +1,108 @@
+// The C interface.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "rondel/rondel.h"
+#include "support/files.h"
+#include "support/sampler.h"
+
+namespace rondel::testing {
+namespace {
+
+std::vector<float> floats_in(const rondel_tensor& tensor) {
+  const auto values =
+      TensorView{tensor.data, DType::float32, {tensor.shape, static_cast<size_t>(tensor.rank)}}.values();
+  return {values.begin(), values.end()};
+}
+
+class CInterface : public ::testing::Test {
+ protected:
+  void SetUp() override { ASSERT_EQ(rondel_model_load(kSamplerPath, 1, &model), RONDEL_OK); }
+  void TearDown() override {
+    rondel_model_free(model);
+    rondel_results_free(results);
+    std::ranges::for_each(streams, rondel_stream_free);
+  }
+
+  std::vector<float> step(rondel_stream* stream) {
+    EXPECT_EQ(rondel_stream_step(stream, &frame, 1), RONDEL_OK);
+    EXPECT_EQ(rondel_stream_results(stream, &tensors, &count), RONDEL_OK);
+    return floats_in(tensors[0]);
+  }
+
+  Sampler sampler;
+  rondel_tensor frame{sampler.clip.data(), RONDEL_FLOAT32, 2, sampler.shape.data()};
+  rondel_model* model = nullptr;
+  rondel_results* results = nullptr;
+  rondel_stream* streams[2] = {};
+  const rondel_tensor* tensors = nullptr;
+  size_t count = 0;
+};
+
+TEST_F(CInterface, ARunAStepAndABatchAgreeAndStateMoves) {
+  const std::vector<float> zeros(6);
+  const int64_t state_shape[] = {1, 1, 6};
+  const rondel_tensor inputs[] = {frame, {zeros.data(), RONDEL_FLOAT32, 3, state_shape}, {}};
+  ASSERT_EQ(rondel_model_run(model, inputs, 3, &results), RONDEL_OK);
+  ASSERT_EQ(rondel_results_get(results, &tensors, &count), RONDEL_OK);
+  const std::vector<float> first = floats_in(tensors[0]);
+  for (rondel_stream*& stream : streams) ASSERT_EQ(rondel_stream_create(model, &stream), RONDEL_OK);
+  rondel_model_free(std::exchange(model, nullptr));
+  EXPECT_EQ(step(streams[0]), first);
+
+  rondel_results_free(results);
+  ASSERT_EQ(rondel_stream_get_state(streams[0], &results), RONDEL_OK);
+  ASSERT_EQ(rondel_results_get(results, &tensors, &count), RONDEL_OK);
+  ASSERT_EQ(rondel_stream_set_state(streams[1], tensors, count), RONDEL_OK);
+  EXPECT_EQ(step(streams[1]), step(streams[0]));
+
+  ASSERT_EQ(rondel_stream_reset(streams[1]), RONDEL_OK);
+  const rondel_tensor frames[] = {frame, frame};
+  ASSERT_EQ(rondel_step_many(streams, 2, frames, 1), RONDEL_OK);
+  ASSERT_EQ(rondel_stream_results(streams[1], &tensors, &count), RONDEL_OK);
+  EXPECT_EQ(floats_in(tensors[0]), first);
+}
+
+TEST_F(CInterface, RecordsHowAModelStreams) {
+  const std::string bytes = read_file(RONDEL_TEST_DATA "/sampler.onnx");
+  rondel_model_free(model);
+  ASSERT_EQ(rondel_model_parse(bytes.data(), bytes.size(), 1, &model), RONDEL_OK);
+  const int64_t gain = 2;
+  const rondel_tensor fixed{&gain, RONDEL_INT64, 0, nullptr};
+  const rondel_framing framing{8000, 16, 12, 4, nullptr};
+  ASSERT_EQ(rondel_model_set_state(model, "h", "h_next"), RONDEL_OK);
+  ASSERT_EQ(rondel_model_set_fixed(model, "gain", &fixed), RONDEL_OK);
+  ASSERT_EQ(rondel_model_set_framing(model, &framing), RONDEL_OK);
+  const TemporaryFolder folder;
+  ASSERT_EQ(rondel_model_save(model, (folder.path / "m.rondel").c_str()), RONDEL_OK);
+  const Tensor expected = Stream(Model::load(folder.path / "m.rondel")).run_clip(sampler.clip)[0];
+
+  ASSERT_EQ(rondel_stream_create(model, streams), RONDEL_OK);
+  const rondel_port* ports = nullptr;
+  ASSERT_EQ(rondel_stream_inputs(streams[0], &ports, &count), RONDEL_OK);
+  ASSERT_EQ(count, 1U);
+  EXPECT_STREQ(ports[0].name, "x");
+  ASSERT_EQ(rondel_stream_run_clip(streams[0], sampler.clip.data(), sampler.clip.size(), &results),
+            RONDEL_OK);
+  ASSERT_EQ(rondel_results_get(results, &tensors, &count), RONDEL_OK);
+  EXPECT_TRUE(std::ranges::equal(floats_in(tensors[0]), expected.values()));
+}
+
+TEST_F(CInterface, ErrorsAreStatusesWithMessages) {
+  rondel_model* other = nullptr;
+  EXPECT_EQ(rondel_model_load("missing.onnx", 1, &other), RONDEL_BAD_INPUT);
+  EXPECT_NE(std::string(rondel_last_error()).find("missing.onnx"), std::string::npos);
+  EXPECT_EQ(rondel_model_load(nullptr, 1, &other), RONDEL_BAD_ARGUMENT);
+  EXPECT_EQ(rondel_stream_step(nullptr, &frame, 1), RONDEL_BAD_ARGUMENT);
+  EXPECT_EQ(rondel_model_set_state(model, "h", "gone"), RONDEL_BAD_INPUT);
+  ASSERT_EQ(rondel_stream_create(model, streams), RONDEL_OK);
+  frame.rank = 1;
+  EXPECT_EQ(rondel_stream_step(streams[0], &frame, 1), RONDEL_BAD_INPUT);
+  EXPECT_NE(std::string(rondel_last_error()).find("input \"x\""), std::string::npos);
+  frame.dtype = 99;
+  EXPECT_EQ(rondel_stream_step(streams[0], &frame, 1), RONDEL_BAD_ARGUMENT);
+}
+
+}  // namespace
+}  // namespace rondel::testing
