@@ -20,7 +20,7 @@ TEST(Model, MatchesOnnxRuntimeWithTheSameBitsOnEveryCpu) {
     const Tensor& expected = sampler.stored.at("y");
     ASSERT_EQ(y.shape(), expected.shape());
     for (int64_t i = 0; i < y.numel(); ++i) EXPECT_NEAR(y.data()[i], expected.data<const float>()[i], 1e-5);
-    EXPECT_EQ(digest(view_of(y)), "DIGEST");
+    EXPECT_EQ(digest(view_of(y)), "0709d5c8e6bf2330");
   }
 }
 
