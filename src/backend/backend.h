@@ -87,7 +87,7 @@ void add_on_host(const T* from, T* to, Range elements);
 // Plain loops in float64, on one thread: what the kernels are checked against.
 const Backend<double>& reference_backend();
 
-// The CPU back ends that this machine can run; the last that is not opt-in is the default.
+// The CPU back ends that this machine can run; the last is the default.
 std::span<const Backend<float>* const> cpu_backends();
 
 // The one in use. Throws if RONDEL_ISA names none of them.

@@ -33,10 +33,9 @@ def test_rondel_isa_picks_the_kernels(isa):
     assert run_python("import rondel; print(rondel.isa())", {**os.environ, "RONDEL_ISA": isa}).strip() == isa
 
 
-def test_avx512_is_not_a_default():
-    assert (
-        run_python("import rondel; print(rondel.isa())", {**os.environ, "RONDEL_ISA": ""}).strip() != "avx512"
-    )
+def test_the_widest_instruction_set_is_the_default():
+    code = "import rondel; print(rondel.isa() == rondel.available_isas()[-1])"
+    assert run_python(code, {**os.environ, "RONDEL_ISA": ""}).strip() == "True"
 
 
 def test_an_unknown_isa_lists_the_known_ones():

@@ -47,16 +47,13 @@ std::vector<const Backend<float>*> find_backends() {
   return found;
 }
 
-// AVX-512 has not yet passed the tests on a CPU that has it.
-bool is_opt_in(const Backend<float>& backend) { return backend.name == "avx512"; }
-
 const Backend<float>* pick_backend() {
   const char* const setting = std::getenv("RONDEL_ISA");
   const std::string_view wanted = setting == nullptr ? "" : setting;
   const Backend<float>* picked = nullptr;
   std::string names;
   for (const Backend<float>* backend : cpu_backends()) {
-    if (wanted.empty() ? !is_opt_in(*backend) : wanted == backend->name) picked = backend;
+    if (wanted.empty() || wanted == backend->name) picked = backend;
     names.append(names.empty() ? "" : ", ").append(backend->name);
   }
   if (picked == nullptr) fail("RONDEL_ISA is \"", wanted, "\", expected one that this CPU can run: ", names);
