@@ -1,6 +1,6 @@
 """Rondel: fast, reproducible recurrent networks. PyTorch users want `rondel.torch`."""
 
-# First, so that a conda environment's own C++ runtime is loaded, which its PyTorch needs, and not the system's.
+# First, so that a conda environment's own C++ runtime is loaded, which its PyTorch needs.
 import numpy  # noqa: F401
 
 from rondel import _pickling, cuda, onnx_backend, random  # noqa: F401

@@ -207,8 +207,8 @@ class Model:
     ) -> Stream:
         """A stream whose state starts at zero. The arguments add to `streaming`.
 
-        `state` names, for each input that is state, the output that gives its next value. `fixed` has the inputs
-        that never change. `shapes` and `batch_axes` are for inputs whose sizes the model leaves open.
+        `state` names, for each input that is state, the output that gives its next value. `fixed` has the
+        inputs that never change. `shapes` and `batch_axes` are for inputs whose sizes the model leaves open.
         """
         how = Streaming(state or {}, fixed or {}, shapes or {}, batch_axes or {}, framing)
         return Stream(self._model.stream(_fields(how), threads))
@@ -259,8 +259,8 @@ def load(
 ) -> Model:
     """An ONNX or .rondel file, or its bytes.
 
-    A .rondel file is mapped unless `copy`, and its checksums are checked if `verify`. `memory_limit` bounds, in
-    bytes, any one value and the working memory of a run.
+    A .rondel file is mapped unless `copy`, and its checksums are checked if `verify`. `memory_limit` bounds,
+    in bytes, any one value and the working memory of a run.
     """
     if precision not in (None, "ieee"):
         raise Error(f"precision is {precision!r}, expected None or one of: ieee")
