@@ -37,6 +37,7 @@ rondel_find_headers(xxhash HEADER xxhash.h APT libxxhash-dev GIT https://github.
 add_library(rondel
   src/base/dtype.cc
   src/base/fail.cc
+  src/base/ranges.cc
   src/base/system.cc
   src/base/system_files.cc
   src/base/system_sharing.cc
@@ -81,16 +82,25 @@ target_link_libraries(rondel PRIVATE
 set_target_properties(rondel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION})
 set_property(SOURCE src/base/version.cc PROPERTY COMPILE_DEFINITIONS RONDEL_VERSION="${PROJECT_VERSION}")
 
-rondel_add_folder(rondel src/plan -O2 arithmetic builder compile control fusion indexing map memory moves
+# NVTX is headers alone, and needs no CUDA library.
+find_path(RONDEL_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS /usr/local/cuda/include $ENV{CUDA_HOME}/include)
+if(RONDEL_NVTX_INCLUDE_DIR)
+  set_source_files_properties(src/base/ranges.cc PROPERTIES
+    COMPILE_DEFINITIONS RONDEL_HAS_NVTX COMPILE_OPTIONS "-idirafter;${RONDEL_NVTX_INCLUDE_DIR}")
+endif()
+
+rondel_add_folder(rondel src/plan -O2 arithmetic builder compile control fusion indexing map memory moves observer
   product program step value window_table windows)
 target_sources(rondel PRIVATE src/plan/wide_numbers.cc src/capi/capi.cc)
 rondel_add_folder(rondel src/graph -Os dim graph inference lowering op passes)
-rondel_add_folder(rondel src/ops -Os binary cast concat conv einsum expand gather identity if loop matmul
-  normalization pad pool range recurrent recurrent_fused reduce reshape resize scatter shape slice sliding
-  softmax split table top transpose unary)
-rondel_add_folder(rondel src/runtime -O2 batching clips model plan ports stream)
+rondel_add_folder(rondel src/ops -Os binary cast concat conv einsum expand gather gradient identity if loop matmul
+  normalization pad pool ragged random range recurrent recurrent_fused reduce reshape resize scatter shape slice sliding
+  softmax split stack table top transpose unary)
+rondel_add_folder(rondel src/runtime -O2 batching clips model plan ports profile stream)
 rondel_add_folder(rondel src/io/onnx -Os import message order tensors upgrade)
-rondel_add_folder(rondel src/io -Os model_io model_reader model_writer)
+rondel_add_folder(rondel src/io -Os model_io model_reader model_writer trace_file)
+rondel_add_folder(rondel src/train -Os assembly backprop builder checkpoint datasets fit layer layers losses optimizer
+  trainer update)
 
 # src/backend/cpu/dispatch.cc checks the CPU for the same features.
 rondel_add_kernels(rondel portable -DRONDEL_PORTABLE_LANES=4 -O2)

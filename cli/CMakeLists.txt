@@ -12,9 +12,10 @@ endif()
 
 add_executable(rondel_command main.cc)
 set_property(SOURCE main.cc PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
-rondel_add_folder(rondel_command cli -O2 audio bench convert inputs inspect outputs progress run setup spectra table text)
+rondel_add_folder(rondel_command cli -O2 audio bench characters chart convert dates demo forecast inputs inspect outputs
+  profile progress rows run series setup spectra table text training)
 rondel_set_options(rondel_command)
 target_include_directories(rondel_command SYSTEM PRIVATE ${RONDEL_KISSFFT_INCLUDE_DIR})
-target_link_libraries(rondel_command PRIVATE rondel::rondel rondel_cli11 rondel_json ${RONDEL_SNDFILE} ${RONDEL_CSV})
+target_link_libraries(rondel_command PRIVATE rondel::rondel rondel_cli11 rondel_json rondel_xxhash ${RONDEL_SNDFILE} ${RONDEL_CSV})
 set_target_properties(rondel_command PROPERTIES OUTPUT_NAME rondel)
 install(TARGETS rondel_command DESTINATION $<IF:$<BOOL:${SKBUILD}>,${SKBUILD_SCRIPTS_DIR},${CMAKE_INSTALL_BINDIR}>)

@@ -4,8 +4,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "inputs.h"
-#include "text.h"
+#include "timing.h"
 
 namespace rondel::cli {
 namespace {
@@ -32,14 +31,7 @@ void bench(const Flags& flags) {
   const Clock::time_point opened = Clock::now();
   const Model model = open_model(flags);
   const Streaming& streaming = model.streaming();
-  const bool steps = !streaming.state.empty() || (streaming.framing && streaming.framing->window > 0);
-  Stream stream(model, {.threads = steps ? std::max(flags.threads, 1) : flags.threads});
-  Given given = read_inputs(flags.inputs, stream.inputs(), stream.inputs(), {});
-  if (given.audio) fail("bench takes the values of one run or step, not audio");
-  shape_tables(given, stream.inputs(), streaming);
-  make_up(stream.inputs(), streaming, given.tensors);
-  const std::vector<TensorView> views = views_for(stream.inputs(), given.tensors);
-  stream.step(views);
+  TimedCall call(model, flags);
   const double first = microseconds_since(opened);
   const double megabytes = peak_megabytes();
 
@@ -48,7 +40,7 @@ void bench(const Flags& flags) {
   for (const Clock::time_point start = Clock::now();
        times.empty() || (microseconds_since(start) < flags.seconds * 1e6 && times.size() < most_samples);) {
     const Clock::time_point before = Clock::now();
-    stream.step(views);
+    call();
     times.push_back(microseconds_since(before));
   }
   std::ranges::sort(times);
@@ -61,8 +53,8 @@ void bench(const Flags& flags) {
               << R"(, "resident_mb": )" << megabytes << R"(, "isa": )" << json_text(isa()) << "}\n";
     return;
   }
-  std::cout << times.size() << (steps ? " steps" : " runs") << " on " << isa() << "\n  median  " << median
-            << " us\n  p99     " << p99 << " us\n  worst   " << times.back() << " us\n";
+  std::cout << times.size() << (call.steps ? " steps" : " runs") << " on " << isa() << "\n  median  "
+            << median << " us\n  p99     " << p99 << " us\n  worst   " << times.back() << " us\n";
   if (streaming.framing && streaming.framing->rate > 0 && streaming.framing->hop > 0)
     std::cout << "  "
               << 1e6 * static_cast<double>(streaming.framing->hop) /

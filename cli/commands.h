@@ -36,12 +36,57 @@ struct Flags {
   bool json = false;
   bool dot = false;
   double seconds = 2;
+  std::string trace;
+
+  // Training. What is left out has a default for each task.
+  std::string data;
+  std::string out;
+  std::optional<int64_t> epochs;
+  std::optional<int64_t> patience;
+  std::optional<int64_t> batch_size;
+  std::optional<int64_t> hidden;
+  std::optional<int64_t> layers;
+  std::optional<double> learning_rate;
+  std::string cell;
+  double dropout = 0;
+  uint64_t seed = 0;
+  bool resume = false;
+  double checkpoint_seconds = 5;
+  std::string metrics;
+  std::string plot;
+
+  std::string target;
+  std::vector<std::string> columns;
+  std::optional<int64_t> lookback;
+  std::optional<int64_t> horizon;
+
+  int64_t embedding = 128;
+  int64_t steps = 50;
+  std::string prompt;
+  int64_t length = 500;
+  double temperature = 0.8;
 };
+
+// Thrown once a run that was asked to stop has saved its work.
+struct Interrupted : Error {
+  using Error::Error;
+};
+
+// What `train` records in a model's metadata.
+inline constexpr const char* kTaskKey = "rondel.task";
 
 void run(const Flags& flags);
 void convert(const Flags& flags);
 void inspect(const Flags& flags);
 void bench(const Flags& flags);
+void profile_model(const Flags& flags);
+void train_forecast(const Flags& flags);
+void train_text(const Flags& flags);
+void generate(const Flags& flags);
+void demo(const Flags& flags);
+
+// In forecast.cc: `run`, for a forecaster and a CSV file. False if they are anything else.
+bool run_forecast(const Flags& flags, const Model& model);
 
 // In setup.cc: the model, with the flags added to what it records about streaming.
 Model open_model(const Flags& flags);

@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "inputs.h"
+#include "outputs.h"
 #include "spectra.h"
 #include "text.h"
 
@@ -11,9 +12,7 @@ void convert(const Flags& flags) {
   const Model model = open_model(flags);
   const Streaming& streaming = model.streaming();
   const std::string& path = flags.outputs.at(0);
-  if (lower_case(path).ends_with(".onnx")) fail(path, ": Rondel writes .rondel files, not ONNX");
-  if (!lower_case(path).ends_with(".rondel") && std::filesystem::exists(path))
-    fail(path, ": it exists and is not named .rondel, so it is left as it is");
+  check_model_path(path);
   if (streaming.framing && streaming.framing->rate == 0)
     std::cerr << "rondel: with no --rate, audio of any sample rate will be accepted\n";
   // Making a stream checks what is recorded. Where the sizes are known it also runs, which packs the weights.

@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "commands.h"
+#include "rondel/trace.h"
 #include "text.h"
 
 namespace rondel::cli {
@@ -14,13 +15,85 @@ void add_list(CLI::App& command, const char* name, std::vector<std::string>& val
   command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
 }
 
-CLI::App& add_command(CLI::App& app, Flags& flags, const char* name, const char* help,
-                      void (*action)(const Flags&)) {
-  CLI::App& command = *app.add_subcommand(name, help)->callback([&flags, action] { action(flags); });
-  command.add_option("MODEL", flags.model, "An ONNX or .rondel file")->required();
+void perform(void (*action)(const Flags&), const Flags& flags) {
+  if (flags.trace.empty()) return action(flags);
+  Trace trace(flags.trace);
+  action(flags);
+  if (const TraceCounts counts = trace.finish(); counts.dropped > 0)
+    std::cerr << "rondel: the trace has the first " << counts.ranges << " ranges, and no room for "
+              << counts.dropped << " more\n";
+}
+
+CLI::App& add_action(CLI::App& app, Flags& flags, const char* name, const char* help,
+                     void (*action)(const Flags&)) {
+  CLI::App& command = *app.add_subcommand(name, help)->callback([&flags, action] { perform(action, flags); });
   command.add_option("--threads", flags.threads,
                      "The most threads to use; by default all, and one for a stream");
+  command.add_option("--trace", flags.trace, "Writes where the time went, for Perfetto")->type_name("FILE");
   return command;
+}
+
+CLI::App& add_command(CLI::App& app, Flags& flags, const char* name, const char* help,
+                      void (*action)(const Flags&)) {
+  CLI::App& command = add_action(app, flags, name, help, action);
+  command.add_option("MODEL", flags.model, "An ONNX or .rondel file")->required();
+  return command;
+}
+
+template <class Number>
+void add_count(CLI::App& command, const char* name, Number& number, const char* help, int64_t least = 1) {
+  command.add_option(name, number, help)->check(CLI::Range(least, int64_t{1} << 24).description(""));
+}
+
+CLI::App& add_task(CLI::App& app, Flags& flags, const char* name, const char* help,
+                   void (*action)(const Flags&)) {
+  CLI::App& command = add_action(app, flags, name, help, action);
+  command.add_option("FILE", flags.data, "The data")->required();
+  command
+      .add_option("-o,--out,--output", flags.out, "The .rondel file to write; its checkpoint lies beside it")
+      ->required();
+  command.add_flag("--resume", flags.resume, "Go on from the checkpoint");
+  add_count(command, "--epochs", flags.epochs, "The most passes over the data");
+  add_count(command, "--patience", flags.patience, "Stop after this many epochs with no gain; 0 for never",
+            0);
+  add_count(command, "--batch-size", flags.batch_size, "Sequences in a step");
+  command.add_option("--learning-rate", flags.learning_rate, "Of AdamW; by default 0.002");
+  command.add_option("--cell", flags.cell, "lstm, gru or rnn");
+  add_count(command, "--hidden", flags.hidden, "Units in a layer");
+  add_count(command, "--layers", flags.layers, "Recurrent layers");
+  command.add_option("--dropout", flags.dropout, "After each recurrent layer; by default none");
+  command.add_option("--seed", flags.seed, "For the first weights, dropout and shuffling");
+  command.add_option("--checkpoint-seconds", flags.checkpoint_seconds,
+                     "The time between checkpoints; by default 5");
+  command.add_option("--metrics", flags.metrics, "Writes each epoch's losses as CSV")->type_name("FILE");
+  command.add_option("--plot", flags.plot, "Draws the losses, and a forecast, as SVG")->type_name("FILE");
+  return command;
+}
+
+void add_training(CLI::App& app, Flags& flags) {
+  CLI::App& training = *app.add_subcommand("train", "Trains a model")->require_subcommand(1);
+  CLI::App& forecast =
+      add_task(training, flags, "forecast", "A forecaster of one column of a CSV file", train_forecast);
+  forecast.add_option("--target", flags.target, "The column to forecast")->required();
+  add_list(forecast, "--column", flags.columns, "NAME", "Another column that the model sees");
+  add_count(forecast, "--lookback", flags.lookback,
+            "Rows that it sees; by default 96, or fewer for a short file");
+  add_count(forecast, "--horizon", flags.horizon,
+            "Rows that it forecasts; by default 24, or fewer for a short file");
+
+  CLI::App& text = add_task(training, flags, "text", "A model of the next character of a text", train_text);
+  add_count(text, "--embedding", flags.embedding, "Features of a character; by default 128");
+  add_count(text, "--steps", flags.steps, "Characters that a gradient goes back through; by default 50");
+
+  CLI::App& generating =
+      add_command(app, flags, "generate", "Writes text, from a model of `train text`", generate);
+  generating.add_option("--prompt", flags.prompt, "The text to go on from");
+  add_count(generating, "--length", flags.length, "Characters to write; by default 500", 0);
+  generating.add_option("--temperature", flags.temperature, "0 takes the likeliest; by default 0.8")
+      ->check(CLI::Range(0.0, 1e6));
+  generating.add_option("--seed", flags.seed, "The same seed gives the same text");
+
+  add_action(app, flags, "demo", "Trains, saves, loads and streams a small forecaster", demo);
 }
 
 void add_streaming(CLI::App& command, Flags& flags) {
@@ -44,7 +117,7 @@ void add_streaming(CLI::App& command, Flags& flags) {
 
 int main(int count, char** words) {
   Flags flags;
-  CLI::App app("Runs recurrent networks.", "rondel");
+  CLI::App app("Trains and runs recurrent networks.", "rondel");
   app.set_version_flag("--version", std::string(version()));
   app.require_subcommand(1);
 
@@ -78,11 +151,16 @@ int main(int count, char** words) {
   CLI::Option* const json = inspecting.add_flag("--json", flags.json, "As JSON");
   inspecting.add_flag("--dot", flags.dot, "As a Graphviz graph")->excludes(json);
 
-  CLI::App& timing = add_command(app, flags, "bench", "Times a run, or a step of a model with state", bench);
-  add_list(timing, "-i,--input", flags.inputs, "NAME=FILE", "Values for an input; by default random ones");
-  timing.add_option("--seconds", flags.seconds, "How long to measure")->check(CLI::Range(0.0, 3600.0));
-  timing.add_flag("--json", flags.json, "As JSON");
-  add_streaming(timing, flags);
+  for (CLI::App* const timing :
+       {&add_command(app, flags, "bench", "Times a run, or a step of a model with state", bench),
+        &add_command(app, flags, "profile", "Shows the time of each layer and op, and what bounds it",
+                     profile_model)}) {
+    add_list(*timing, "-i,--input", flags.inputs, "NAME=FILE", "Values for an input; by default random ones");
+    timing->add_option("--seconds", flags.seconds, "How long to measure")->check(CLI::Range(0.0, 3600.0));
+    timing->add_flag("--json", flags.json, "As JSON");
+    add_streaming(*timing, flags);
+  }
+  add_training(app, flags);
 
   try {
     app.parse(count, words);
@@ -90,6 +168,9 @@ int main(int count, char** words) {
     return 0;
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : 2;
+  } catch (const Interrupted& error) {
+    std::cerr << "rondel: " << printable(error.what()) << '\n';
+    return 130;
   } catch (const std::bad_alloc&) {
     std::cerr << "rondel: out of memory\n";
   } catch (const std::exception& error) {

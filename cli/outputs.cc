@@ -102,8 +102,7 @@ std::vector<Destination> destinations_of(const Flags& flags, const std::vector<P
     if (!holds_all && format != "csv" && format != "npy" && !is_audio_format(format))
       fail("the format is \"", format,
            "\", expected csv, json, npy, safetensors, wav, flac, ogg, aiff or au");
-    if (path != "-" && !fs::is_directory(fs::absolute(path).parent_path()))
-      fail(path, ": its folder does not exist");
+    check_folder_of(path);
     Destination& destination = destinations.emplace_back(Destination{path, format, {}});
     if (port != nullptr || !holds_all) destination.output = port == nullptr ? 0 : port - ports.data();
     if (port == nullptr && !holds_all && ports.size() > 1)
@@ -120,12 +119,27 @@ void write_results(const Results& results, const Destination& destination) {
     chosen.ports = {results.ports[*destination.output]};
     chosen.tensors = {results.tensors[*destination.output]};
   }
-  std::string bytes = bytes_of(chosen, destination.format);
-  if (destination.path == "-" || destination.path == "/dev/stdout") return void(std::cout << bytes);
-  if (!std::filesystem::is_other(destination.path))
-    return save_bytes(destination.path, Storage::borrow(bytes.data(), std::ssize(bytes)));
-  if (!(std::ofstream(destination.path, std::ios::binary) << bytes << std::flush))
-    fail(destination.path, ": it cannot be written");
+  write_file(destination.path, bytes_of(chosen, destination.format));
+}
+
+void check_folder_of(const std::string& path) {
+  namespace fs = std::filesystem;
+  if (path != "-" && !fs::is_directory(fs::absolute(path).parent_path()))
+    fail(path, ": its folder does not exist");
+  if (fs::is_directory(path)) fail(path, ": it is a folder");
+}
+
+void check_model_path(const std::string& path) {
+  if (lower_case(path).ends_with(".onnx")) fail(path, ": Rondel writes .rondel files, not ONNX");
+  if (!lower_case(path).ends_with(".rondel") && std::filesystem::exists(path))
+    fail(path, ": it exists and is not named .rondel, so it is left as it is");
+}
+
+void write_file(const std::string& path, std::string bytes) {
+  if (path == "-" || path == "/dev/stdout") return void(std::cout << bytes);
+  if (!std::filesystem::is_other(path))
+    return save_bytes(path, Storage::borrow(bytes.data(), std::ssize(bytes)));
+  if (!(std::ofstream(path, std::ios::binary) << bytes << std::flush)) fail(path, ": it cannot be written");
 }
 
 }  // namespace rondel::cli

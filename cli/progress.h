@@ -3,6 +3,8 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
+#include <string>
 
 namespace rondel::cli {
 
@@ -10,9 +12,11 @@ class Progress {
  public:
   Progress(int64_t total, const char* unit);
   Progress(const Progress&) = delete;
-  ~Progress();
+  ~Progress() { clear(); }
 
-  void show(int64_t done);
+  void show(int64_t done, const std::string& note = {});
+  // Takes the line away, for other output.
+  void clear();
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -21,6 +25,7 @@ class Progress {
   const char* unit_;
   bool is_terminal_;
   bool has_shown_ = false;
+  std::optional<int64_t> first_;  // what was done at the start
   Clock::time_point start_ = Clock::now();
   Clock::time_point next_ = start_ + std::chrono::milliseconds(500);
 };

@@ -144,6 +144,7 @@ void run_once(const Flags& flags, const Model& model, Given& given) {
 
 void run(const Flags& flags) {
   const Model model = open_model(flags);
+  if (run_forecast(flags, model)) return;
   const Streaming& streaming = model.streaming();
   Given given = read_inputs(flags.inputs, model.inputs(), open_ports(model), flags.channel);
   const Framing framing = streaming.framing.value_or(Framing());

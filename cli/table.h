@@ -1,5 +1,4 @@
-// CSV as people save it: with commas, semicolons, tabs or spaces between the cells, with decimal commas, a
-// byte-order mark, quotes, empty rows, and a title or a header above the numbers.
+// A CSV file that is all numbers, below any title and header.
 #pragma once
 
 #include <string_view>

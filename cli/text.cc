@@ -49,9 +49,36 @@ std::string csv_text(std::string_view text) {
   return shown.find_first_of(",;\"") == std::string::npos ? shown : joined(std::quoted(shown, '"', '"'));
 }
 
-std::optional<double> number_in(std::string_view text) {
+std::string json_list(const std::vector<std::string>& texts) {
+  return nlohmann::json(texts).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+std::vector<std::string> texts_in_json(std::string_view list) {
+  const nlohmann::json json = nlohmann::json::parse(list, nullptr, false);
+  const bool has_texts =
+      json.is_array() &&
+      std::all_of(json.begin(), json.end(), [](const nlohmann::json& item) { return item.is_string(); });
+  return has_texts ? json.get<std::vector<std::string>>() : std::vector<std::string>();
+}
+
+std::string xml_text(std::string_view text) {
+  const std::string valid = texts_in_json(json_list({printable(text)}))[0];
+  std::string escaped;
+  for (const char letter : valid)
+    escaped += std::string_view("<>&\"'").find(letter) == std::string_view::npos
+                   ? std::string(1, letter)
+                   : joined("&#", int{letter}, ';');
+  return escaped;
+}
+
+std::string trimmed(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  text = text.substr(0, text.find_last_not_of(' ') + 1);
+  return std::string(text.substr(0, text.find_last_not_of(' ') + 1));
+}
+
+std::optional<double> number_in(std::string_view spaced) {
+  const std::string whole = trimmed(spaced);
+  std::string_view text = whole;
   if (text.starts_with('+')) text.remove_prefix(1);
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);

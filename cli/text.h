@@ -25,13 +25,19 @@ template <class... Parts>
 // With no control characters.
 std::string printable(std::string_view text);
 std::string json_text(std::string_view text);
+// A JSON list of texts, and back. Empty if it is anything else.
+std::string json_list(const std::vector<std::string>& texts);
+std::vector<std::string> texts_in_json(std::string_view list);
 // Nested lists. JSON has no NaN and no infinity; they become null.
 std::string json_values(const Tensor& tensor);
 // Quoted if need be, and never a formula in a spreadsheet.
 std::string csv_text(std::string_view text);
 
+std::string xml_text(std::string_view text);
+
 // The whole text, bar spaces around it.
 std::optional<double> number_in(std::string_view text);
+std::string trimmed(std::string_view text);
 std::string lower_case(std::string text);
 
 // As in: [2, 3]

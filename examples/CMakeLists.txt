@@ -5,7 +5,7 @@ if(NOT TARGET rondel::rondel)
   find_package(rondel REQUIRED)
 endif()
 
-foreach(example forecast minimal stream)
+foreach(example classify minimal stream)
   add_executable(${example} ${example}.cc)
   target_link_libraries(${example} PRIVATE rondel::rondel)
   # The examples' own arithmetic is then as reproducible as the library's.

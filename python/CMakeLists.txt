@@ -4,7 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(_core NB_DOMAIN rondel NOSTRIP NB_SUPPRESS_WARNINGS 
-  src/elements.cc src/io.cc src/model.cc src/module.cc src/random.cc src/rnn.cc src/storage.cc src/tensor.cc)
+  src/elements.cc src/graph.cc src/io.cc src/model.cc src/module.cc src/random.cc src/rnn.cc src/storage.cc src/tensor.cc
+  src/trace.cc src/training.cc)
 rondel_set_options(_core)
 target_link_libraries(_core PRIVATE rondel::rondel)
 # The library's symbols stay inside, so another copy of Rondel in the process cannot be mixed with it.

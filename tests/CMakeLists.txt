@@ -49,7 +49,8 @@ rondel_add_tests(rondel_tests
   rnn/values_test.cc
   rnn/variants_test.cc
   runtime/c_test.cc
-  runtime/model_test.cc)
+  runtime/model_test.cc
+  train/training_test.cc)
 if(RONDEL_BUILD_CUDA)
   target_link_libraries(rondel_tests PRIVATE rondel::cuda)
 endif()

@@ -3,13 +3,14 @@
 # First, so that a conda environment's own C++ runtime is loaded, which its PyTorch needs.
 import numpy  # noqa: F401
 
-from rondel import _pickling, cuda, onnx_backend, random  # noqa: F401
+from rondel import _pickling, cuda, graph, layers, onnx_backend, random, train  # noqa: F401
 from rondel._core import (
     Error,
     Storage,
     Tensor,
     available_isas,
     dtypes,
+    has_nvtx,
     isa,
     keeps_metadata,
     model_ops,
@@ -20,6 +21,8 @@ from rondel._exchange import cast, from_dlpack
 from rondel._files import TensorFile, load_npy, load_safetensors, save_npy, save_safetensors
 from rondel._model import Framing, Model, Node, Port, Stream, Streaming, load, step_many
 from rondel._session import InferenceSession
+from rondel._trace import ProfileRow, TraceCounts, profile, trace, trace_range
+from rondel.layers import with_range
 
 __all__ = [
     "Error",
@@ -28,29 +31,39 @@ __all__ = [
     "Model",
     "Node",
     "Port",
+    "ProfileRow",
     "Storage",
     "Stream",
     "Streaming",
     "Tensor",
     "TensorFile",
+    "TraceCounts",
     "__version__",
     "available_isas",
     "cast",
     "cuda",
     "dtypes",
     "from_dlpack",
+    "graph",
+    "has_nvtx",
     "isa",
     "keeps_metadata",
+    "layers",
     "load",
     "load_npy",
     "load_safetensors",
     "model_ops",
     "onnx_backend",
+    "profile",
     "random",
     "release_memory",
     "save_npy",
     "save_safetensors",
     "step_many",
+    "trace",
+    "trace_range",
+    "train",
+    "with_range",
 ]
 
 __version__: str = _version()

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "rondel/tensor.h"
+#include "rondel/model.h"
 
 namespace rondel::python {
 
@@ -20,6 +20,14 @@ void bind_elements(nb::module_& module, nb::class_<Tensor>& type);
 void bind_io(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_rnn(nb::module_& module);
+void bind_graph(nb::module_& module);
+void bind_training(nb::module_& module);
+void bind_trace(nb::module_& module);
+
+// A _core.Model.
+nb::object bound(const Model& model);
+// Names and metadata come from files, and need not be UTF-8.
+nb::object text_of(const std::string& bytes);
 
 // From a name, or from what NumPy or PyTorch has for one.
 DType dtype_from(nb::handle name);

@@ -44,11 +44,6 @@ struct Buffer : Py_buffer {
   }
 };
 
-// Names and metadata come from files, and need not be UTF-8.
-nb::object text_of(const std::string& bytes) {
-  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
-}
-
 nb::dict dict_of(const Metadata& metadata) {
   nb::dict entries;
   for (const auto& [key, value] : metadata) entries[text_of(key)] = text_of(value);
@@ -255,6 +250,12 @@ BoundModel load(const std::variant<Storage, std::filesystem::path>& source, int 
 }
 
 }  // namespace
+
+nb::object text_of(const std::string& bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+nb::object bound(const Model& model) { return nb::cast(BoundModel{model}); }
 
 void bind_model(nb::module_& module) {
   using Filter = std::function<bool(std::string_view)>;

@@ -61,6 +61,8 @@ Device device_from(nb::handle name) { return parse_device(nb::str(name).c_str())
 
 NB_MODULE(_core, module) {
   using namespace rondel;
+  // A layer of the user's holds a function, whose module may hold the layer until the process ends.
+  nanobind::set_leak_warnings(false);
   python::bind_errors(module);
   module.def("version", version);
   module.def("isa", isa, "The instruction set in use: portable, avx2, avx512 or neon.");
@@ -84,4 +86,7 @@ NB_MODULE(_core, module) {
   python::bind_io(module);
   python::bind_model(module);
   python::bind_rnn(module);
+  python::bind_graph(module);
+  python::bind_training(module);
+  python::bind_trace(module);
 }

@@ -105,6 +105,10 @@ struct GraphKernels {
   void (*convolve_channels)(const Windows& args);
   void (*sum_channels)(const Windows& args);
   void (*max_channels)(const Windows& args);
+
+  // For measuring the machine: independent multiply-adds, and loads of a multiple of 1024 floats.
+  float (*spin)(int64_t multiply_adds);
+  float (*read_through)(const float* data, int64_t count);
 };
 
 }  // namespace rondel

@@ -8,29 +8,6 @@
 namespace rondel::graph {
 namespace {
 
-void check_signature(const Node& node) {
-  const Op& op = *node.definition;
-  const auto count = std::ssize(node.inputs);
-  if (count < op.inputs.begin || count > op.inputs.end) {
-    fail("it has ", count, " inputs, expected ", count < op.inputs.begin ? "at least " : "at most ",
-         count < op.inputs.begin ? op.inputs.begin : op.inputs.end);
-  }
-  for (int64_t i = 0; i < count; ++i) {
-    const bool may_lack =
-        op.graphs > 0 ? op.name == "Loop" && i < 2 : i >= op.inputs.begin && op.inputs.end != kAnyNumber;
-    if (node.inputs[i] == kAbsent && !may_lack) fail("input ", i, " is missing");
-  }
-  if (std::ssize(node.outputs) > op.outputs)
-    fail("it has ", node.outputs.size(), " outputs, expected at most ", op.outputs);
-  if (std::ssize(node.graphs) != op.graphs)
-    fail("it has ", node.graphs.size(), " nested graphs, expected ", op.graphs);
-  const std::string known = std::string(1, ' ').append(op.attributes).append(" ");
-  for (const auto& [name, value] : node.attributes) {
-    if (name.empty() || known.find(std::string(1, ' ').append(name).append(" ")) == std::string::npos)
-      fail("the attribute ", excerpt(name), " is not one that Rondel knows for this op");
-  }
-}
-
 class Validator {
  public:
   explicit Validator(const Network& network) : states_(network.values, State::unmade) {
@@ -84,6 +61,29 @@ void check_ports(const char* kind, const std::vector<Port>& ports, size_t count)
 }
 
 }  // namespace
+
+void check_signature(const Node& node) {
+  const Op& op = *node.definition;
+  const auto count = std::ssize(node.inputs);
+  if (count < op.inputs.begin || count > op.inputs.end) {
+    fail("it has ", count, " inputs, expected ", count < op.inputs.begin ? "at least " : "at most ",
+         count < op.inputs.begin ? op.inputs.begin : op.inputs.end);
+  }
+  for (int64_t i = 0; i < count; ++i) {
+    const bool may_lack = op.inputs.end == kAnyNumber ? (op.optional >> std::min<int64_t>(i, 63) & 1U) != 0
+                                                      : i >= op.inputs.begin;
+    if (node.inputs[i] == kAbsent && !may_lack) fail("input ", i, " is missing");
+  }
+  if (std::ssize(node.outputs) > op.outputs)
+    fail("it has ", node.outputs.size(), " outputs, expected at most ", op.outputs);
+  if (std::ssize(node.graphs) != op.graphs)
+    fail("it has ", node.graphs.size(), " nested graphs, expected ", op.graphs);
+  const std::string known = std::string(1, ' ').append(op.attributes).append(" ");
+  for (const auto& [name, value] : node.attributes) {
+    if (name.empty() || known.find(std::string(1, ' ').append(name).append(" ")) == std::string::npos)
+      fail("the attribute ", excerpt(name), " is not one that Rondel knows for this op");
+  }
+}
 
 void validate(const Network& network) {
   if (network.values < 0 || network.values > kMaxValues)

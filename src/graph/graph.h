@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "plan/step.h"
-#include "rondel/model.h"
+#include "rondel/graph.h"
 
 namespace rondel::graph {
 
@@ -16,8 +16,7 @@ inline constexpr int kMaxNesting = 16;
 using ValueId = int64_t;
 inline constexpr ValueId kAbsent = -1;
 
-using Attribute = std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>,
-                               std::vector<std::string>>;
+using rondel::Attribute;
 
 struct Op;
 struct Node;
@@ -63,6 +62,9 @@ void for_each_node(AnyGraph& graph, const Visitor& visit, const std::string& pre
       for_each_node(node.graphs[k], visit, path + ".graphs[" + std::to_string(k) + "].");
   }
 }
+
+// Throws unless the node has what its op takes.
+void check_signature(const Node& node);
 
 // Throws unless every value is made once and before it is read, and each node has what its op takes.
 void validate(const Network& network);

@@ -35,6 +35,8 @@ Tensor tensor_of(const std::vector<int64_t>& numbers, const Shape& shape) {
   return Tensor::borrow(numbers.data(), shape).clone();
 }
 
+}  // namespace
+
 class Walker {
  public:
   explicit Walker(const Network& network) : facts_(network.values) {
@@ -44,6 +46,11 @@ class Walker {
   Facts walk(const Graph& graph, const Facts& arguments);
   std::optional<Facts> try_walk(const Graph& graph, const Facts& arguments, bool is_certain);
   void note(const Constraint& constraint);
+
+  Fact& fact_at(ValueId id) {
+    if (id >= std::ssize(facts_)) facts_.resize(id + 1);
+    return facts_[id];
+  }
 
   std::vector<Constraint> constraints;
 
@@ -188,13 +195,22 @@ std::optional<Facts> Walker::try_walk(const Graph& graph, const Facts& arguments
   return results;
 }
 
-}  // namespace
-
 Inferred infer_shapes(const Network& network, const Facts& inputs) {
   Walker walker(network);
   Facts outputs = walker.walk(network.graph, inputs);
   for (Fact& fact : outputs) fact = {fact.shape, fact.dtype};
   return {std::move(outputs), std::move(walker.constraints)};
+}
+
+GrowingInference::GrowingInference() : walker_(std::make_unique<Walker>(Network())) {}
+GrowingInference::~GrowingInference() = default;
+
+void GrowingInference::set(ValueId id, Fact fact) { walker_->fact_at(id) = std::move(fact); }
+const Fact& GrowingInference::operator[](ValueId id) const { return walker_->fact_at(id); }
+
+void GrowingInference::add(const Node& node) {
+  for (const ValueId id : node.outputs) id == kAbsent ? void() : set(id, {});
+  walker_->walk({{}, {}, {node}}, {});
 }
 
 Fact fact_of(const Port& port) {

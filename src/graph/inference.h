@@ -19,6 +19,22 @@ struct Inferred {
 // Throws for a node that cannot run whatever the sizes are, unless it is in a branch or a loop.
 Inferred infer_shapes(const Network& network, const Facts& inputs);
 
+// Follows a network while it is built.
+class GrowingInference {
+ public:
+  GrowingInference();
+  ~GrowingInference();
+
+  // A constant's tensor must stay where it is.
+  void set(ValueId id, Fact fact);
+  // Throws if the node cannot run.
+  void add(const Node& node);
+  const Fact& operator[](ValueId id) const;
+
+ private:
+  std::unique_ptr<class Walker> walker_;
+};
+
 // A size that the port leaves open and unnamed is called after it, as "state[1]".
 Fact fact_of(const Port& port);
 Fact fact_of(const Tensor& constant);

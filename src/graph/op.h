@@ -103,6 +103,21 @@ class Lowering : public Site {
   Lowerer* lowerer_;
 };
 
+// What an op's gradient is made from.
+struct Backprop {
+  Lowering& site;  // of the forward node, whose rule has run
+  plan::Values y;  // its outputs, and their gradients. Of an op with several, some may be absent.
+  plan::Values dy;
+  const Site& own;  // of the gradient's node
+
+  const plan::Value& operator[](size_t input) const { return site[input]; }
+  bool wants(size_t input) const { return own.wants(input); }
+};
+
+// Returns the gradient of each input, which may still be as large as the input is broadcast. Steps that
+// nobody needs are dropped, so a rule may ignore `wants`.
+using GradientRule = plan::Values (*)(const Backprop& back);
+
 inline constexpr int64_t kAnyNumber = kMaxValues;
 
 struct Op {
@@ -118,6 +133,17 @@ struct Op {
   uint32_t moves = 0;
   Dim (*on_sizes)(const Dim& a, const Dim& b) = nullptr;
   bool is_costly = false;  // its work can far outgrow its inputs, so it never runs at load
+  uint64_t optional =
+      0;  // with any number of inputs, those that may be left out; the last bit is for all the rest
+  GradientRule gradient = nullptr;
+  int64_t tape = -1;            // an output that is only for the gradient
+  const Op* forward = nullptr;  // of which this op is the gradient
+
+  constexpr Op with(GradientRule rule) const {
+    Op op = *this;
+    op.gradient = rule;
+    return op;
+  }
 };
 
 }  // namespace rondel::graph

@@ -161,6 +161,7 @@ void drop_unneeded(Graph& graph, std::vector<bool>& is_needed) {
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     if (std::ranges::none_of(node->outputs, [&](ValueId id) { return id != kAbsent && is_needed[id]; }))
       continue;
+    for (ValueId& id : node->outputs) id = id != kAbsent && is_needed[id] ? id : kAbsent;
     std::ranges::for_each(node->inputs, need);
     for (Graph& nested : node->graphs) drop_unneeded(nested, is_needed);
     kept.push_back(std::move(*node));
@@ -220,14 +221,18 @@ void renumber(Network& network) {
 
 }  // namespace
 
+void drop_unneeded(Network& network) {
+  std::vector<bool> is_needed(network.values);
+  drop_unneeded(network.graph, is_needed);
+  renumber(network);
+}
+
 void simplify(Network& network, const Op* (*find_op)(std::string_view)) {
   Folder(network).fold_in(network.graph);
   for_each_graph(network.graph,
                  [&](Graph& graph) { join_hard_swishes(graph, network, *find_op("HardSwish")); });
   skip_copies(network);
-  std::vector<bool> is_needed(network.values);
-  drop_unneeded(network.graph, is_needed);
-  renumber(network);
+  drop_unneeded(network);
 }
 
 }  // namespace rondel::graph

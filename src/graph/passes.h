@@ -9,4 +9,7 @@ namespace rondel::graph {
 // hard swishes, and drops copies and what no output needs. The network is valid before and after.
 void simplify(Network& network, const Op* (*find_op)(std::string_view));
 
+// Only the last of those, which also numbers the values afresh, the inputs first.
+void drop_unneeded(Network& network);
+
 }  // namespace rondel::graph

@@ -93,6 +93,10 @@ Json parse_json(std::string_view text) {
   return std::move(builder.root);
 }
 
+std::string json_string_of_any(std::string_view text) {
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
 std::string json_string(std::string_view text) {
   try {
     return nlohmann::json(text).dump();

@@ -38,5 +38,7 @@ Json parse_json(std::string_view text);
 
 // As a JSON string. Throws unless `text` is UTF-8.
 std::string json_string(std::string_view text);
+// The same for any bytes: those that are not UTF-8 become U+FFFD.
+std::string json_string_of_any(std::string_view text);
 
 }  // namespace rondel

@@ -98,8 +98,26 @@ graph::Attribute read_attribute(Field field) {
                                                : one_or_list(&Field::integer);
 }
 
+using Labels = std::vector<std::shared_ptr<const plan::RangeLabel>>;
+
+Labels::value_type label_at(Field place, const Labels& labels) {
+  if (!place) return nullptr;
+  if (place.integer() < 0 || place.integer() >= std::ssize(labels))
+    fail("range ", place.integer(), " is used before it is listed");
+  return labels[place.integer()];
+}
+
+Labels read_labels(Field field) {
+  Labels labels;
+  for (const Field each : field.list([](Field item) { return item; })) {
+    const auto color = static_cast<int>(each["color"] ? each["color"].integer() % 10 : -1);
+    labels.push_back(plan::make_label(each["name"].text(), color, label_at(each["outer"], labels)));
+  }
+  return labels;
+}
+
 // The limit on JSON's depth bounds this recursion.
-graph::Graph read_graph(Field field, const std::vector<std::string>& scopes) {
+graph::Graph read_graph(Field field, const std::vector<std::string>& scopes, const Labels& labels) {
   const auto read_node = [&](Field source) {
     constexpr size_t longest_scope = 4096;  // every node gets a copy
     const int64_t scope = source["scope"] ? source["scope"].integer() : -1;
@@ -110,12 +128,13 @@ graph::Graph read_graph(Field field, const std::vector<std::string>& scopes) {
       fail("the model has the op ", excerpt(source["op"].text()),
            ", which this release of Rondel does not know");
     return graph::Node{
-        {op->name, source["name"].text(), scope < 0 ? "" : scopes[scope].substr(0, longest_scope)},
+        {op->name, source["name"].text(), scope < 0 ? "" : scopes[scope].substr(0, longest_scope),
+         label_at(source["range"], labels)},
         op,
         source["inputs"].integers(),
         source["outputs"].integers(),
         source["attributes"].named(read_attribute),
-        source["graphs"].list([&](Field nested) { return read_graph(nested, scopes); }),
+        source["graphs"].list([&](Field nested) { return read_graph(nested, scopes, labels); }),
         source["metadata"].named(&Field::text)};
   };
   return {field["inputs"].integers(), field["outputs"].integers(), field["nodes"].list(read_node)};
@@ -168,13 +187,14 @@ graph::Network read_model_file(const TensorFile& file, bool verify, plan::PackCa
   if (checksums.size() + 1 != file.tensors.size())
     fail("the file has ", file.tensors.size() - 1, " weights, and checksums for ", checksums.size());
 
-  graph::Network network{read_graph(model["graph"], model["scopes"].list(&Field::text)),
-                         model["inputs"].list(read_port),
-                         model["outputs"].list(read_port),
-                         {},
-                         model["values"].integer(),
-                         model["metadata"].named(&Field::text),
-                         read_streaming(model["streaming"], file)};
+  graph::Network network{
+      read_graph(model["graph"], model["scopes"].list(&Field::text), read_labels(model["ranges"])),
+      model["inputs"].list(read_port),
+      model["outputs"].list(read_port),
+      {},
+      model["values"].integer(),
+      model["metadata"].named(&Field::text),
+      read_streaming(model["streaming"], file)};
   for (const Field constant : model["constants"].list([](Field each) { return each; })) {
     if (!network.constants
              .emplace(constant["value"].integer(),

@@ -78,6 +78,7 @@ class Writer {
                                         })},
                    {"graph", nested(network.graph, "")},
                    {"scopes", joined('[', scopes_, std::identity())},
+                   {"ranges", ranges_.empty() ? "" : joined('[', ranges_, std::identity())},
                    {"metadata", metadata(network.metadata, "metadata")},
                    {"streaming", streaming(network.streaming)},
                    {"checksums", named(file.tensors, "tensors", [](const Tensor& each, const std::string&) {
@@ -122,6 +123,17 @@ class Writer {
     const auto [number, is_new] = scope_numbers_.emplace(name, scopes_.size());
     if (is_new) scopes_.push_back(text(name, path));
     return std::to_string(number->second);
+  }
+
+  std::string range(const plan::RangeLabel* label, const std::string& path) {
+    if (label == nullptr) return "";
+    if (!range_numbers_.contains(label)) {
+      ranges_.push_back(object({{"name", text(label->name, path)},
+                                {"color", label->color < 0 ? "" : std::to_string(label->color)},
+                                {"outer", range(label->outer.get(), path)}}));
+      range_numbers_[label] = ranges_.size() - 1;
+    }
+    return std::to_string(range_numbers_[label]);
   }
 
   std::string metadata(Metadata entries, const std::string& path) {
@@ -200,6 +212,7 @@ class Writer {
       return object({{"op", json_string(node.op)},
                      {"name", text(node.name, path + ".name")},
                      {"scope", node.scope.empty() ? "" : scope(node.scope, path + ".scope")},
+                     {"range", range(node.range.get(), path + ".range")},
                      {"inputs", numbers(node.inputs)},
                      {"outputs", numbers(node.outputs)},
                      {"attributes", named(node.attributes, path + ".attributes",
@@ -240,6 +253,8 @@ class Writer {
   int weights_ = 0;
   std::vector<std::string> scopes_;  // as JSON
   std::map<std::string, size_t> scope_numbers_;
+  std::vector<std::string> ranges_;
+  std::map<const plan::RangeLabel*, size_t> range_numbers_;
 };
 
 }  // namespace

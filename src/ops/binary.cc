@@ -58,25 +58,66 @@ Dim sizes_divided(const Dim& a, const Dim& b) {
   return is_positive(a) && is_positive(b) ? a / b : Dim::unknown();
 }
 
+Values sum_gradient(const Backprop& back) { return Values(back.site.given.size(), back.dy[0]); }
+Values difference_gradient(const Backprop& back) { return {back.dy[0], map(Function::negate, {back.dy[0]})}; }
+Values product_gradient(const Backprop& back) { return {back.dy[0] * back[1], back.dy[0] * back[0]}; }
+
+Values quotient_gradient(const Backprop& back) {
+  const Value first = back.dy[0] / back[1];
+  return {first, map(Function::negate, {first * back.y[0]})};
+}
+
+// Those that tie share it.
+Values extreme_gradient(const Backprop& back) {
+  Values shares;
+  Value ties = like(back.y[0], 0);
+  for (const Value& x : back.site.given)
+    ties = ties + shares.emplace_back(map(Function::equal, {x, back.y[0]}));
+  for (Value& share : shares) share = share * back.dy[0] / ties;
+  return shares;
+}
+
+Values power_gradient(const Backprop& back) {
+  const Value exponent = cast_to(back[1], back[0].dtype);
+  return {back.dy[0] * exponent * map(Function::power, {back[0], exponent - like(exponent, 1)}),
+          back.dy[0] * back.y[0] * map(Function::log, {back[0]})};
+}
+
+Values prelu_gradient(const Backprop& back) {
+  const Value is_positive = is_less(like(back[0], 0), back[0]);
+  return {where(is_positive, back.dy[0], back.dy[0] * back[1]),
+          where(is_positive, like(back[0], 0), back.dy[0] * back[0])};
+}
+
+Values where_gradient(const Backprop& back) {
+  const Value zero = like(back.dy[0], 0);
+  return {{}, where(back[0], back.dy[0], zero), where(back[0], zero, back.dy[0])};
+}
+
 constexpr Op arithmetic(std::string_view name, Values (*lower)(Lowering&),
                         Dim (*on_sizes)(const Dim&, const Dim&) = nullptr, Range inputs = {2, 2}) {
   return {.name = name, .inputs = inputs, .infer = infer_binary<false>, .lower = lower, .on_sizes = on_sizes};
 }
 
 constexpr Op kBinary[] = {
-    arithmetic("Add", lower_chain<Function::add>, [](const Dim& a, const Dim& b) { return a + b; }),
-    arithmetic("Sub", lower_chain<Function::subtract>, [](const Dim& a, const Dim& b) { return a - b; }),
-    arithmetic("Mul", lower_chain<Function::multiply>, [](const Dim& a, const Dim& b) { return a * b; }),
-    arithmetic("Div", lower_chain<Function::divide>, sizes_divided),
+    arithmetic("Add", lower_chain<Function::add>, [](const Dim& a, const Dim& b) { return a + b; })
+        .with(sum_gradient),
+    arithmetic("Sub", lower_chain<Function::subtract>, [](const Dim& a, const Dim& b) { return a - b; })
+        .with(difference_gradient),
+    arithmetic("Mul", lower_chain<Function::multiply>, [](const Dim& a, const Dim& b) { return a * b; })
+        .with(product_gradient),
+    arithmetic("Div", lower_chain<Function::divide>, sizes_divided).with(quotient_gradient),
     arithmetic("Max", lower_chain<Function::maximum>, [](const Dim& a, const Dim& b) { return max(a, b); },
-               {1, kAnyNumber}),
+               {1, kAnyNumber})
+        .with(extreme_gradient),
     arithmetic("Min", lower_chain<Function::minimum>, [](const Dim& a, const Dim& b) { return min(a, b); },
-               {1, kAnyNumber}),
-    arithmetic("Sum", lower_chain<Function::add>, nullptr, {1, kAnyNumber}),
+               {1, kAnyNumber})
+        .with(extreme_gradient),
+    arithmetic("Sum", lower_chain<Function::add>, nullptr, {1, kAnyNumber}).with(sum_gradient),
     arithmetic("And", lower_chain<Function::minimum>),
     arithmetic("Or", lower_chain<Function::maximum>),
     arithmetic("Xor", lower_chain<Function::subtract>),
-    arithmetic("PRelu", lower_chain<Function::leaky>),
+    arithmetic("PRelu", lower_chain<Function::leaky>).with(prelu_gradient),
     {"Mod",
      {2, 2},
      infer_binary<false>,
@@ -85,7 +126,8 @@ constexpr Op kBinary[] = {
                                            : lower_chain<Function::remainder>(site);
      },
      "fmod"},
-    {"Pow", {2, 2}, [](Site& site) { infer_broadcast(site, site.dtype(0)); }, lower_pow},
+    Op{"Pow", {2, 2}, [](Site& site) { infer_broadcast(site, site.dtype(0)); }, lower_pow}.with(
+        power_gradient),
     {.name = "Equal",
      .inputs = {2, 2},
      .infer = infer_binary<true>,
@@ -103,7 +145,8 @@ constexpr Op kBinary[] = {
            infer_broadcast(site, site.dtype(1));
          },
      .lower = [](Lowering& site) -> Values { return {where(site[0], site[1], site[2])}; },
-     .moves = 0b110},
+     .moves = 0b110,
+     .gradient = where_gradient},
 };
 
 }  // namespace

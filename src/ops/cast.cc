@@ -13,8 +13,9 @@ void infer_cast(Site& site) {
 
 Values lower_cast(Lowering& site) { return {cast_to(site[0], site.outputs[0].dtype)}; }
 
-constexpr Op kCast[] = {{"Cast", {1, 1}, infer_cast, lower_cast, "to saturate round_mode"},
-                        {"CastLike", {2, 2}, infer_cast, lower_cast, "saturate round_mode"}};
+constexpr Op kCast[] = {
+    Op{"Cast", {1, 1}, infer_cast, lower_cast, "to saturate round_mode"}.with(reshape_gradient),
+    {"CastLike", {2, 2}, infer_cast, lower_cast, "saturate round_mode"}};
 
 }  // namespace
 

@@ -32,6 +32,19 @@ inline void need_one_value(Site& site, size_t input) {
 // The lowering of an op that only changes the shape.
 inline Values lower_as_reshape(Lowering& site) { return {reshaped(site[0], site.output_shape())}; }
 
+// And its gradient.
+inline Values reshape_gradient(const Backprop& back) { return {reshaped(back.dy[0], back[0].shape)}; }
+
+// In gradient.cc: the op for the gradient of `op`; and zeros with `part` at a view of them.
+Op gradient_of(const Op& op, std::string_view name);
+Value zeros_but(const Spec& spec, const std::function<Value(const Value&)>& view, const Value& part);
+
+// In random.cc: throws unless the input is a seed and an offset.
+Dims random_shape(Site& site, size_t input);
+
+// 1 where a < b, and else 0.
+inline Value is_less(const Value& a, const Value& b) { return map(Function::less, {a, b}); }
+
 // Positions in a row-major tensor of `shape`: the indices along `axis`, and their own along the others.
 Value element_positions(const Value& indices, const Shape& shape, int64_t axis);
 

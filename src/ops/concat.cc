@@ -32,12 +32,24 @@ Values lower_concat(Lowering& site) {
   return {concatenated(parts, checked_axis(site.integer("axis"), parts[0].rank()))};
 }
 
+Values concat_gradient(const Backprop& back) {
+  const int64_t axis = checked_axis(back.site.integer("axis"), back.y[0].rank());
+  Values parts = back.site.given;  // an empty one is its own gradient
+  int64_t begin = 0;
+  for (const int64_t i : counted_parts(back.site)) {
+    parts[i] = sliced(back.dy[0], axis, begin, back[i].shape[axis]);
+    begin += back[i].shape[axis];
+  }
+  return parts;
+}
+
 constexpr Op kConcat[] = {{.name = "Concat",
                            .inputs = {1, kAnyNumber},
                            .infer = infer_concat,
                            .lower = lower_concat,
                            .attributes = "axis",
-                           .moves = ~0U}};
+                           .moves = ~0U,
+                           .gradient = concat_gradient}};
 
 }  // namespace
 

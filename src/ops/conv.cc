@@ -31,14 +31,59 @@ void infer_conv(Site& site) {
   site.set(0, site.dtype(0), slid_shape(site, channels, axes));
 }
 
+// With an axis of `groups` in front of this one.
+Value in_groups(const Value& x, int64_t axis, int64_t groups) {
+  Shape shape = x.shape;
+  shape[axis] /= groups;
+  shape.insert(shape.begin() + axis, groups);
+  return reshaped(x, shape);
+}
+
 template <bool Transposed>
 Values lower_conv(Lowering& site) {
-  Shape shape = site[1].shape;
-  shape.insert(shape.begin(), site.integer("group", 1));
-  shape[1] /= shape[0];
-  const Value weights = reshaped(site[1], shape);
+  const Value weights = in_groups(site[1], 0, site.integer("group", 1));
   return {convolved(site[0], Transposed ? moved_axis(weights, 1, 2) : weights, site[2],
                     sliding_of(filter_axes<Transposed>(site), Transposed))};
+}
+
+// x [batch, channels, spatial axes...] as [channels, kernel axes..., batch, output axes...].
+Value windows_of(Value x, const Sliding& sliding) {
+  const auto count = std::ssize(sliding.axes);
+  Spec padded = x.spec();
+  for (int64_t a = 0; a < count; ++a) {
+    const WindowAxis& axis = sliding.axes[a];
+    padded.shape[2 + a] = std::max(axis.pad + x.shape[2 + a],
+                                   (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1);
+  }
+  const auto inside = [&](Value whole) {
+    for (int64_t a = 0; a < count; ++a) whole = sliced(whole, 2 + a, sliding.axes[a].pad, x.shape[2 + a]);
+    return whole;
+  };
+  x = moved_axis(zeros_but(padded, inside, x), 0, 1);
+  for (int64_t a = 0; a < count; ++a) {
+    const WindowAxis& axis = sliding.axes[a];
+    const int64_t stride = x.strides[2 + 2 * a];
+    x = sliced(x, 2 + 2 * a, 0, axis.output, axis.stride);
+    x.shape.insert(x.shape.begin() + 1 + a, axis.kernel);
+    x.strides.insert(x.strides.begin() + 1 + a, stride * axis.dilation);
+  }
+  return x;
+}
+
+Values conv_gradient(const Backprop& back) {
+  const Value& x = back[0];
+  const int64_t groups = back.site.integer("group", 1);
+  const int64_t count = x.rank() - 2;
+  const Sliding sliding = sliding_of(filter_axes<false>(back.site), false);
+  Sliding spreading{sliding.axes, true};
+  for (int64_t a = 0; a < count; ++a) spreading.axes[a].output = x.shape[2 + a];
+  const Value by_channel = moved_axis(back.dy[0], 0, 1);
+  Value dy = in_groups(by_channel, 0, groups);
+  for (int64_t a = 0; a <= count; ++a) dy = unsqueezed(dy, 2);
+  return {convolved(back.dy[0], moved_axis(in_groups(back[1], 0, groups), 1, 2), {}, spreading),
+          reshaped(contracted(dy, unsqueezed(in_groups(windows_of(x, sliding), 0, groups), 1), count + 1),
+                   back[1].shape),
+          moved_axis(back.dy[0], 1, count + 1)};
 }
 
 constexpr Op kConv[] = {
@@ -47,7 +92,8 @@ constexpr Op kConv[] = {
      .infer = infer_conv<false>,
      .lower = lower_conv<false>,
      .attributes = "auto_pad dilations group kernel_shape pads strides",
-     .is_costly = true},
+     .is_costly = true,
+     .gradient = conv_gradient},
     {.name = "ConvTranspose",
      .inputs = {2, 3},
      .infer = infer_conv<true>,

@@ -42,7 +42,8 @@ constexpr Op kExpand[] = {
      .inputs = {2, 2},
      .infer = [](Site& site) { site.set(0, site.dtype(0), site.broadcast(site.shape(0), site.sizes(1))); },
      .lower = [](Lowering& site) -> Values { return {expanded(site[0], site.output_shape())}; },
-     .moves = 1},
+     .moves = 1,
+     .gradient = [](const Backprop& back) { return back.dy; }},
     {"Tile", {2, 2}, infer_tile, lower_tile},
     {"ConstantOfShape", {1, 2}, infer_constant_of_shape, lower_constant_of_shape}};
 

@@ -22,17 +22,41 @@ Values lower_gather_elements(Lowering& site) {
                 element_positions(site[1], site[0].shape, gather_axis(site)))};
 }
 
+Values gather_gradient(const Backprop& back) {
+  const int64_t axis = gather_axis(back.site);
+  const Value rows = moved_axis(back[0], axis, 0);
+  const int64_t width = product_of(std::span(rows.shape).subspan(1));
+  const int64_t count = back[1].numel();
+  Shape flat = back[0].shape;
+  flat[axis] = count;
+  const Value updates = reshaped(moved_axis(reshaped(back.dy[0], flat), axis, 0), {count, width});
+  const Value zeros = expanded(like(updates, 0), {rows.shape[0], width});
+  const Value sums =
+      scattered(zeros, reshaped(checked_indices(back[1], rows.shape[0]), {count}), updates, Function::add);
+  return {moved_axis(reshaped(sums, rows.shape), 0, axis)};
+}
+
+Values gather_elements_gradient(const Backprop& back) {
+  const Value& dy = back.dy[0];
+  const Value positions = element_positions(back[1], back[0].shape, gather_axis(back.site));
+  return {reshaped(scattered(expanded(like(dy, 0), {back[0].numel(), 1}), positions,
+                             unsqueezed(dy, dy.rank()), Function::add),
+                   back[0].shape)};
+}
+
 constexpr Op kGather[] = {{.name = "Gather",
                            .inputs = {2, 2},
                            .infer = infer_gather,
                            .lower = lower_gather,
                            .attributes = "axis",
-                           .moves = 1},
-                          {"GatherElements",
-                           {2, 2},
-                           [](Site& site) { site.set(0, site.dtype(0), site.shape(1, site.rank(0))); },
-                           lower_gather_elements,
-                           "axis"}};
+                           .moves = 1,
+                           .gradient = gather_gradient},
+                          Op{"GatherElements",
+                             {2, 2},
+                             [](Site& site) { site.set(0, site.dtype(0), site.shape(1, site.rank(0))); },
+                             lower_gather_elements,
+                             "axis"}
+                              .with(gather_elements_gradient)};
 
 }  // namespace
 

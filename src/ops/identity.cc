@@ -21,7 +21,8 @@ constexpr Op kIdentity[] = {{.name = "Identity",
                              .inputs = {1, 1},
                              .infer = infer_as_input,
                              .lower = [](Lowering& site) { return site.given; },
-                             .moves = 1},
+                             .moves = 1,
+                             .gradient = reshape_gradient},
                             {"Dropout", {1, 3}, infer_dropout, lower_dropout, "seed", 2}};
 
 }  // namespace

@@ -32,6 +32,29 @@ Values lower_matmul(Lowering& site) {
   return {reshaped(y, site.output_shape())};
 }
 
+Value swapped_last(const Value& x) { return moved_axis(x, x.rank() - 1, x.rank() - 2); }
+
+Values matmul_gradient(const Backprop& back) {
+  const Value a = back[0].rank() == 1 ? unsqueezed(back[0], 0) : back[0];
+  const Value b = back[1].rank() == 1 ? unsqueezed(back[1], 1) : back[1];
+  Value dy = back[1].rank() == 1 ? unsqueezed(back.dy[0], back.dy[0].rank()) : back.dy[0];
+  if (back[0].rank() == 1) dy = unsqueezed(dy, dy.rank() - 1);
+  Value db;
+  if (b.rank() == 2) {
+    // One product over all the rows, in the order that they lie in a. Sizes alone decide that.
+    Axes rows = memory_order(a);
+    std::erase(rows, a.rank() - 1);
+    const int64_t count = product_of(picked(a.shape, rows));
+    rows.push_back(a.rank() - 1);
+    const auto flat = [&](const Value& x) { return reshaped(permuted(x, rows), {count, x.shape.back()}); };
+    db = b.is_dense() ? matrix_product(swapped_last(flat(a)), flat(dy))
+                      : swapped_last(matrix_product(swapped_last(flat(dy)), flat(a)));
+  } else {
+    db = matrix_product(swapped_last(a), dy);
+  }
+  return {matrix_product(dy, swapped_last(b)), back[1].rank() == 1 ? selected(db, db.rank() - 1, 0) : db};
+}
+
 // With the last two axes swapped if the attribute says so.
 Axes gemm_order(Site& site, size_t input) {
   Axes order = first_axes(site.rank(input));
@@ -60,14 +83,18 @@ Values lower_gemm(Lowering& site) {
   return {site[2] && site.real("beta", 1) != 0 ? y + scaled(site[2], "beta") : y};
 }
 
-constexpr Op kMatMul[] = {
-    {.name = "MatMul", .inputs = {2, 2}, .infer = infer_matmul, .lower = lower_matmul, .is_costly = true},
-    {.name = "Gemm",
-     .inputs = {2, 3},
-     .infer = infer_gemm,
-     .lower = lower_gemm,
-     .attributes = "alpha beta transA transB",
-     .is_costly = true}};
+constexpr Op kMatMul[] = {{.name = "MatMul",
+                           .inputs = {2, 2},
+                           .infer = infer_matmul,
+                           .lower = lower_matmul,
+                           .is_costly = true,
+                           .gradient = matmul_gradient},
+                          {.name = "Gemm",
+                           .inputs = {2, 3},
+                           .infer = infer_gemm,
+                           .lower = lower_gemm,
+                           .attributes = "alpha beta transA transB",
+                           .is_costly = true}};
 
 }  // namespace
 

@@ -81,10 +81,23 @@ Values lower_layer_norm(Lowering& site) {
           cast_to(moments.centre, DType::float32), cast_to(factor, DType::float32)};
 }
 
+Values layer_norm_gradient(const Backprop& back) {
+  if (!back.dy[0] || std::count(back.dy.begin(), back.dy.end(), Value()) + 1 < std::ssize(back.dy))
+    fail("only its first output has a gradient");
+  const Axes axes = normalized_axes(back.site);
+  const Moments moments(back[0], axes);
+  const Value factor = like(moments.variance, 1) / deviation(back.site, moments.variance);
+  const Value normal = moments.centred * factor;
+  const Value d_normal = back.dy[0] * back[1];
+  return {(d_normal - mean(d_normal, axes) - normal * mean(d_normal * normal, axes)) * factor,
+          back.dy[0] * normal, back.dy[0]};
+}
+
 constexpr Op kNormalization[] = {
     {"BatchNormalization", {5, 5}, infer_by_channel, lower_batch_norm, "epsilon momentum training_mode", 3},
     {"InstanceNormalization", {3, 3}, infer_by_channel, lower_instance_norm, "epsilon"},
-    {"LayerNormalization", {2, 3}, infer_layer_norm, lower_layer_norm, "axis epsilon stash_type", 3}};
+    Op{"LayerNormalization", {2, 3}, infer_layer_norm, lower_layer_norm, "axis epsilon stash_type", 3}.with(
+        layer_norm_gradient)};
 
 }  // namespace
 

@@ -68,7 +68,18 @@ Values lower_pad(Lowering& site) {
   return {x};
 }
 
-constexpr Op kPad[] = {{"Pad", {2, 4}, infer_pad, lower_pad, "mode"}};
+Values pad_gradient(const Backprop& back) {
+  back.site.choice("mode", {"constant"});
+  const Dims pads = pads_of(back.site);
+  if (std::ranges::any_of(pads, [](const Dim& pad) { return pad.number() < 0; }))
+    fail("there is no gradient for cropping; use Slice");
+  Value dx = back.dy[0];
+  for (int64_t axis = 0; axis < dx.rank(); ++axis)
+    dx = sliced(dx, axis, pads[axis].number(), back[0].shape[axis]);
+  return {dx};
+}
+
+constexpr Op kPad[] = {Op{"Pad", {2, 4}, infer_pad, lower_pad, "mode"}.with(pad_gradient)};
 
 }  // namespace
 

@@ -8,6 +8,24 @@ namespace {
 
 enum { kX, kW, kR, kBias, kLengths, kH, kC, kPeepholes };
 
+// ONNX's inputs, once time comes first and the optional ones are filled in.
+struct RecurrentInputs {
+  Value x;        // [steps, batch, input], float32
+  Value w;        // [directions, gates * hidden, input], with gates in ONNX's order
+  Value r;        // [directions, gates * hidden, hidden]
+  Value bias;     // [directions, 2 * gates * hidden]; may be absent
+  Value lengths;  // [batch], int64 and checked; may be absent
+  Value h;        // [directions, batch, hidden]
+  Value c;        // likewise, for an LSTM
+  bool reverse;   // the only direction is backwards
+};
+
+struct RecurrentOutputs {
+  Value y;  // [steps, batch, directions, hidden]
+  Value h;
+  Value c;
+};
+
 int64_t gate_count(const Site& site) { return site.node.op == "LSTM" ? 4 : site.node.op == "GRU" ? 3 : 1; }
 size_t direction_of(const Site& site) {
   return site.choice("direction", {"forward", "reverse", "bidirectional"});
@@ -210,11 +228,42 @@ RecurrentOutputs general_recurrent(Lowering& site, const RecurrentInputs& inputs
       state.push_back(state[0]);
       return state;
     });
-    parts[0].push_back(unsqueezed(in_order(results.back()), 2));
+    const Value y = in_order(results.back());
+    parts[0].push_back(unsqueezed(live ? where(live, y, like(y, 0)) : y, 2));
     for (size_t k = 0; k < states; ++k) parts[1 + k].push_back(unsqueezed(results[k], 0));
   }
   return {concatenated(parts[0], 2), concatenated(parts[1], 0),
           inputs.c ? concatenated(parts[2], 0) : Value()};
+}
+
+RecurrentOutputs fused_recurrent(RnnMode mode, const RecurrentInputs& inputs) {
+  const int64_t directions = inputs.w.shape[0];
+  const int64_t hidden = inputs.r.shape[2];
+  // With PyTorch's order of gates.
+  const auto weights = [&](int64_t direction) {
+    const Axes gates = mode == RnnMode::LSTM  ? Axes{0, 2, 3, 1}
+                       : mode == RnnMode::GRU ? Axes{1, 0, 2}
+                                              : Axes{0};
+    const auto reordered = [&](const Value& all, int64_t first) {
+      Values blocks;
+      for (const int64_t gate : gates)
+        blocks.push_back(sliced(selected(all, 0, direction), 0, first + gate * hidden, hidden));
+      return concatenated(blocks, 0);
+    };
+    Values each{reordered(inputs.w, 0), reordered(inputs.r, 0)};
+    if (inputs.bias)
+      each.insert(each.end(), {reordered(inputs.bias, 0), reordered(inputs.bias, inputs.w.shape[1])});
+    return each;
+  };
+  const RnnConfig config{.mode = mode,
+                         .input_size = inputs.x.shape[2],
+                         .hidden_size = hidden,
+                         .bias = static_cast<bool>(inputs.bias),
+                         .bidirectional = directions == 2};
+  const auto sources = [&](int64_t /*direction*/) { return Values{inputs.w, inputs.r, inputs.bias}; };
+  const StackOutputs made = fused_stack(
+      {config, inputs.x, inputs.h, inputs.c, inputs.lengths, {}, {}, weights, sources, inputs.reverse});
+  return {reshaped(made.y, {made.y.shape[0], made.y.shape[1], directions, hidden}), made.h, made.c};
 }
 
 Values lower_recurrent(Lowering& site) {
@@ -237,9 +286,8 @@ Values lower_recurrent(Lowering& site) {
                          direction_of(site) == 1};
   Value live;
   if (site[kLengths]) {
-    inputs.lengths = checked_lengths(site[kLengths], steps);
-    live = cast_to(map(Function::less, {along(counting(builder, steps), 0, 3), along(inputs.lengths, 1, 3)}),
-                   DType::float32);
+    inputs.lengths = checked_lengths(site[kLengths], steps, "sequence_lens");
+    live = live_steps(inputs.lengths, steps);
   }
 
   const std::vector<Activation> activations = activations_of(site, state_shape[0]);
@@ -247,7 +295,6 @@ Values lower_recurrent(Lowering& site) {
   RecurrentOutputs outputs = mode && x.numel() > 0 && inputs.h.numel() > 0
                                  ? fused_recurrent(*mode, inputs)
                                  : general_recurrent(site, inputs, activations, live);
-  if (live) outputs.y = where(unsqueezed(live, 3), outputs.y, like(x, 0));
   Values results{is_batch_first(site) ? moved_axis(outputs.y, 0, 1) : moved_axis(outputs.y, 2, 1)};
   for (const Value& last : {outputs.h, outputs.c}) {
     // As in ONNX Runtime, a sequence of no steps ends in a state of zeros.

@@ -1,32 +1,44 @@
-// ONNX's RNN, GRU and LSTM, once their layout is time first and their optional inputs are filled in.
+// Stacks of recurrent layers on the fused kernels, for ONNX's ops and for Rondel's own. In
+// recurrent_fused.cc.
 #pragma once
 
-#include "ops/common.h"
+#include "ops/ragged.h"
 #include "rondel/rnn_config.h"
 
 namespace rondel::ops {
 
-struct RecurrentInputs {
+inline constexpr int64_t kMaxGraphRnnLayers = 32;
+
+// Time comes first, and x and h are not empty. Dropout applies wherever the configuration has any.
+struct StackCall {
+  RnnConfig config;
   Value x;        // [steps, batch, input], float32
-  Value w;        // [directions, gates * hidden, input], with gates in ONNX's order
-  Value r;        // [directions, gates * hidden, hidden]
-  Value bias;     // [directions, 2 * gates * hidden]; may be absent
-  Value lengths;  // [batch], int64 and checked; may be absent
-  Value h;        // [directions, batch, hidden]
+  Value h;        // [units, batch, state_size]
   Value c;        // likewise, for an LSTM
-  bool reverse;   // the only direction is backwards
+  Value lengths;  // [batch], checked; may be absent, as the next two may
+  Value resets;   // [steps, batch], bool
+  Value random;
+  // A unit's weights in the order of for_each_weight, and all that they are made from.
+  std::function<Values(int64_t unit)> weights;
+  std::function<Values(int64_t unit)> sources;
+  bool reverse = false;  // the only direction is backwards
 };
 
-struct RecurrentOutputs {
-  Value y;  // [steps, batch, directions, hidden]; past a sequence's length, anything
+// The outputs, or their gradients. Past a sequence's length, y and c_sequence are zero.
+struct StackOutputs {
+  Value y;  // [steps, batch, output_size]
   Value h;
   Value c;
+  Value c_sequence = {};
+  Value random = {};
+  Value tape = {};
 };
 
-// The standard cells, on the fused kernels. In recurrent_fused.cc.
-RecurrentOutputs fused_recurrent(RnnMode mode, const RecurrentInputs& inputs);
+StackOutputs fused_stack(const StackCall& call, bool wants_c_sequence = false, bool records = false);
 
-// Stops a run at a length that is not from 0 to `steps`.
-Value checked_lengths(const Value& lengths, int64_t steps);
+// Those of x, h, c and then each weight, where `wanted` in that order. Absent gradients in `upstream` are
+// zero.
+Values fused_stack_gradients(const StackCall& call, const StackOutputs& upstream,
+                             const std::vector<bool>& wanted);
 
 }  // namespace rondel::ops

@@ -1,4 +1,4 @@
-#include <numeric>
+#include <array>
 
 #include "ops/recurrent.h"
 #include "rnn/config.h"
@@ -7,211 +7,320 @@
 namespace rondel::ops {
 namespace {
 
-class CheckLengths : public Step {
+template <class T>
+using UnitWeights = std::array<LayerWeights<T>, 2 * kMaxGraphRnnLayers>;
+
+// What the two passes share. Their operands lie in fixed slots, any of which may be absent.
+class StackStep : public Step {
  public:
-  CheckLengths(const Value& checked, const Value& lengths, int64_t steps)
-      : Step({checked}, {lengths}), batch_(lengths.numel()), steps_(steps) {}
+  // `written` has kFirstRead slots, and then any gradients of weights.
+  enum Slot : uint8_t { kScratch, kH, kC, kOut, kCSequenceOut, kNextRandom, kTapeOut, kFirstRead };
+  enum Input : uint8_t {
+    kX,
+    kStarts,
+    kOrder,
+    kResets,
+    kReverseResets,
+    kRandom,
+    kDy,
+    kDcSequence,
+    kTape,
+    kWeights
+  };
 
-  void run(const Frame& frame) const override {
-    for (int64_t row = 0; row < batch_; ++row) {
-      const int64_t length = at<int64_t>(frame, 0)[row] = at<int64_t>(frame, 1)[row];
-      if (length < 0 || length > steps_) return void(frame.fault = {this, length, row});
-    }
-  }
-
-  std::string explain(const Fault& fault) const override {
-    return "sequence_lens[" + std::to_string(fault.where) + "] is " + std::to_string(fault.value) +
-           ", expected 0 to " + std::to_string(steps_);
-  }
-
- private:
-  int64_t batch_;
-  int64_t steps_;
-};
-
-// The maps between padded order and the packed order of backend/layer.h.
-struct Packing {
-  Value starts;     // [steps + 1]
-  Value order;      // [batch] the sequence in each place, longest first
-  Value places;     // [batch] the place of each sequence
-  Value to_packed;  // [steps * batch] the padded row of each packed one
-  Value to_padded;  // [steps * batch] and the reverse; 0 for padding in both
-};
-
-class SortByLength : public Step {
- public:
-  SortByLength(const Packing& packing, const Value& lengths)
-      : Step({packing.starts, packing.order, packing.places, packing.to_packed, packing.to_padded},
-             {lengths}),
-        steps_(packing.starts.numel() - 1),
-        batch_(lengths.numel()) {}
-
-  void run(const Frame& frame) const override {
-    const auto array = [&](size_t operand) { return at<int64_t>(frame, operand); };
-    int64_t* const starts = array(0);
-    int64_t* const order = array(1);
-    const int64_t* const lengths = array(5);
-    std::iota(order, order + batch_, 0);
-    std::sort(order, order + batch_,
-              [&](int64_t a, int64_t b) { return std::pair(-lengths[a], a) < std::pair(-lengths[b], b); });
-    for (int64_t place = 0; place < batch_; ++place) array(2)[order[place]] = place;
-    for (const size_t map : {3, 4}) std::fill_n(array(map), steps_ * batch_, 0);
-    int64_t row = starts[0] = 0;
-    for (int64_t step = 0; step < steps_; starts[++step] = row) {
-      for (int64_t place = 0; place < batch_ && step < lengths[order[place]]; ++place, ++row) {
-        array(3)[row] = step * batch_ + order[place];
-        array(4)[step * batch_ + order[place]] = row;
-      }
-    }
-  }
-
- private:
-  int64_t steps_;
-  int64_t batch_;
-};
-
-// Writes y, scratch, and h and c in place. Reads x, the weights of each direction, and the starts if any.
-class RecurrentStep : public Step {
- public:
-  RecurrentStep(const Values& written, const Values& read, const RnnConfig& config, const Schedule& schedule,
-                bool reverse, bool is_packed, bool is_ragged)
-      : Step(written, read),
-        config_(config),
-        backend_(read[0].builder().backend()),
-        schedule_(schedule),
-        reverse_(reverse),
+  StackStep(const StackCall& call, const Values& written, const Values& read, bool is_packed)
+      : Step(present(written), present(read)),
+        config_(call.config),
+        backend_(call.x.builder().backend()),
+        schedule_{call.x.shape[0], call.x.shape[1]},
+        reverse_(call.reverse),
         is_packed_(is_packed),
-        is_ragged_(is_ragged) {
-    threads = std::min(useful_threads(config, schedule), read[0].builder().threads());
+        written_(written.size()) {
+    int place = 0;
+    for (const Values* list : {&written, &read}) {
+      for (const Value& x : *list) places_.push_back(x ? place++ : -1);
+    }
+    threads = std::min(useful_threads(config_, schedule_), call.x.builder().threads());
+    for (int64_t layer = 0; layer < config_.num_layers; ++layer) {
+      const LayerShape shape = layer_shape(config_, layer);
+      const auto units = static_cast<double>(config_.directions());
+      const auto recurrent = static_cast<double>(shape.recurrent_weights() * int64_t{sizeof(float)});
+      cost.flops +=
+          2 * units * static_cast<double>(shape.all_weights()) * static_cast<double>(schedule_.rows());
+      cost.nbytes += units * recurrent * static_cast<double>(schedule_.steps - 1);
+      if (schedule_.steps > 1) cost.reread_bytes = recurrent;
+    }
   }
 
-  void run(const Frame& frame) const override {
-    Schedule schedule = schedule_;
-    if (is_ragged_) schedule.starts = at<int64_t>(frame, addresses.size() - 1);
-    while (schedule.steps > 0 && schedule.live(schedule.steps - 1) == 0) --schedule.steps;
-    if (schedule.steps == 0) return;
-    const float* packed[2] = {};
-    LayerWeights<const float> weights[2];
-    const size_t directions = config_.directions();
-    for (size_t d = 0, next = writes + 1; d < directions; ++d) {
-      if (is_packed_) packed[d] = at(frame, next++);
-      if (!is_packed_)
-        for_each_weight(
-            layer_shape(config_, 0), weights[d],
-            [&](const char*, const float*& weight, int64_t, int64_t) { weight = at(frame, next++); });
-    }
-    Stack<float> stack{config_,
-                       backend_,
-                       {weights, is_packed_ ? 0 : directions},
-                       {packed, is_packed_ ? directions : 0},
-                       schedule};
-    stack.reversed = reverse_;
-    Arena<float> arena{at(frame, 1)};
-    StackForward<float>(stack, false, threads, arena)
-        .run(stack,
-             {at(frame, writes), at(frame, 0), at(frame, 2), writes > 3 ? at(frame, 3) : nullptr, nullptr},
-             frame.crew);
+  // A stack that has only what the size of working memory depends on.
+  static Stack<float> sizing(const StackCall& call, bool is_packed) {
+    static constexpr const float* kStandIn[1] = {};
+    return {call.config,
+            call.x.builder().backend(),
+            {},
+            {kStandIn, is_packed ? 1U : 0U},
+            {call.x.shape[0], call.x.shape[1]},
+            dropout_of(call.config),
+            call.config.recurrent_dropout};
   }
+
+  // The masks of recurrent dropout, in the caller's order and in packed order.
+  static Matrix<float> take_masks(const Stack<float>& stack, Arena<float>& arena) {
+    return arena.take_dense(2, stack.recurrent_dropout > 0 ? stack.h_mask_count() : 0);
+  }
+
+ protected:
+  template <class T = float>
+  T* out(const Frame& frame, size_t slot) const {
+    return places_[slot] < 0 ? nullptr : at<T>(frame, places_[slot]);
+  }
+  template <class T = float>
+  const T* in(const Frame& frame, size_t slot) const {
+    return out<T>(frame, written_ + slot);
+  }
+
+  template <class T>
+  std::span<const LayerWeights<T>> find_weights(const Frame& frame, size_t slot,
+                                                UnitWeights<T>& units) const {
+    const std::span<LayerWeights<T>> used(units.data(), unit_count(config_));
+    for (LayerWeights<T>& unit : used)
+      for_each_weight(layer_shape(config_, 0), unit,
+                      [&](const char*, T*& weight, int64_t, int64_t) { weight = out(frame, slot++); });
+    return used;
+  }
+
+  // Calls body(stack, variants, arena).
+  template <class Body>
+  void with_stack(const Frame& frame, const Body& body) const {
+    Stack<float> stack{config_, backend_, {}, {}, schedule_, dropout_of(config_), config_.recurrent_dropout};
+    stack.reversed = reverse_;
+    stack.schedule.starts = in<int64_t>(frame, kStarts);
+    while (stack.schedule.steps > 0 && stack.schedule.live(stack.schedule.steps - 1) == 0)
+      --stack.schedule.steps;
+    if (const auto* const random = in<RandomState>(frame, kRandom)) stack.random = *random;
+    Arena<float> arena{out(frame, kScratch)};
+    const StackVariants<float> variants{{in<bool>(frame, kResets), in<bool>(frame, kReverseResets)},
+                                        draw_masks(frame, stack, arena)};
+    if (is_packed_) {
+      const float* packed[2 * kMaxGraphRnnLayers];
+      for (int64_t unit = 0; unit < unit_count(config_); ++unit) packed[unit] = in(frame, kWeights + unit);
+      stack.packed = {packed, static_cast<size_t>(unit_count(config_))};
+      return body(stack, variants, arena);
+    }
+    UnitWeights<const float> weights;
+    stack.weights = find_weights(frame, written_ + kWeights, weights);
+    body(stack, variants, arena);
+  }
+
+  RnnConfig config_;
 
  private:
-  RnnConfig config_;
+  static Values present(Values values) {
+    std::erase(values, Value());
+    return values;
+  }
+  static double dropout_of(const RnnConfig& config) { return config.num_layers > 1 ? config.dropout : 0; }
+
+  const float* draw_masks(const Frame& frame, const Stack<float>& stack, Arena<float>& arena) const {
+    const Matrix<float> masks = take_masks(stack, arena);
+    if (masks.stride == 0) return nullptr;
+    const int64_t width = config_.state_size();
+    if (frame.crew.rank == 0) stack.draw_h_masks(masks.row(0));
+    for (int64_t first = 0; frame.crew.rank == 0 && first < masks.stride; first += schedule_.batch * width)
+      backend_.gather({masks.row(0) + first,
+                       in<int64_t>(frame, kOrder),
+                       width * int64_t{sizeof(float)},
+                       masks.row(1) + first,
+                       {0, schedule_.batch}});
+    frame.crew.sync();
+    return masks.row(1);
+  }
+
   const Backend<float>& backend_;
   Schedule schedule_;
   bool reverse_;
   bool is_packed_;
-  bool is_ragged_;
+  size_t written_;
+  std::vector<int> places_;
 };
 
-// One direction's weights, in the order of for_each_weight and with PyTorch's order of gates.
-Values weights_for_kernels(const LayerShape& shape, const RecurrentInputs& inputs, int64_t direction) {
-  const Axes gates = shape.mode == RnnMode::LSTM  ? Axes{0, 2, 3, 1}
-                     : shape.mode == RnnMode::GRU ? Axes{1, 0, 2}
-                                                  : Axes{0};
-  const auto reordered = [&](const Value& all, int64_t first) {
-    Values blocks;
-    for (const int64_t gate : gates)
-      blocks.push_back(sliced(selected(all, 0, direction), 0, first + gate * shape.hidden, shape.hidden));
-    return dense(concatenated(blocks, 0));
-  };
-  if (!inputs.bias) return {reordered(inputs.w, 0), reordered(inputs.r, 0)};
-  return {reordered(inputs.w, 0), reordered(inputs.r, 0), reordered(inputs.bias, 0),
-          reordered(inputs.bias, shape.gates())};
+class ForwardStep : public StackStep {
+ public:
+  using StackStep::StackStep;
+
+  void run(const Frame& frame) const override {
+    with_stack(frame, [&](const Stack<float>& stack, const StackVariants<float>& variants,
+                          Arena<float>& arena) {
+      if (auto* const next = out<RandomState>(frame, kNextRandom); next != nullptr && frame.crew.rank == 0)
+        *next = stack.random_after();
+      if (stack.schedule.steps == 0) return;
+      float* const tape = out(frame, kTapeOut);
+      StackForward<float>(stack, tape != nullptr, threads, arena)
+          .run(stack,
+               {in(frame, kX), out(frame, kOut), out(frame, kH), out(frame, kC), tape,
+                out(frame, kCSequenceOut), variants},
+               frame.crew);
+    });
+  }
+};
+
+class BackwardStep : public StackStep {
+ public:
+  BackwardStep(const StackCall& call, const Values& written, const Values& read, bool wants_state)
+      : StackStep(call, written, read, false),
+        wants_state_(wants_state),
+        dy_stride_(read[kDy].shape[0] == 1 ? 0 : call.config.output_size()) {
+    cost.flops *= 2;
+  }
+
+  void run(const Frame& frame) const override {
+    with_stack(
+        frame, [&](const Stack<float>& stack, const StackVariants<float>& variants, Arena<float>& arena) {
+          UnitWeights<float> units;
+          const std::span<const LayerWeights<float>> d_weights = find_weights(frame, kFirstRead, units);
+          if (stack.schedule.steps == 0) return frame.crew.rank == 0 ? clear(d_weights) : void();
+          float* const dx = out(frame, kOut);
+          StackBackward<float>(stack, dx != nullptr, threads, arena)
+              .run(stack,
+                   {in(frame, kX),
+                    in(frame, kTape),
+                    {in(frame, kDy), dy_stride_},
+                    out(frame, kH),
+                    out(frame, kC),
+                    wants_state_,
+                    dx,
+                    d_weights,
+                    in(frame, kDcSequence),
+                    variants},
+                   frame.crew);
+        });
+  }
+
+ private:
+  void clear(std::span<const LayerWeights<float>> units) const {
+    for (int64_t unit = 0; unit < std::ssize(units); ++unit) {
+      for_each_weight(layer_shape(config_, unit / config_.directions()), units[unit],
+                      [](const char*, float* weight, int64_t rows, int64_t columns) {
+                        if (weight != nullptr)
+                          std::fill_n(weight, rows * std::max<int64_t>(columns, 1), 0.0F);
+                      });
+    }
+  }
+
+  bool wants_state_;
+  int64_t dy_stride_;
+};
+
+Value packed_unit(const StackCall& call, int64_t unit) {
+  Builder& builder = call.x.builder();
+  const LayerShape shape = layer_shape(call.config, unit / call.config.directions());
+  const std::string recipe =
+      std::string(to_string(shape.mode)) + bracketed({unit, shape.projection, shape.layer_norm});
+  return builder.packed(recipe, call.sources(unit), builder.backend().packed_size(shape), [&](float* packed) {
+    const Values values = call.weights(unit);
+    std::vector<Tensor> tensors;
+    LayerWeights<const float> weights;
+    for_each_weight(shape, weights, [&](const char*, const float*& weight, int64_t, int64_t) {
+      weight = tensors.emplace_back(builder.known(values[tensors.size()])).data();
+    });
+    builder.backend().pack(shape, weights, packed);
+  });
 }
 
-Value packed_direction(const LayerShape& shape, const RecurrentInputs& inputs, int64_t direction) {
-  Builder& builder = inputs.x.builder();
-  const std::string recipe = std::string(to_string(shape.mode)) + std::to_string(direction);
-  return builder.packed(
-      recipe, {inputs.w, inputs.r, inputs.bias}, builder.backend().packed_size(shape), [&](float* packed) {
-        const Values values = weights_for_kernels(shape, inputs, direction);
-        std::vector<Tensor> tensors;
-        LayerWeights<const float> weights;
-        for_each_weight(shape, weights, [&](const char*, const float*& weight, int64_t, int64_t) {
-          weight = tensors.emplace_back(builder.known(values[tensors.size()])).data();
-        });
-        builder.backend().pack(shape, weights, packed);
-      });
+// The slots that both passes read.
+Values stack_inputs(const StackCall& call, const Packing& packing, bool is_packed) {
+  Builder& builder = call.x.builder();
+  builder.mixed_sizes.insert(builder.mixed_sizes.end(),
+                             {packing.steps, call.config.input_size, call.config.hidden_size});
+  Values read{packing.packed(call.x), packing.starts, packing.order};
+  read.resize(StackStep::kWeights);
+  if (call.random) read[StackStep::kRandom] = dense(call.random);
+  if (call.resets) {
+    Value resets = unsqueezed(call.resets, 2);
+    if (packing.live) resets = where(packing.live, resets, like(resets, 0));
+    read[StackStep::kResets] = packing.packed(resets);
+    // Going backwards, a boundary comes before the step that precedes the marked one.
+    const Values shifted{sliced(resets, 0, 1, packing.steps - 1),
+                         expanded(like(resets, 0), {1, packing.batch, 1})};
+    if (call.config.bidirectional) read[StackStep::kReverseResets] = packing.packed(concatenated(shifted, 0));
+  }
+  for (int64_t unit = 0; unit < unit_count(call.config); ++unit) {
+    for (const Value& weight : is_packed ? Values{packed_unit(call, unit)} : call.weights(unit))
+      read.push_back(dense(weight));
+  }
+  return read;
+}
+
+Value working_memory(Builder& builder, const Arena<float>& counter) {
+  Value scratch = builder.allocate(DType::float32, {counter.used + 1});
+  scratch.buffer->is_scratch = true;
+  return scratch;
 }
 
 }  // namespace
 
-Value checked_lengths(const Value& lengths, int64_t steps) {
-  Value checked = lengths.builder().allocate(DType::int64, lengths.shape);
-  lengths.builder().emit<CheckLengths>(checked, dense(cast_to(lengths, DType::int64)), steps);
-  return checked;
+StackOutputs fused_stack(const StackCall& call, bool wants_c_sequence, bool records) {
+  Builder& builder = call.x.builder();
+  const RnnConfig& config = call.config;
+  const Packing packing(call.x.shape[0], call.x.shape[1], call.lengths);
+  bool is_packed = !records;
+  for (int64_t unit = 0; unit < unit_count(config); ++unit)
+    is_packed = is_packed &&
+                std::ranges::all_of(call.sources(unit), [](const Value& x) { return !x || x.is_constant(); });
+  const Values read = stack_inputs(call, packing, is_packed);
+
+  const auto rows_of = [&](bool is_wanted, int64_t width) {
+    return is_wanted ? builder.allocate(DType::float32, {packing.steps * packing.batch, width}) : Value();
+  };
+  const Value y = rows_of(true, config.output_size());
+  const Value c_sequence = rows_of(wants_c_sequence, config.directions() * config.hidden_size);
+  const Value tape = rows_of(records, tape_width(config));
+  const Value random = call.random ? builder.allocate(DType::uint64, {2}) : Value();
+  const Value h = packing.sorted(call.h);
+  const Value c = call.c ? packing.sorted(call.c) : Value();
+  const Stack<float> stack = StackStep::sizing(call, is_packed);
+  Arena<float> counter;
+  StackStep::take_masks(stack, counter);
+  StackForward<float>(stack, records, builder.threads(), counter);
+  builder.emit<ForwardStep>(call, Values{working_memory(builder, counter), h, c, y, c_sequence, random, tape},
+                            read, is_packed);
+  return {packing.padded(y),
+          packing.unsorted(h),
+          c ? packing.unsorted(c) : c,
+          c_sequence ? packing.padded(c_sequence) : c_sequence,
+          random,
+          tape};
 }
 
-RecurrentOutputs fused_recurrent(RnnMode mode, const RecurrentInputs& inputs) {
-  Builder& builder = inputs.x.builder();
-  const Schedule schedule{inputs.x.shape[0], inputs.x.shape[1]};
-  const int64_t directions = inputs.w.shape[0];
-  const RnnConfig config{.mode = mode,
-                         .input_size = inputs.x.shape[2],
-                         .hidden_size = inputs.r.shape[2],
-                         .bias = static_cast<bool>(inputs.bias),
-                         .bidirectional = directions == 2};
-  const LayerShape shape = layer_shape(config, 0);
-  const int64_t rows = schedule.rows();
-  builder.mixed_sizes.insert(builder.mixed_sizes.end(), {schedule.steps, shape.input, shape.hidden});
-  Packing packing;
-  if (inputs.lengths) {
-    const auto array = [&](int64_t size) { return builder.allocate(DType::int64, {size}); };
-    packing = {array(schedule.steps + 1), array(schedule.batch), array(schedule.batch), array(rows),
-               array(rows)};
-    builder.emit<SortByLength>(packing, inputs.lengths);
-  }
-  const auto rearranged = [](const Value& x, int64_t axis, const Value& map) {
-    return map ? taken(x, axis, map) : x;
-  };
+Values fused_stack_gradients(const StackCall& call, const StackOutputs& upstream,
+                             const std::vector<bool>& wanted) {
+  Builder& builder = call.x.builder();
+  const Packing packing(call.x.shape[0], call.x.shape[1], call.lengths);
+  const Value zero = like(call.x, 0);
+  Values read = stack_inputs(call, packing, false);
+  // One row of zeros stands for all.
+  read[StackStep::kDy] =
+      upstream.y ? packing.packed(upstream.y) : dense(expanded(zero, {1, call.config.output_size()}));
+  if (upstream.c_sequence) read[StackStep::kDcSequence] = packing.packed(upstream.c_sequence);
+  read[StackStep::kTape] = dense(upstream.tape);
 
-  Values read{dense(rearranged(reshaped(inputs.x, {rows, shape.input}), 0, packing.to_packed))};
-  const bool is_packed =
-      inputs.w.is_constant() && inputs.r.is_constant() && (!inputs.bias || inputs.bias.is_constant());
-  for (int64_t d = 0; d < directions; ++d) {
-    const Values weights =
-        is_packed ? Values{packed_direction(shape, inputs, d)} : weights_for_kernels(shape, inputs, d);
-    read.insert(read.end(), weights.begin(), weights.end());
-  }
-  if (inputs.lengths) read.push_back(packing.starts);
-
-  const float* const stand_in[1] = {};
+  const Stack<float> stack = StackStep::sizing(call, false);
   Arena<float> counter;
-  StackForward<float>({config, builder.backend(), {}, {stand_in, is_packed ? 1U : 0U}, schedule}, false,
-                      builder.threads(), counter);
-  Values written{builder.allocate(DType::float32, {rows, directions, shape.hidden}),
-                 builder.allocate(DType::float32, {counter.used})};
-  for (const Value& state : {inputs.h, inputs.c}) {
-    if (!state) continue;
-    const Value initial = rearranged(state, 1, packing.order);
-    written.emplace_back(builder.allocate(DType::float32, state.shape)).buffer->overwritten = true;
-    copy_into(written.back(), initial);
-  }
-  builder.emit<RecurrentStep>(written, read, config, schedule, inputs.reverse, is_packed,
-                              static_cast<bool>(inputs.lengths));
-  return {reshaped(rearranged(written[0], 0, packing.to_padded),
-                   {schedule.steps, schedule.batch, directions, shape.hidden}),
-          rearranged(written[2], 1, packing.places),
-          inputs.c ? rearranged(written[3], 1, packing.places) : Value()};
+  StackStep::take_masks(stack, counter);
+  StackBackward<float>(stack, wanted[0], builder.threads(), counter);
+  const Value dh = packing.sorted(upstream.h ? upstream.h : expanded(zero, call.h.shape));
+  const Value dc = call.c ? packing.sorted(upstream.c ? upstream.c : expanded(zero, call.c.shape)) : Value();
+  const Value dx = wanted[0] ? builder.allocate(DType::float32, read[StackStep::kX].shape) : Value();
+  Values written{working_memory(builder, counter), dh, dc, dx};
+  written.resize(StackStep::kFirstRead);
+  for (size_t k = 3; k < wanted.size(); ++k)
+    written.push_back(wanted[k] ? builder.allocate(DType::float32, read[StackStep::kWeights + k - 3].shape)
+                                : Value());
+  builder.emit<BackwardStep>(call, written, read, wanted[1] || wanted[2]);
+
+  Values gradients{dx ? packing.padded(dx) : dx, packing.unsorted(dh), dc ? packing.unsorted(dc) : dc};
+  gradients.insert(gradients.end(), written.begin() + StackStep::kFirstRead, written.end());
+  return gradients;
 }
 
 }  // namespace rondel::ops

@@ -57,7 +57,8 @@ constexpr Op reshaping(std::string_view name, Range inputs, void (*infer)(Site&)
           .infer = infer,
           .lower = lower_as_reshape,
           .attributes = attributes,
-          .moves = 1};
+          .moves = 1,
+          .gradient = reshape_gradient};
 }
 
 constexpr Op kReshape[] = {reshaping("Reshape", {2, 2}, infer_reshape, "allowzero"),

@@ -185,14 +185,14 @@ Values lower_resize(Lowering& site) {
   return {cast_to(x, site.dtype(0))};
 }
 
-constexpr Op kResize[] = {
-    {.name = "Resize",
-     .inputs = {1, 4},
-     .infer = infer_resize,
-     .lower = lower_resize,
-     .attributes = "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
-                   "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
-     .is_costly = true}};
+constexpr Op kResize[] = {{.name = "Resize",
+                           .inputs = {1, 4},
+                           .infer = infer_resize,
+                           .lower = lower_resize,
+                           .attributes =
+                               "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
+                               "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
+                           .is_costly = true}};
 
 }  // namespace
 

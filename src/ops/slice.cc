@@ -52,15 +52,25 @@ void infer_slice(Site& site) {
   site.set(0, site.dtype(0), shape);
 }
 
-Values lower_slice(Lowering& site) {
-  Value x = site[0];
+Value cut_from(Site& site, Value x) {
   for (const Cut& cut : cuts_of(site))
     x = sliced(x, cut.axis, cut.begin.number(), cut.count.number(), cut.step);
-  return {x};
+  return x;
 }
 
-constexpr Op kSlice[] = {
-    {.name = "Slice", .inputs = {3, 5}, .infer = infer_slice, .lower = lower_slice, .moves = 1}};
+Values lower_slice(Lowering& site) { return {cut_from(site, site[0])}; }
+
+Values slice_gradient(const Backprop& back) {
+  return {zeros_but(
+      back[0].spec(), [&](const Value& whole) { return cut_from(back.site, whole); }, back.dy[0])};
+}
+
+constexpr Op kSlice[] = {{.name = "Slice",
+                          .inputs = {3, 5},
+                          .infer = infer_slice,
+                          .lower = lower_slice,
+                          .moves = 1,
+                          .gradient = slice_gradient}};
 
 }  // namespace
 

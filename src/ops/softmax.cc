@@ -4,10 +4,14 @@
 namespace rondel::ops {
 namespace {
 
+Axes softmax_axes(const Site& site) {
+  const int64_t axis = checked_axis(site.integer("axis", -1), site.rank(0));
+  return axes_from(axis, site.integer("through_last", 0) != 0 ? site.rank(0) : axis + 1);
+}
+
 template <bool Log>
 Values lower_softmax(Lowering& site) {
-  const int64_t axis = checked_axis(site.integer("axis", -1), site.rank(0));
-  const Axes axes = axes_from(axis, site.integer("through_last", 0) != 0 ? site.rank(0) : axis + 1);
+  const Axes axes = softmax_axes(site);
   const Value x = widened(site[0]);
   const Value shifted = x - reduced(Function::maximum, x, axes);
   const Value powers = map(Function::exp, {shifted});
@@ -19,8 +23,21 @@ Values lower_softmax(Lowering& site) {
   return {cast_to(shifted - map(Function::log_of_one_plus, {rest}), site.dtype(0))};
 }
 
-constexpr Op kSoftmax[] = {{"Softmax", {1, 1}, infer_as_input, lower_softmax<false>, "axis through_last"},
-                           {"LogSoftmax", {1, 1}, infer_as_input, lower_softmax<true>, "axis through_last"}};
+template <bool Log>
+Values softmax_gradient(const Backprop& back) {
+  const Value& y = back.y[0];
+  const Value& dy = back.dy[0];
+  const Value total = reduced(Function::add, Log ? dy : dy * y, softmax_axes(back.site));
+  return {Log ? dy - map(Function::exp, {y}) * total : y * (dy - total)};
+}
+
+template <bool Log>
+constexpr Op softmax(std::string_view name) {
+  return Op{name, {1, 1}, infer_as_input, lower_softmax<Log>, "axis through_last"}.with(
+      softmax_gradient<Log>);
+}
+
+constexpr Op kSoftmax[] = {softmax<false>("Softmax"), softmax<true>("LogSoftmax")};
 
 }  // namespace
 

@@ -32,13 +32,22 @@ Values lower_split(Lowering& site) {
   return pieces;
 }
 
+Values split_gradient(const Backprop& back) {
+  Values pieces = back.dy;
+  for (size_t k = 0; k < pieces.size(); ++k) {
+    if (!pieces[k]) pieces[k] = expanded(like(back[0], 0), back.site.output_shape(k));
+  }
+  return {concatenated(pieces, checked_axis(back.site.integer("axis", 0), back[0].rank()))};
+}
+
 constexpr Op kSplit[] = {{.name = "Split",
                           .inputs = {1, 2},
                           .infer = infer_split,
                           .lower = lower_split,
                           .attributes = "axis num_outputs",
                           .outputs = kAnyNumber,
-                          .moves = 1}};
+                          .moves = 1,
+                          .gradient = split_gradient}};
 
 }  // namespace
 

@@ -1,32 +1,50 @@
 #include "ops/table.h"
 
+#include <deque>
+
 #include "ops/common.h"
 
 namespace rondel {
 namespace ops {
 
-#define RONDEL_OP_FILES(X)                                                                                   \
-  X(binary_ops)                                                                                              \
-  X(cast_ops) X(concat_ops) X(conv_ops) X(einsum_ops) X(expand_ops) X(gather_ops) X(identity_ops) X(if_ops)  \
-      X(loop_ops) X(matmul_ops) X(normalization_ops) X(pad_ops) X(pool_ops) X(range_ops) X(recurrent_ops)    \
-          X(reduce_ops) X(reshape_ops) X(resize_ops) X(scatter_ops) X(shape_ops) X(slice_ops) X(softmax_ops) \
-              X(split_ops) X(top_ops) X(transpose_ops) X(unary_ops)
+// clang-format off
+#define RONDEL_OP_FILES(X) \
+  X(binary) X(cast) X(concat) X(conv) X(einsum) X(expand) X(gather) X(identity) X(if) X(loop) X(matmul) \
+  X(normalization) X(pad) X(pool) X(random) X(range) X(recurrent) X(reduce) X(reshape) X(resize) X(scatter) \
+  X(shape) X(slice) X(softmax) X(split) X(stack) X(top) X(transpose) X(unary)
+// clang-format on
 
-#define RONDEL_DECLARE(name) Ops name();
+#define RONDEL_DECLARE(file) Ops file##_ops();
 RONDEL_OP_FILES(RONDEL_DECLARE)
 
 namespace {
 
-const std::map<std::string_view, const Op*>& all_ops() {
-  static const auto table = [] {
-    std::map<std::string_view, const Op*> by_name;
-#define RONDEL_LIST(name) name(),
+std::string gradient_name(std::string_view op) {
+  return std::string(op.starts_with("rondel.") ? "" : "rondel.").append(op).append("Gradient");
+}
+
+struct Table {
+  std::map<std::string_view, const Op*> by_name;
+  std::deque<std::string> gradient_names;
+  std::deque<Op> gradients;
+
+  Table() {
+#define RONDEL_LIST(file) file##_ops(),
     for (const Ops file : {RONDEL_OP_FILES(RONDEL_LIST)}) {
-      for (const Op& op : file) by_name[op.name] = &op;
+      for (const Op& op : file) {
+        by_name[op.name] = &op;
+        if (op.gradient == nullptr) continue;
+        const Op& gradient =
+            gradients.emplace_back(gradient_of(op, gradient_names.emplace_back(gradient_name(op.name))));
+        by_name[gradient.name] = &gradient;
+      }
     }
-    return by_name;
-  }();
-  return table;
+  }
+};
+
+const std::map<std::string_view, const Op*>& all_ops() {
+  static const Table& table = *new Table;  // models may outlive static objects
+  return table.by_name;
 }
 
 }  // namespace
@@ -35,6 +53,8 @@ const Op* find_op(std::string_view name) {
   const auto found = all_ops().find(name);
   return found == all_ops().end() ? nullptr : found->second;
 }
+
+const Op* find_gradient(const Op& op) { return find_op(gradient_name(op.name)); }
 
 }  // namespace ops
 

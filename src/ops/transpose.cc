@@ -11,13 +11,18 @@ Axes permutation(Site& site) {
   return checked_axes(order, site.rank(0));
 }
 
+Values transpose_gradient(const Backprop& back) {
+  return {permuted(back.dy[0], inverse_of(permutation(back.site)))};
+}
+
 constexpr Op kTranspose[] = {
     {.name = "Transpose",
      .inputs = {1, 1},
      .infer = [](Site& site) { site.set(0, site.dtype(0), picked(site.shape(0), permutation(site))); },
      .lower = [](Lowering& site) -> Values { return {permuted(site[0], permutation(site))}; },
      .attributes = "perm",
-     .moves = 1}};
+     .moves = 1,
+     .gradient = transpose_gradient}};
 
 }  // namespace
 

@@ -14,6 +14,7 @@ class ReduceStep : public Step {
         sizes_(sizes),
         item_size_(item_size(x.dtype)),
         reduce_(number_kernels(kernels_, x.dtype).reduce) {
+    cost.flops = static_cast<double>(x.numel());
     share_out(2 * static_cast<double>(x.numel()), sizes.outer);
   }
 

@@ -7,6 +7,7 @@
 #include "base/checksum.h"
 #include "base/fail.h"
 #include "base/float_mode.h"
+#include "base/restore.h"
 #include "base/system.h"
 #include "plan/compile.h"
 #include "plan/operations.h"
@@ -32,14 +33,6 @@ class Guard : public Step {
 
  private:
   std::vector<std::byte> expected_;
-};
-
-// Puts a variable back when it goes out of scope.
-template <class T>
-struct Restore {
-  T& variable;
-  T before = variable;
-  ~Restore() { variable = std::move(before); }
 };
 
 }  // namespace

@@ -41,11 +41,18 @@ void compile(Steps steps, int scope, int ports, Routine& routine) {
     step->prepare();
     step->addresses.clear();
     for (const Value& x : step->operands) step->addresses.push_back(address_of(x));
+    for (const Value& x : step->operands) {
+      if (!x.buffer->is_scratch)
+        step->cost.nbytes += static_cast<double>(std::min(x.numel(), x.buffer->size) * item_size(x.dtype));
+    }
     step->operands = Values();
     const bool is_epilogue = !program.steps.empty() && program.steps.back()->epilogue == step.get();
     if (!is_epilogue) program.threads = std::max(program.threads, step->threads);
     (is_epilogue ? program.epilogues : program.steps).push_back(std::move(step));
   }
+  auto nbytes = static_cast<double>(program.arena_bytes);
+  for (const Storage& constant : program.constants) nbytes += static_cast<double>(constant.nbytes());
+  for (const auto& step : program.steps) step->cost.program_bytes = nbytes;
 }
 
 }  // namespace rondel::plan

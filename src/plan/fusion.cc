@@ -43,14 +43,20 @@ class Fusion {
   }
 
   // The step that makes all of x, if nothing else reads any of it.
-  std::unique_ptr<Step>* sole_producer(const Value& x) {
+  std::unique_ptr<Step>* sole_producer(const Step& reader, size_t operand) {
+    const Value& x = reader.operands[operand];
     const auto writer = writer_.find(x.buffer);
     if (writer == writer_.end() || x.buffer->writers.size() != 1 || reads_[x.buffer] != 1) return nullptr;
-    return x.covers_buffer() ? &steps_[writer->second] : nullptr;
+    std::unique_ptr<Step>& producer = steps_[writer->second];
+    if (producer == nullptr || !x.covers_buffer()) return nullptr;
+    // Work stays in the range that a user has put around it.
+    const bool is_apart = reader.origin != nullptr && producer->origin != nullptr &&
+                          reader.origin->range != producer->origin->range;
+    return is_apart ? nullptr : &producer;
   }
 
   bool absorb(Map& map, size_t operand) {
-    std::unique_ptr<Step>* const producer = sole_producer(map.operands[operand]);
+    std::unique_ptr<Step>* const producer = sole_producer(map, operand);
     auto* const inner = producer == nullptr ? nullptr : dynamic_cast<Map*>(producer->get());
     if (inner == nullptr) return false;
     count_reads(map, -1);
@@ -67,8 +73,8 @@ class Fusion {
     std::unique_ptr<Step>* latest = nullptr;
     size_t operand = 0;
     for (size_t k = 1; k < map.operands.size(); ++k) {
-      std::unique_ptr<Step>* const producer = sole_producer(map.operands[k]);
-      if (producer == nullptr || !*producer || !(*producer)->takes_epilogue()) continue;
+      std::unique_ptr<Step>* const producer = sole_producer(map, k);
+      if (producer == nullptr || !(*producer)->takes_epilogue()) continue;
       if (latest != nullptr && producer < latest) continue;
       latest = producer;
       operand = k;

@@ -159,6 +159,7 @@ void Map::prepare() {
           : item_size_ == 8 ? copy_items<8>
           : item_size_ == 2 ? copy_items<2>
                             : copy_items<1>;
+  cost.flops = static_cast<double>(numel_) * static_cast<double>(code_.size());
   constexpr double work_per_instruction = 4;
   if (result.dtype == DType::float32)
     share_out(work_per_instruction * static_cast<double>(numel_) * static_cast<double>(code_.size() + 1),

@@ -21,6 +21,7 @@ class ProductStep : public Step {
         right_step_(packed ? kernels_.packed_size(right_.depth, right_.columns) : right.strides[0]) {
     right_.source.stride = right.strides[right_.transposed ? 2 : 1];
     if (bias) operands.push_back(bias);
+    cost.flops = 2 * static_cast<double>(rows_) * static_cast<double>(right.numel());
     constexpr double rows_to_read_weights = 3;
     share_out((static_cast<double>(rows_) + rows_to_read_weights) * static_cast<double>(right.numel()),
               std::max(rows_, right_.columns / kColumnGrain));

@@ -1,6 +1,7 @@
 #include "plan/program.h"
 
 #include "base/team.h"
+#include "plan/observer.h"
 
 namespace rondel::plan {
 namespace {
@@ -25,13 +26,21 @@ void Program::run_nested(std::byte* arena, Fault& fault) const {
 Fault Program::run(std::byte* arena) const {
   Fault fault;
   const uintptr_t* const bases = bases_in(arena);
+  const bool is_observed = ranges_are_on();
   run_on_threads(threads, false, [&](const Crew& crew) {
-    if (crew.size == 1) return run_nested(arena, fault);
+    if (crew.size == 1 && !is_observed) return run_nested(arena, fault);
+    Observer observer;
+    const auto take = [&](const Step& step, const Crew& members) {
+      if (is_observed) observer.begin(step);
+      step.run({bases, fault, members});
+      members.sync();
+      if (is_observed) observer.end(step);
+    };
     // The first member takes the small steps alone, while the others wait for the next large one.
     bool in_step = true;
     for (const auto& step : steps) {
       if (step->threads == 1) {
-        if (crew.rank == 0 && !fault) step->run({bases, fault, {}});
+        if (crew.rank == 0 && !fault) take(*step, {});
         in_step = false;
         continue;
       }
@@ -39,8 +48,7 @@ Fault Program::run(std::byte* arena) const {
         crew.sync();
         if (fault) return;
       }
-      step->run({bases, fault, crew});
-      crew.sync();
+      take(*step, crew);
       in_step = true;
     }
   });

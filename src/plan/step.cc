@@ -7,6 +7,16 @@
 
 namespace rondel::plan {
 
+std::shared_ptr<const RangeLabel> make_label(std::string name, int color,
+                                             std::shared_ptr<const RangeLabel> outer) {
+  constexpr int deepest = 48;  // which leaves room for a caller's own, and the node's
+  int depth = 1;
+  for (const RangeLabel* label = outer.get(); label != nullptr; label = label->outer.get()) ++depth;
+  if (depth > deepest) fail("ranges are nested deeper than the limit of ", deepest);
+  return std::make_shared<const RangeLabel>(
+      RangeLabel{std::move(name), color < 0 ? -1 : color % 10, std::move(outer)});
+}
+
 std::string describe(const Origin& origin) {
   return std::string(origin.op) + (origin.name.empty() ? "" : " " + excerpt(origin.name));
 }

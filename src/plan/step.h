@@ -1,6 +1,7 @@
 // A Step is one call in a program. Running it neither allocates nor throws.
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "backend/backend.h"
@@ -9,11 +10,31 @@
 
 namespace rondel::plan {
 
+// A range that a user has put around some nodes.
+struct RangeLabel {
+  std::string name;
+  int color;
+  std::shared_ptr<const RangeLabel> outer;
+};
+
+// Throws if it lies too deep.
+std::shared_ptr<const RangeLabel> make_label(std::string name, int color,
+                                             std::shared_ptr<const RangeLabel> outer);
+
 // The node of a graph that a step came from.
 struct Origin {
   std::string_view op;
   std::string name;
-  std::string scope;  // the layers that it is in, as "encoder/lstm"
+  std::string scope;                             // the layers that it is in, as "encoder/lstm"
+  std::shared_ptr<const RangeLabel> range = {};  // the innermost
+};
+
+// What a step does in a run, for profiles.
+struct Cost {
+  double flops = 0;
+  double nbytes = 0;
+  double reread_bytes = 0;   // the size of what it reads many times over, if anything
+  double program_bytes = 0;  // of its program's constants and arena
 };
 
 // As in: Conv "stem"
@@ -74,6 +95,7 @@ class Step {
   const Map* epilogue = nullptr;
   const Origin* origin = nullptr;
   size_t sequence = 0;
+  Cost cost;
 
  protected:
   // Sets `threads` for about this many multiply-adds.

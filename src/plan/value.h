@@ -23,6 +23,7 @@ struct Buffer {
   bool varies = false;       // between runs; if not, it is worked out while building
   bool from_data = false;    // and with more than a few integers that the caller passes
   bool overwritten = false;  // its first writer fills it, and the others change it
+  bool is_scratch = false;   // one step's working memory
   int64_t weight = -1;       // a number that names these constant values in every plan of the model
   std::vector<Step*> writers = {};
 

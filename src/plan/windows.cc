@@ -28,6 +28,7 @@ class WindowStep : public Step {
         groups_(groups),
         channels_(y.shape[1] / groups.count),
         depth_(depth) {
+    cost.flops = 2 * table_.work() * static_cast<double>(y.shape[1]);
     constexpr double work_per_output = 8;
     share_out(
         table_.work() * static_cast<double>(y.shape[1]) + work_per_output * static_cast<double>(y.numel()),

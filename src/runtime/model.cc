@@ -11,7 +11,8 @@ namespace {
 constexpr size_t kMostPlans = 64;
 constexpr int kMostPlansForOneSize = 8;
 
-// What inference found, and where it found nothing, what the file says.
+}  // namespace
+
 Port described(const Port& declared, const graph::Fact& fact) {
   if (!fact.shape) return declared;
   Port port{declared.name, fact.dtype, std::vector<SymbolicSize>()};
@@ -23,8 +24,6 @@ Port described(const Port& declared, const graph::Fact& fact) {
   }
   return port;
 }
-
-}  // namespace
 
 Model ModelData::make(graph::Network network, const ModelOptions& options,
                       std::shared_ptr<plan::PackCache> packed) {

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "graph/graph.h"
+#include "graph/op.h"
 #include "plan/pack_cache.h"
 #include "runtime/plan.h"
 
@@ -43,6 +43,9 @@ struct ModelData {
   mutable std::mutex mutex_;
   mutable std::vector<SharedPlan> plans_;  // the latest first
 };
+
+// What inference found, and where it found nothing, what was declared.
+Port described(const Port& declared, const graph::Fact& fact);
 
 // Throws, and lists the names, if there is no such port. `kind` is "input" or "output".
 size_t port_index(const std::vector<Port>& ports, std::string_view name, const char* kind);

@@ -9,9 +9,11 @@ cd "$work"
 echo "--- find_package(rondel)"
 cmake --install "$root/build/test" --prefix prefix >/dev/null
 cmake -S "$root/examples" -B examples -DCMAKE_PREFIX_PATH="$work/prefix" --log-level=WARNING
-cmake --build examples --target minimal stream stream_c
+cmake --build examples --parallel 2
 examples/minimal | tee losses
 awk 'NR == 1 { first = $NF } END { exit !($NF < first / 20) }' losses
+examples/classify | tee losses
+awk 'NR == 1 { first = $NF } END { exit !($NF < first / 3) }' losses
 model=$root/tests/data/version1.rondel
 python3 -c 'import array, sys; array.array("f", [i % 7 / 7 for i in range(120)]).tofile(sys.stdout.buffer)' >samples
 examples/stream "$model" <samples | tee results

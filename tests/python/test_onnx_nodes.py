@@ -74,7 +74,7 @@ def test_node(case):
 
 def test_every_op_and_every_recurrent_case_is_among_them():
     run = [case.model.graph.node[0].op_type for case in CASES if not reason_to_skip(case)]
-    assert set(rondel.model_ops()) <= set(run)
+    assert {op for op in rondel.model_ops() if not op.startswith("rondel.")} <= set(run)
     assert sum(op in ("RNN", "GRU", "LSTM") for op in run) >= 12
 
 

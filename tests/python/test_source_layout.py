@@ -17,6 +17,7 @@ LAYERS = [
     "ops",
     "runtime",
     "io",
+    "train",
     "capi",
 ]
 
@@ -52,7 +53,9 @@ def test_no_back_end_includes_another():
 
 def test_public_headers_include_only_each_other_and_the_standard_library():
     for path, name in includes("include"):
-        assert name.startswith("rondel/") or "." not in name, f"{path}: {name}"
+        assert name.startswith("rondel/") or "." not in name or name in ("stddef.h", "stdint.h"), (
+            f"{path}: {name}"
+        )
 
 
 def test_the_bindings_and_examples_use_only_public_headers():

@@ -13,6 +13,7 @@
 #include "rondel/rnn_stream.h"
 #include "rondel/rondel.h"
 #include "support/sampler.h"
+#include "support/training.h"
 
 namespace {
 int allocations = 0;
@@ -85,6 +86,18 @@ TEST_F(RealTime, AStepAllocatesNothingAndTakesNoLockEvenTheFirst) {
   step_once_then_many();
   EXPECT_EQ(allocations, 0);
   EXPECT_EQ(locks, 0);
+}
+
+TEST(WarmTraining, AllocatesNothing) {
+  const train::Batch batches[] = {testing::small_batch(16, 24), testing::small_batch(3, 8)};
+  for (const int threads : {1, 2}) {
+    train::Trainer trainer = testing::small_trainer(threads, 48);
+    for (int round = 0; round < 3; ++round) {
+      allocations = 0;
+      for (const train::Batch& batch : batches) trainer.step(batch);
+    }
+    EXPECT_EQ(allocations, 0);
+  }
 }
 
 TEST_F(RealTime, AStepMakesNoSystemCall) {

@@ -6,6 +6,7 @@ from rondel.torch._cells import GRUCell, LSTMCell, RNNCell
 from rondel.torch._explain import Explanation, Placement, explain
 from rondel.torch._layers import GRU, LSTM, RNN
 from rondel.torch._loading import load_layer
+from rondel.torch._ranges import with_range
 from rondel.torch._swap import accelerate, freeze, restore
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "freeze",
     "load_layer",
     "restore",
+    "with_range",
 ]
 
 # Without this, torch.compile refuses every subclass of nn.LSTM, nn.GRU and nn.RNN unseen.

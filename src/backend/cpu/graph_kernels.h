@@ -14,4 +14,7 @@ void convolve_channels(const Windows& args);
 void sum_channels(const Windows& args);
 void max_channels(const Windows& args);
 
+float spin(int64_t multiply_adds);
+float read_through(const float* data, int64_t count);
+
 }  // namespace rondel::cpu::RONDEL_ISA

@@ -33,7 +33,9 @@ constexpr GraphKernels kGraphKernels{.floats = {evaluate, reduce},
                                      .convolve = convolve,
                                      .convolve_channels = convolve_channels,
                                      .sum_channels = sum_channels,
-                                     .max_channels = max_channels};
+                                     .max_channels = max_channels,
+                                     .spin = spin,
+                                     .read_through = read_through};
 
 }  // namespace
 

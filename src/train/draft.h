@@ -1,0 +1,34 @@
+// The inside of a GraphBuilder.
+#pragma once
+
+#include "base/restore.h"
+#include "graph/inference.h"
+#include "rondel/graph.h"
+
+namespace rondel {
+
+struct GraphDraft : std::enable_shared_from_this<GraphDraft> {
+  using Label = std::shared_ptr<const plan::RangeLabel>;
+
+  static GraphDraft& of(const GraphBuilder& graph) { return *graph.draft_; }
+
+  Term term(graph::ValueId id);
+  // kAbsent for a term that is left out. Throws if it is of another graph.
+  graph::ValueId id_of(const Term& term) const;
+  std::vector<graph::ValueId> ids_of(const Terms& terms) const;
+  graph::ValueId new_value();
+  // Checks the node, and names it if it has no name.
+  void append(graph::Node node);
+
+  graph::Network network;
+  graph::GrowingInference facts;
+  std::map<graph::ValueId, Port> ports;
+  std::string scope;
+  Label range;
+  std::map<Label, Label> backprop_ranges;
+};
+
+// In backprop.cc: the values, constants aside, that the nodes from `first_node` on read and do not make.
+Terms read_from_outside(const GraphBuilder& graph, size_t first_node);
+
+}  // namespace rondel
