@@ -37,8 +37,10 @@ rondel_find_headers(xxhash HEADER xxhash.h APT libxxhash-dev GIT https://github.
 add_library(rondel
   src/base/dtype.cc
   src/base/fail.cc
+  src/base/precision.cc
   src/base/ranges.cc
   src/base/system.cc
+  src/base/system_cpu.cc
   src/base/system_files.cc
   src/base/system_sharing.cc
   src/base/version.cc
@@ -92,7 +94,7 @@ endif()
 rondel_add_folder(rondel src/plan -O2 arithmetic builder compile control fusion indexing map memory moves observer
   product program step value window_table windows)
 target_sources(rondel PRIVATE src/plan/wide_numbers.cc src/capi/capi.cc)
-rondel_add_folder(rondel src/graph -Os dim graph inference lowering op passes)
+rondel_add_folder(rondel src/graph -Os dim graph inference lowering narrowing op passes)
 rondel_add_folder(rondel src/ops -Os binary cast concat conv einsum expand gather gradient identity if loop matmul
   normalization pad pool ragged random range recurrent recurrent_fused reduce reshape resize scatter shape slice sliding
   softmax split stack table top transpose unary)

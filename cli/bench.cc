@@ -9,8 +9,6 @@
 namespace rondel::cli {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
 double microseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
 }

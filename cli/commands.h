@@ -1,6 +1,7 @@
 // The commands, and the flags that they take. Each throws rondel::Error for bad input.
 #pragma once
 
+#include <chrono>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,10 +10,12 @@
 
 namespace rondel::cli {
 
+using Clock = std::chrono::steady_clock;
+
 struct Flags {
   std::string model;
   int threads = 0;
-  std::string precision = "ieee";
+  std::string precision;
 
   // How the model streams. The lists hold NAME=VALUE.
   std::vector<std::string> state;

@@ -1,6 +1,7 @@
 // rondel inspect
 #include <algorithm>
 #include <iostream>
+#include <set>
 
 #include "commands.h"
 #include "text.h"
@@ -17,13 +18,20 @@ std::string listed(const Items& items, const Write& write, const char* separator
 
 struct Totals {
   ByName<int64_t> ops;
+  std::map<std::string_view, int64_t> own_precisions;
   int64_t parameters = 0;
   int64_t nbytes = 0;
 
   explicit Totals(const Model& model) {
-    for (const NodeInfo& node : model.nodes()) ++ops[node.op];
+    std::set<int64_t> narrow;
+    for (const NodeInfo& node : model.nodes()) {
+      ++ops[node.op];
+      if (node.precision) ++own_precisions[to_string(*node.precision)];
+      if (node.op == "rondel.Widen") narrow.insert(node.inputs[0]);
+    }
     for (const WeightInfo& weight : model.weights()) {
-      if (dtype_info(weight.tensor.dtype()).kind == DTypeKind::floating) parameters += weight.tensor.numel();
+      if (dtype_info(weight.tensor.dtype()).kind == DTypeKind::floating || narrow.contains(weight.value))
+        parameters += weight.tensor.numel();
       nbytes += weight.tensor.nbytes();
     }
   }
@@ -54,7 +62,11 @@ void print_summary(const Model& model) {
          framing->stft.empty() ? "" : ", STFT with " + framing->stft);
   }
   const Totals totals(model);
-  line("weights  ", totals.parameters, " floats, ", totals.nbytes, " bytes in all");
+  line("precision  ", to_string(model.precision().value_or(Precision::ieee)),
+       totals.own_precisions.empty() ? "" : ", but " + listed(totals.own_precisions, [](const auto& own) {
+                                              return joined(own.first, " in ", own.second, " nodes");
+                                            }));
+  line("weights  ", totals.parameters, " parameters, ", totals.nbytes, " bytes in all");
   line("nodes    ", listed(totals.ops, [](const auto& op) { return joined(op.second, " ", op.first); }));
   for (const auto& [key, value] : model.metadata()) line("metadata ", key, ": ", value.substr(0, 100));
 }
@@ -98,6 +110,7 @@ void print_json(const Model& model) {
                     : joined(R"({"rate": )", framing->rate, R"(, "window": )", framing->window,
                              R"(, "hop": )", framing->hop, R"(, "context": )", framing->context,
                              R"(, "stft": )", framing->stft.empty() ? "null" : json_text(framing->stft), '}'))
+            << ",\n \"precision\": " << json_text(to_string(model.precision().value_or(Precision::ieee)))
             << ",\n \"parameters\": " << totals.parameters << ",\n \"weight_bytes\": " << totals.nbytes
             << ",\n \"ops\": " << object(totals.ops, itself)
             << ",\n \"metadata\": " << object(model.metadata(), json_text) << ",\n \"nodes\": [\n  "

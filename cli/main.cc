@@ -112,7 +112,8 @@ void add_streaming(CLI::App& command, Flags& flags) {
                      "Samples put in front of the clip; by default window - hop, or window / 2 for an STFT");
   command.add_option("--stft", flags.stft,
                      "The model takes spectra with this window: hann, sqrt-hann, hamming or rectangular");
-  command.add_option("--precision", flags.precision, "The precision of the weights: ieee");
+  command.add_option("--precision", flags.precision,
+                     "ieee, fp16, bf16 or int8; by default the file's, or ieee");
 }
 
 int main(int count, char** words) {
@@ -145,6 +146,10 @@ int main(int count, char** words) {
   converting.add_flag("--pack", flags.pack,
                       "Also store the weights as packed for this machine's instruction set");
   converting.add_flag("--keep-metadata", flags.keep_metadata, "Also store source paths and stacks");
+  converting
+      .add_option("--check", flags.inputs,
+                  "Prints the size, and the speed and the error against ieee on these inputs")
+      ->type_name("[NAME=]FILE ...");
   add_streaming(converting, flags);
 
   CLI::App& inspecting = add_command(app, flags, "inspect", "Describes a model", inspect);

@@ -1,8 +1,7 @@
-// rondel run
+#include "run.h"
+
 #include <algorithm>
 
-#include "inputs.h"
-#include "outputs.h"
 #include "progress.h"
 #include "rondel/cast.h"
 #include "spectra.h"
@@ -63,14 +62,14 @@ Stream open_stream(const Flags& flags, const Model& model, const Given& given, b
   return stream;
 }
 
-void run_on_audio(const Flags& flags, const Model& model, const Given& given) {
+void run_on_audio(const Flags& flags, const Model& model, const Given& given, const Prepare& prepare) {
   const Framing& framing = *model.streaming().framing;
   const Audio& audio = *given.audio;
   Stream stream = open_stream(flags, model, given, true);
   if (stream.inputs().size() != 1 || stream.inputs()[0].name != given.audio_input)
     fail("the audio must be the only input that is neither state nor fixed, and those are: ",
          port_names(stream.inputs()));
-  const std::vector<Destination> destinations = destinations_of(flags, stream.outputs(), true);
+  const Deliver deliver = prepare(stream.outputs(), true);
   const Port& port = stream.inputs()[0];
   const Shape shape = *shape_of(port, {});
   const Framer framer(framing, shape, audio.samples);
@@ -85,13 +84,13 @@ void run_on_audio(const Flags& flags, const Model& model, const Given& given) {
     for (int64_t i = 0; i < count; ++i) framer.cut(first + i, frames_of(piece, i, 1).values());
     return std::vector{port.dtype == DType::float32 ? piece : cast(piece, port.dtype)};
   });
-  for (const Destination& destination : destinations) write_results(results, destination);
+  deliver(results);
 }
 
 // A row of a table is a frame. An array is one frame, or has a first axis of them.
-void run_on_frames(const Flags& flags, const Model& model, const Given& given) {
+void run_on_frames(const Flags& flags, const Model& model, const Given& given, const Prepare& prepare) {
   Stream stream = open_stream(flags, model, given, false);
-  const std::vector<Destination> destinations = destinations_of(flags, stream.outputs(), true);
+  const Deliver deliver = prepare(stream.outputs(), true);
   std::vector<Tensor> inputs;
   for (const Port& port : stream.inputs()) {
     const bool is_table = given.tables.contains(port.name);
@@ -120,11 +119,11 @@ void run_on_frames(const Flags& flags, const Model& model, const Given& given) {
     return pieces;
   };
   const Results results{stream.outputs(), run_in_pieces(stream, inputs[0].shape()[0], next), true};
-  for (const Destination& destination : destinations) write_results(results, destination);
+  deliver(results);
 }
 
-void run_once(const Flags& flags, const Model& model, Given& given) {
-  const std::vector<Destination> destinations = destinations_of(flags, model.outputs(), false);
+void run_once(const Model& model, Given& given, const Prepare& prepare) {
+  const Deliver deliver = prepare(model.outputs(), false);
   Results results{model.outputs(), {}};
   if (given.audio) {
     const Port& port = *std::ranges::find(model.inputs(), given.audio_input, &Port::name);
@@ -137,24 +136,32 @@ void run_once(const Flags& flags, const Model& model, Given& given) {
   shape_tables(given, model.inputs(), model.streaming());
   const NamedTensors outputs = model.run(given.tensors);
   for (const Port& port : model.outputs()) results.tensors.push_back(outputs.at(port.name));
-  for (const Destination& destination : destinations) write_results(results, destination);
+  deliver(results);
 }
 
 }  // namespace
 
-void run(const Flags& flags) {
-  const Model model = open_model(flags);
-  if (run_forecast(flags, model)) return;
+void run_on(const Flags& flags, const Model& model, Given given, const Prepare& prepare) {
   const Streaming& streaming = model.streaming();
-  Given given = read_inputs(flags.inputs, model.inputs(), open_ports(model), flags.channel);
   const Framing framing = streaming.framing.value_or(Framing());
   if (given.audio && framing.rate != 0 && given.audio->rate != framing.rate)
     fail("the audio has a sample rate of ", given.audio->rate, " Hz, and the model takes ", framing.rate,
          " Hz; resample it first");
-  if (given.audio && framing.window > 0) return run_on_audio(flags, model, given);
-  if (streaming.state.empty()) return run_once(flags, model, given);
+  if (given.audio && framing.window > 0) return run_on_audio(flags, model, given, prepare);
+  if (streaming.state.empty()) return run_once(model, given, prepare);
   if (given.audio) fail("the model has state, so the audio must be cut into frames: give --window and --hop");
-  run_on_frames(flags, model, given);
+  run_on_frames(flags, model, given, prepare);
+}
+
+void run(const Flags& flags) {
+  const Model model = open_model(flags);
+  if (run_forecast(flags, model)) return;
+  run_on(flags, model, read_inputs(flags.inputs, model.inputs(), open_ports(model), flags.channel),
+         [&](const std::vector<Port>& ports, bool by_frame) {
+           return [destinations = destinations_of(flags, ports, by_frame)](const Results& results) {
+             for (const Destination& destination : destinations) write_results(results, destination);
+           };
+         });
 }
 
 }  // namespace rondel::cli

@@ -57,9 +57,9 @@ void add_framing(const Flags& flags, Streaming& streaming) {
 }  // namespace
 
 Model open_model(const Flags& flags) {
-  if (lower_case(flags.precision) != "ieee")
-    fail("--precision is \"", flags.precision, "\", expected one of: ieee");
-  const ModelOptions options{flags.threads};
+  const ModelOptions options{flags.threads, flags.precision.empty()
+                                                ? std::nullopt
+                                                : std::optional(parse_precision(flags.precision))};
   const bool is_pipe = flags.model == "-" || std::filesystem::is_fifo(flags.model);
   const std::string bytes = is_pipe ? read_all(flags.model) : "";
   Model model = is_pipe ? Model::parse(Storage::from_buffer(std::as_bytes(std::span(bytes))), options)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pack_sequence
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence, pad_sequence
 
 import rondel.torch as rt
 
@@ -44,12 +44,20 @@ class Tagger(nn.Module):
         self.lstm = nn.LSTM(100, 128, num_layers=2, dropout=0.2, bidirectional=True)
         self.head = nn.Linear(2 * 128, tags)
 
-    def forward(self, batch: list[Example]) -> tuple[Tensor, Tensor]:
-        """The scores and the right tag of each word, in packed order."""
-        packed = pack_sequence([torch.stack(example, 1) for example in batch], enforce_sorted=False)
-        words, tags = packed.data.unbind(1)
-        encoded, _ = self.lstm(packed._replace(data=self.embedding(words)))
-        return self.head(encoded.data), tags
+    def forward(self, words: Tensor, lengths: Tensor) -> Tensor:
+        """Scores [batch, steps, tags] for padded words [batch, steps]."""
+        packed = pack_padded_sequence(self.embedding(words), lengths, batch_first=True, enforce_sorted=False)
+        encoded, _ = pad_packed_sequence(self.lstm(packed)[0], batch_first=True, total_length=words.shape[1])
+        scores: Tensor = self.head(encoded)
+        return scores
+
+
+def score(model: Tagger, batch: list[Example]) -> tuple[Tensor, Tensor]:
+    """The scores and the right tag of each word."""
+    words, tags = pad_sequence([torch.stack(example, 1) for example in batch], batch_first=True).unbind(2)
+    lengths = torch.tensor([len(sentence) for sentence, _ in batch])
+    present = torch.arange(words.shape[1]) < lengths[:, None]
+    return model(words, lengths)[present], tags[present]
 
 
 def main() -> None:
@@ -86,11 +94,11 @@ def main() -> None:
         model.train()
         for batch in torch.randperm(len(train), generator=shuffler).split(BATCH):
             optimiser.zero_grad()
-            nn.functional.cross_entropy(*model([train[i] for i in batch])).backward()
+            nn.functional.cross_entropy(*score(model, [train[i] for i in batch])).backward()
             optimiser.step()
         seconds = time.perf_counter() - start
         with torch.no_grad():
-            scores, right = model.eval()(test)
+            scores, right = score(model.eval(), test)
         accuracy = (scores.argmax(1) == right).double().mean()
         print(f"epoch {epoch}: {seconds:.1f} s, test accuracy {100 * accuracy:.2f}%", flush=True)
 

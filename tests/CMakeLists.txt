@@ -44,6 +44,7 @@ rondel_add_tests(rondel_tests
   rnn/agreement_test.cc
   rnn/bad_input_test.cc
   rnn/dropout_test.cc
+  rnn/precision_test.cc
   rnn/same_bits_test.cc
   rnn/stream_test.cc
   rnn/values_test.cc
@@ -69,6 +70,10 @@ endif()
 # AVX-512's vector width and tile shapes, in portable code. Unrolling its lanes would take minutes.
 rondel_add_kernels(rondel_tests portable16 -DRONDEL_PORTABLE_LANES=16 -O1)
 target_compile_definitions(rondel_tests PRIVATE RONDEL_TEST_PORTABLE16)
+
+add_executable(run_through_c runtime/run_through_c.cc)
+rondel_set_options(run_through_c)
+target_link_libraries(run_through_c PRIVATE rondel::rondel)
 
 # A program of its own, since it stands between the library and the system.
 rondel_add_tests(rondel_save_tests io/save_test.cc)

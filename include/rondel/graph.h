@@ -60,6 +60,9 @@ class GraphBuilder {
   void in_range(std::string_view name, int forward_color, int backprop_color,
                 const std::function<void()>& body) const;
 
+  // Or have this precision, whatever the model's.
+  void in_precision(Precision precision, const std::function<void()>& body) const;
+
   // Adds the nodes that take the gradients of `outputs` back to `sources`, and returns those.
   Terms gradients(const Terms& outputs, const Terms& upstream, const Terms& sources) const;
 

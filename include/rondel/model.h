@@ -69,6 +69,7 @@ struct NodeInfo {
   std::vector<int64_t> inputs;
   std::vector<int64_t> outputs;
   Metadata metadata;
+  std::optional<Precision> precision;  // its own, which comes before the model's
 };
 
 struct WeightInfo {
@@ -98,8 +99,8 @@ struct Streaming {
 };
 
 struct ModelOptions {
-  int threads = 0;  // for `run`; 0 means default_threads()
-  std::optional<Precision> precision = {};
+  int threads = 0;                          // for `run`; 0 means default_threads()
+  std::optional<Precision> precision = {};  // in place of any that the file has
   Device device = kCpu;
   bool verify = true;  // the checksums of a .rondel file
   bool copy = false;   // reads a .rondel file into memory in place of mapping it
@@ -137,6 +138,8 @@ class Model {
   const std::vector<std::string>& constraints() const;
   const Metadata& metadata() const;
   const Streaming& streaming() const;
+  // Absent if it is inherited. A model is saved with it, and with its weights rounded to it.
+  std::optional<Precision> precision() const;
   // Each node is followed by those nested in it.
   std::vector<NodeInfo> nodes() const;
   std::vector<WeightInfo> weights() const;
@@ -145,16 +148,18 @@ class Model {
 
   // The same network with something else recorded. `nodes` has an entry for each of nodes().
   Model with_streaming(Streaming streaming) const;
+  Model with_precision(std::optional<Precision> precision) const;
   Model with_metadata(Metadata metadata, const std::vector<Metadata>& nodes) const;
 
-  // Inputs that streaming() fixes may be left out.
-  NamedTensors run(const NamedTensors& inputs) const;
+  // Inputs that streaming() fixes may be left out. Threads and precision are by default the model's.
+  NamedTensors run(const NamedTensors& inputs, const RunOptions& options = {}) const;
 
   // The same into the caller's memory. `inputs` follows inputs(); a default view leaves one out. `allocate`
   // is told the outputs' dtypes and shapes, and sets their addresses. Where a shape depends on the data it
   // may be called again, and the last call counts.
   using Allocate = std::function<void(std::span<const TensorView> outputs, std::span<void*> addresses)>;
-  void run(std::span<const TensorView> inputs, const Allocate& allocate) const;
+  void run(std::span<const TensorView> inputs, const Allocate& allocate,
+           const RunOptions& options = {}) const;
   // An Allocate that makes the tensors in `outputs`.
   static Allocate into(std::vector<Tensor>& outputs);
 

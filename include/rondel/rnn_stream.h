@@ -1,5 +1,5 @@
 // Inference: weights that are packed once, and streams that step through a sequence as it arrives.
-// Both give the bits that Rnn::forward gives.
+// In ieee, both give the bits that Rnn::forward gives.
 #pragma once
 
 #include <cstdint>
@@ -14,9 +14,11 @@ namespace rondel {
 // copies share the weights, and any number of threads may use it at once.
 class FrozenRnn {
  public:
-  explicit FrozenRnn(const Rnn& rnn);
+  // Its calls cannot ask for another precision.
+  explicit FrozenRnn(const Rnn& rnn, std::optional<Precision> precision = {});
 
   const RnnConfig& config() const;
+  Precision precision() const;
 
   // As in Rnn, without training.
   RnnOutput forward(const RnnInput& input, const RunOptions& options = {}) const;

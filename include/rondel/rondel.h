@@ -89,6 +89,8 @@ rondel_status rondel_model_set_fixed(rondel_model* model, const char* input, con
 rondel_status rondel_model_set_shape(rondel_model* model, const char* input, const int64_t* shape,
                                      int64_t rank);
 rondel_status rondel_model_set_framing(rondel_model* model, const rondel_framing* framing);
+/* "ieee", "fp16", "bf16" or "int8"; null to inherit. It also holds for later runs. */
+rondel_status rondel_model_set_precision(rondel_model* model, const char* precision);
 /* All zeros if the model records none. */
 rondel_status rondel_model_get_framing(const rondel_model* model, rondel_framing* framing);
 

@@ -10,6 +10,7 @@ struct StreamOptions {
   // These add to what the model records. Giving any state replaces the recorded state.
   Streaming streaming = {};
   int threads = 1;  // 0 means default_threads()
+  std::optional<Precision> precision = {};
 };
 
 class Stream {

@@ -9,12 +9,14 @@ from rondel._core import (
     Storage,
     Tensor,
     available_isas,
+    default_precision,
     dtypes,
     has_nvtx,
     isa,
     keeps_metadata,
     model_ops,
     release_memory,
+    set_default_precision,
 )
 from rondel._core import version as _version
 from rondel._exchange import cast, from_dlpack
@@ -42,6 +44,7 @@ __all__ = [
     "available_isas",
     "cast",
     "cuda",
+    "default_precision",
     "dtypes",
     "from_dlpack",
     "graph",
@@ -59,6 +62,7 @@ __all__ = [
     "release_memory",
     "save_npy",
     "save_safetensors",
+    "set_default_precision",
     "step_many",
     "trace",
     "trace_range",

@@ -191,9 +191,18 @@ class Model:
     def streaming(self, how: Streaming) -> None:
         self._model = self._model.with_streaming(_fields(how))
 
-    def run(self, inputs: Mapping[str, Any]) -> Arrays:
+    @property
+    def precision(self) -> str | None:
+        """None if it is inherited. Assign to change it. `save` records it, and rounds the weights to it."""
+        return self._model.precision()
+
+    @precision.setter
+    def precision(self, name: str | None) -> None:
+        self._model = self._model.with_precision(name)
+
+    def run(self, inputs: Mapping[str, Any], precision: str | None = None) -> Arrays:
         """Returns the outputs by name, in the graph's order."""
-        return self._model.run(inputs)
+        return self._model.run(inputs, precision)
 
     def stream(
         self,
@@ -204,6 +213,7 @@ class Model:
         batch_axes: Mapping[str, int] | None = None,
         framing: Framing | None = None,
         threads: int = 1,
+        precision: str | None = None,
     ) -> Stream:
         """A stream whose state starts at zero. The arguments add to `streaming`.
 
@@ -211,7 +221,7 @@ class Model:
         inputs that never change. `shapes` and `batch_axes` are for inputs whose sizes the model leaves open.
         """
         how = Streaming(state or {}, fixed or {}, shapes or {}, batch_axes or {}, framing)
-        return Stream(self._model.stream(_fields(how), threads))
+        return Stream(self._model.stream(_fields(how), threads, precision))
 
     def save(
         self,
@@ -262,10 +272,12 @@ def load(
     A .rondel file is mapped unless `copy`, and its checksums are checked if `verify`. `memory_limit` bounds,
     in bytes, any one value and the working memory of a run.
     """
-    if precision not in (None, "ieee"):
-        raise Error(f"precision is {precision!r}, expected None or one of: ieee")
     source = Storage.from_buffer(path) if isinstance(path, bytes | bytearray | memoryview) else path
-    return Model(_core.load_model(source, threads or 0, device, verify, copy, memory_limit))
+    return Model(
+        _core.load_model(
+            source, threads or 0, device, verify, copy, memory_limit, precision and str(precision)
+        )
+    )
 
 
 def step_many(

@@ -55,6 +55,10 @@ class GraphBuilder:
         """Returns body(), whose nodes run in the range "<name> forward", and their gradients in "<name> backprop"."""
         return _result_of(lambda call: self._graph.in_range(name, forward_color, backprop_color, call), body)
 
+    def in_precision(self, precision: str, body: Callable[[], _Result]) -> _Result:
+        """Returns body(), whose nodes have this precision, whatever the model's."""
+        return _result_of(lambda call: self._graph.in_precision(precision, call), body)
+
     def gradients(
         self, outputs: Sequence[Term], upstream: Sequence[Term], sources: Sequence[Term]
     ) -> list[Term]:

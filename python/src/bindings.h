@@ -32,6 +32,8 @@ nb::object text_of(const std::string& bytes);
 // From a name, or from what NumPy or PyTorch has for one.
 DType dtype_from(nb::handle name);
 Device device_from(nb::handle name);
+// From a name, or None.
+std::optional<Precision> precision_from(nb::handle name);
 
 std::optional<Quantization> quantization_from(std::optional<double> scale, int64_t zero_point);
 

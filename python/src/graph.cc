@@ -45,6 +45,10 @@ void bind_graph(nb::module_& module) {
       .def("add", &GraphBuilder::add)
       .def("in_scope", &GraphBuilder::in_scope)
       .def("in_range", &GraphBuilder::in_range)
+      .def("in_precision",
+           [](const GraphBuilder& self, std::string_view name, const std::function<void()>& body) {
+             self.in_precision(parse_precision(name), body);
+           })
       .def("gradients", &GraphBuilder::gradients)
       .def("model", [](const GraphBuilder& self, const NamedTerms& inputs, const NamedTerms& outputs,
                        int threads) { return bound(self.model(inputs, outputs, {threads})); });

@@ -125,22 +125,26 @@ struct BoundModel {
   Names inputs{model.inputs()};
   Names outputs{model.outputs()};
 
-  nb::dict run(nb::handle feeds) const {
+  nb::dict run(nb::handle feeds, nb::handle precision) const {
+    const RunOptions options{.precision = precision_from(precision)};
     Inputs given;
     given.add(feeds, inputs);
     struct {
       nb::dict arrays;
       std::optional<nb::gil_scoped_release> unlocked;
     } call;
-    model.run(given.views, [this, &call](std::span<const TensorView> wanted, std::span<void*> addresses) {
-      call.unlocked.reset();
-      for (size_t k = 0; k < wanted.size(); ++k) {
-        const auto [array, data] = new_array(wanted[k]);
-        call.arrays[outputs.keys[k]] = array;
-        addresses[k] = data;
-      }
-      call.unlocked.emplace();
-    });
+    model.run(
+        given.views,
+        [this, &call](std::span<const TensorView> wanted, std::span<void*> addresses) {
+          call.unlocked.reset();
+          for (size_t k = 0; k < wanted.size(); ++k) {
+            const auto [array, data] = new_array(wanted[k]);
+            call.arrays[outputs.keys[k]] = array;
+            addresses[k] = data;
+          }
+          call.unlocked.emplace();
+        },
+        options);
     call.unlocked.reset();
     return call.arrays;
   }
@@ -239,9 +243,14 @@ Streaming streaming_from(const StreamingFields& fields) {
 }
 
 BoundModel load(const std::variant<Storage, std::filesystem::path>& source, int threads, nb::handle device,
-                bool verify, bool copy, std::optional<int64_t> memory_limit) {
-  const ModelOptions options{threads, {},   device_from(device),
-                             verify,  copy, memory_limit.value_or(ModelOptions().memory_limit)};
+                bool verify, bool copy, std::optional<int64_t> memory_limit,
+                std::optional<std::string> precision) {
+  const ModelOptions options{threads,
+                             precision_from(nb::cast(precision)),
+                             device_from(device),
+                             verify,
+                             copy,
+                             memory_limit.value_or(ModelOptions().memory_limit)};
   return {[&] {
     const nb::gil_scoped_release unlocked;
     return source.index() == 0 ? Model::parse(std::get<0>(source), options)
@@ -281,7 +290,17 @@ void bind_model(nb::module_& module) {
       });
 
   nb::class_<BoundModel>(module, "Model")
-      .def("run", &BoundModel::run, nb::arg().none())
+      .def("run", &BoundModel::run, nb::arg().none(), nb::arg().none())
+      .def("precision",
+           [](const BoundModel& self) {
+             return self.model.precision() ? std::optional(to_string(*self.model.precision())) : std::nullopt;
+           })
+      .def(
+          "with_precision",
+          [](const BoundModel& self, nb::handle name) {
+            return BoundModel{self.model.with_precision(precision_from(name))};
+          },
+          nb::arg().none())
       .def("ports",
            [](const BoundModel& self) { return std::tuple(fields_of(self.inputs), fields_of(self.outputs)); })
       .def("constraints", [](const BoundModel& self) { return self.model.constraints(); })
@@ -308,9 +327,13 @@ void bind_model(nb::module_& module) {
               Filter metadata_filter, bool pack) {
              self.model.save(path, {std::move(op_filter), std::move(metadata_filter), pack});
            })
-      .def("stream", [](const BoundModel& self, const StreamingFields& fields, int threads) {
-        return BoundStream{Stream(self.model, {streaming_from(fields), threads})};
-      });
+      .def(
+          "stream",
+          [](const BoundModel& self, const StreamingFields& fields, int threads, nb::handle precision) {
+            return BoundStream{
+                Stream(self.model, {streaming_from(fields), threads, precision_from(precision)})};
+          },
+          nb::arg(), nb::arg(), nb::arg().none());
 
   module.def("load_model", load);
   module.def("step_many", step_all);

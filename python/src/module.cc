@@ -55,6 +55,10 @@ DType dtype_from(nb::handle name) {
   return parse_dtype(nb::str(is_class ? nb::object(name.attr("__name__")) : nb::borrow(name)).c_str());
 }
 
+std::optional<Precision> precision_from(nb::handle name) {
+  return name.is_none() ? std::nullopt : std::optional(parse_precision(nb::str(name).c_str()));
+}
+
 Device device_from(nb::handle name) { return parse_device(nb::str(name).c_str()); }
 
 }  // namespace rondel::python
@@ -65,6 +69,17 @@ NB_MODULE(_core, module) {
   nanobind::set_leak_warnings(false);
   python::bind_errors(module);
   module.def("version", version);
+  module.def(
+      "default_precision", [] { return to_string(default_precision()); },
+      "What models and frozen layers inherit; at first ieee.");
+  module.def(
+      "set_default_precision",
+      [](nanobind::handle name) {
+        set_default_precision(python::precision_from(name).value_or(Precision::ieee));
+      },
+      nanobind::arg("precision").none(),
+      "For models and frozen layers that have none of their own. Training never narrows.");
+  module.def("precision_name", [](std::string_view name) { return to_string(parse_precision(name)); });
   module.def("isa", isa, "The instruction set in use: portable, avx2, avx512 or neon.");
   module.def("available_isas", available_isas, "The values of RONDEL_ISA that this CPU can run.");
   module.def("release_memory", release_memory,

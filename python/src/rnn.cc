@@ -73,7 +73,7 @@ RunOptions inside_torch(const Options& options) {
   return {.threads = std::min(threads, kMaxThreads),
           .borrow_openmp = true,
           .stream = from_address(stream),
-          .precision = tf32 ? Precision::tf32 : Precision::ieee};
+          .precision = tf32 ? std::optional(Precision::tf32) : std::nullopt};
 }
 
 template <class Layer>
@@ -138,7 +138,12 @@ void bind_rnn(nb::module_& module) {
       .def("dropout_masks", dropout_masks);
 
   nb::class_<FrozenRnn>(module, "FrozenRnn")
-      .def(nb::init<const Rnn&>(), WithoutGil())
+      .def(
+          "__init__",
+          [](FrozenRnn* self, const Rnn& rnn, std::string_view precision) {
+            new (self) FrozenRnn(rnn, parse_precision(precision));
+          },
+          WithoutGil())
       .def("forward", forward<FrozenRnn>, nb::arg("inputs"), nb::arg("outputs"), tape, nb::arg("options"));
 }
 

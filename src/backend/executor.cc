@@ -2,16 +2,15 @@
 
 #include <algorithm>
 
-#include "base/fail.h"
+#include "base/precision.h"
 #include "tensor/recycling.h"
 
 namespace rondel {
 
 Executor::Executor(Device device, const RunOptions& options, const char* range)
     : borrow_openmp_(options.borrow_openmp),
-      queue_{device.index, options.stream, options.precision.value_or(Precision::ieee)} {
+      queue_{device.index, options.stream, checked_on(device, options.precision.value_or(Precision::ieee))} {
   if (device == kCpu) {
-    if (queue_.precision == Precision::tf32) fail("precision is tf32, which needs tensors on a GPU");
     threads_ = requested_threads(options);
   } else {
     cuda_ = &cuda_module(device);

@@ -8,6 +8,7 @@
 #include "base/matrix.h"
 #include "base/range.h"
 #include "math/functions.h"
+#include "rondel/execution.h"
 
 namespace rondel {
 
@@ -56,8 +57,9 @@ struct RightMatrix {
   int64_t depth;
   int64_t columns;
   Matrix<const float> source;
-  bool transposed;      // `source` is [columns, depth]
-  const float* packed;  // if not null, `source` is not read
+  bool transposed;                        // `source` is [columns, depth]
+  const float* packed;                    // if not null, `source` is not read
+  Precision precision = Precision::ieee;  // of `packed`
 };
 
 // Columns are shared out in multiples of this, which are panels' edges on every instruction set.
@@ -93,7 +95,7 @@ struct GraphKernels {
   NumberKernels floats;
   CopyGrid copy_words;  // of 4 bytes
 
-  int64_t (*packed_size)(int64_t depth, int64_t columns);
+  int64_t (*packed_size)(int64_t depth, int64_t columns, Precision precision);
   void (*pack)(const RightMatrix& right, float* packed);
   // The given columns of out = bias + left * right. `bias` may be null.
   void (*multiply)(Matrix<const float> left, int64_t rows, const RightMatrix& right, const float* bias,

@@ -9,6 +9,7 @@
 #include "base/matrix.h"
 #include "base/range.h"
 #include "math/cells/cells.h"
+#include "rondel/execution.h"
 #include "rondel/rnn_config.h"
 
 namespace rondel {
@@ -20,7 +21,8 @@ struct LayerShape {
   int64_t projection;  // 0 for none
   bool bias;
   bool layer_norm = false;
-  bool masks_h = false;  // recurrent dropout may apply
+  bool masks_h = false;                   // recurrent dropout may apply
+  Precision precision = Precision::ieee;  // wanted for packed weights
 
   math::CellTraits cell() const { return math::traits_of(mode); }
   int64_t gates() const { return cell().gates * hidden; }

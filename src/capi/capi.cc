@@ -203,6 +203,14 @@ rondel_status rondel_model_set_shape(rondel_model* model, const char* input, con
   });
 }
 
+rondel_status rondel_model_set_precision(rondel_model* model, const char* precision) {
+  return guarded([&] {
+    const Model& before = RONDEL_PRESENT(model)->model;
+    model->model = before.with_precision(precision == nullptr ? std::nullopt
+                                                              : std::optional(parse_precision(precision)));
+  });
+}
+
 rondel_status rondel_model_set_framing(rondel_model* model, const rondel_framing* framing) {
   return change_streaming(model, "", [&](Streaming& streaming, const std::string&) {
     streaming.framing = {RONDEL_PRESENT(framing)->rate, framing->window, framing->hop, framing->context,

@@ -34,6 +34,7 @@ struct Node : plan::Origin {
   ByName<Attribute> attributes;
   std::vector<Graph> graphs;  // the branch for true and then for false, or the body
   Metadata metadata;
+  std::optional<Precision> precision = {};
 };
 
 struct Constant {
@@ -49,6 +50,7 @@ struct Network {
   int64_t values = 0;
   Metadata metadata;
   Streaming streaming;
+  std::optional<Precision> precision = {};
 };
 
 // Calls visit(node, path) for each node and then those nested in it.

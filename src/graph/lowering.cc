@@ -66,6 +66,9 @@ plan::Values Lowerer::lower(const Graph& graph, const plan::Values& arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) values_[graph.inputs[i]] = arguments[i];
   for (const Node& node : graph.nodes) {
     const plan::Origin* const outer = builder_.enter(&node);
+    builder_.precision = node.definition->weights == nullptr
+                             ? Precision::ieee
+                             : precision_.forced.value_or(node.precision.value_or(precision_.inherited));
     blaming(node, [&] {
       plan::Values results = Lowering(node, values_of(node.inputs), builder_, this).run();
       for (size_t k = 0; k < results.size(); ++k) {

@@ -5,10 +5,18 @@
 
 namespace rondel::graph {
 
+// A call's own, which comes before a node's; and what a node with none inherits.
+struct PrecisionChoice {
+  std::optional<Precision> forced = {};
+  Precision inherited = Precision::ieee;
+
+  friend bool operator==(const PrecisionChoice&, const PrecisionChoice&) = default;
+};
+
 class Lowerer {
  public:
-  Lowerer(const Network& network, plan::Builder& builder)
-      : network_(network), builder_(builder), values_(network.values) {}
+  Lowerer(const Network& network, plan::Builder& builder, PrecisionChoice precision)
+      : network_(network), builder_(builder), precision_(precision), values_(network.values) {}
 
   plan::Values lower(const Graph& graph, const plan::Values& arguments);
 
@@ -17,6 +25,7 @@ class Lowerer {
 
   const Network& network_;
   plan::Builder& builder_;
+  PrecisionChoice precision_;
   plan::Values values_;
 };
 

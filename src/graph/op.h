@@ -120,6 +120,13 @@ using GradientRule = plan::Values (*)(const Backprop& back);
 
 inline constexpr int64_t kAnyNumber = kMaxValues;
 
+struct WeightLayout {
+  int64_t summed_axis;
+  int64_t size;
+
+  friend bool operator==(const WeightLayout&, const WeightLayout&) = default;
+};
+
 struct Op {
   std::string_view name;
   Range inputs;  // the fewest and the most
@@ -138,6 +145,9 @@ struct Op {
   GradientRule gradient = nullptr;
   int64_t tape = -1;            // an output that is only for the gradient
   const Op* forward = nullptr;  // of which this op is the gradient
+  // Set if its products follow the precision. If an input of this shape is a matrix of weights, or several,
+  // it returns the axis that is summed and the size of each.
+  std::optional<WeightLayout> (*weights)(const Site& site, size_t input, const Shape& shape) = nullptr;
 
   constexpr Op with(GradientRule rule) const {
     Op op = *this;

@@ -1,6 +1,8 @@
 // Loading a Model from either format, and saving it.
+#include "graph/narrowing.h"
 #include "io/model_file.h"
 #include "io/onnx/import.h"
+#include "ops/table.h"
 #include "runtime/model_data.h"
 
 namespace rondel {
@@ -9,8 +11,6 @@ namespace {
 void check_options(const ModelOptions& options) {
   if (options.device != kCpu)
     fail("device is ", to_string(options.device), ", and whole models run on the cpu only");
-  if (options.precision == Precision::tf32)
-    fail("precision is tf32, which needs a GPU, and whole models run on the cpu only");
 }
 
 // A safetensors file starts with a length below 2^32, and then its JSON.
@@ -51,7 +51,9 @@ void Model::save(const std::filesystem::path& path, const SaveOptions& options) 
       if (const auto tensor = made.lock()) packed[key] = *tensor;
     }
   }
-  save_safetensors(path, model_file(data_->network, packed, options));
+  graph::Network network = data_->network;
+  graph::store_narrow(network, *ops::find_op("rondel.Widen"));
+  save_safetensors(path, model_file(network, packed, options));
 }
 
 }  // namespace rondel

@@ -1,6 +1,7 @@
 #include <charconv>
 
 #include "base/checksum.h"
+#include "base/precision.h"
 #include "io/json.h"
 #include "io/model_file.h"
 #include "ops/table.h"
@@ -52,6 +53,10 @@ DType read_dtype(Field field) {
   const DType dtype = parse_dtype(field.text());
   if (!graph::is_supported(dtype)) fail("graphs do not have the dtype ", to_string(dtype));
   return dtype;
+}
+
+std::optional<Precision> read_precision(Field field) {
+  return field ? std::optional(checked_on(kCpu, parse_precision(field.text()))) : std::nullopt;
 }
 
 Tensor read_tensor(Field field, const TensorFile& file) {
@@ -135,7 +140,8 @@ graph::Graph read_graph(Field field, const std::vector<std::string>& scopes, con
         source["outputs"].integers(),
         source["attributes"].named(read_attribute),
         source["graphs"].list([&](Field nested) { return read_graph(nested, scopes, labels); }),
-        source["metadata"].named(&Field::text)};
+        source["metadata"].named(&Field::text),
+        read_precision(source["precision"])};
   };
   return {field["inputs"].integers(), field["outputs"].integers(), field["nodes"].list(read_node)};
 }
@@ -194,7 +200,8 @@ graph::Network read_model_file(const TensorFile& file, bool verify, plan::PackCa
       {},
       model["values"].integer(),
       model["metadata"].named(&Field::text),
-      read_streaming(model["streaming"], file)};
+      read_streaming(model["streaming"], file),
+      read_precision(model["precision"])};
   for (const Field constant : model["constants"].list([](Field each) { return each; })) {
     if (!network.constants
              .emplace(constant["value"].integer(),

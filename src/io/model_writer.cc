@@ -35,6 +35,10 @@ std::string numbers(const std::vector<int64_t>& values) {
   return joined('[', values, [](int64_t value) { return std::to_string(value); });
 }
 
+std::string precision_text(std::optional<Precision> precision) {
+  return precision ? json_string(to_string(*precision)) : "";
+}
+
 // The bytes that a tensor reaches.
 Range extent_of(const Tensor& tensor) {
   const int64_t size = item_size(tensor.dtype());
@@ -81,6 +85,7 @@ class Writer {
                    {"ranges", ranges_.empty() ? "" : joined('[', ranges_, std::identity())},
                    {"metadata", metadata(network.metadata, "metadata")},
                    {"streaming", streaming(network.streaming)},
+                   {"precision", precision_text(network.precision)},
                    {"checksums", named(file.tensors, "tensors", [](const Tensor& each, const std::string&) {
                       return json_string(checksum(each.raw_data(), each.nbytes()));
                     })}});
@@ -222,7 +227,8 @@ class Writer {
                                                 value);
                                           })},
                      {"graphs", node.graphs.empty() ? "" : joined('[', node.graphs, write_graph)},
-                     {"metadata", metadata(node.metadata, path + ".metadata")}});
+                     {"metadata", metadata(node.metadata, path + ".metadata")},
+                     {"precision", precision_text(node.precision)}});
     };
     return object({{"inputs", numbers(source.inputs)},
                    {"outputs", numbers(source.outputs)},

@@ -78,6 +78,7 @@ struct NarrowFloat {
 };
 
 using Float16 = NarrowFloat<5, 10, 15, Specials::ieee>;
+using BFloat16 = NarrowFloat<8, 7, 127, Specials::ieee>;
 using Float4 = NarrowFloat<2, 1, 1, Specials::none>;
 
 // A power of two from 2^-127, with no sign and no zero. Ties round up, except below 2^-126.
@@ -102,7 +103,7 @@ RONDEL_INLINE void visit_narrow_float(DType dtype, const Visitor& visitor) {
     case DType::float16:
       return visitor(Float16{});
     case DType::bfloat16:
-      return visitor(NarrowFloat<8, 7, 127, Specials::ieee>{});
+      return visitor(BFloat16{});
     case DType::float8_e4m3fn:
       return visitor(NarrowFloat<4, 3, 7, Specials::saturating>{});
     case DType::float8_e4m3fnuz:

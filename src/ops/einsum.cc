@@ -107,12 +107,14 @@ Values lower_einsum(Lowering& site) {
   return {contracted(a, b, std::ssize(summed))};
 }
 
-constexpr Op kEinsum[] = {{.name = "Einsum",
-                           .inputs = {1, 2},
-                           .infer = infer_einsum,
-                           .lower = lower_einsum,
-                           .attributes = "equation",
-                           .is_costly = true}};
+constexpr Op kEinsum[] = {
+    {.name = "Einsum",
+     .inputs = {1, 2},
+     .infer = infer_einsum,
+     .lower = lower_einsum,
+     .attributes = "equation",
+     .is_costly = true,
+     .weights = [](const Site&, size_t, const Shape&) { return std::optional<WeightLayout>(); }}};
 
 }  // namespace
 

@@ -83,18 +83,25 @@ Values lower_gemm(Lowering& site) {
   return {site[2] && site.real("beta", 1) != 0 ? y + scaled(site[2], "beta") : y};
 }
 
+std::optional<WeightLayout> product_weights(const Site& site, size_t input, const Shape& shape) {
+  if (input != 1 || shape.size() < 2) return {};
+  return {{std::ssize(shape) - (site.integer("transB", 0) != 0 ? 1 : 2), product_of(shape)}};
+}
+
 constexpr Op kMatMul[] = {{.name = "MatMul",
                            .inputs = {2, 2},
                            .infer = infer_matmul,
                            .lower = lower_matmul,
                            .is_costly = true,
-                           .gradient = matmul_gradient},
+                           .gradient = matmul_gradient,
+                           .weights = product_weights},
                           {.name = "Gemm",
                            .inputs = {2, 3},
                            .infer = infer_gemm,
                            .lower = lower_gemm,
                            .attributes = "alpha beta transA transB",
-                           .is_costly = true}};
+                           .is_costly = true,
+                           .weights = product_weights}};
 
 }  // namespace
 

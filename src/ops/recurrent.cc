@@ -304,6 +304,11 @@ Values lower_recurrent(Lowering& site) {
   return results;
 }
 
+std::optional<WeightLayout> recurrent_weights(const Site& /*site*/, size_t input, const Shape& shape) {
+  if ((input != kW && input != kR) || shape.size() != 3) return {};
+  return {{2, shape[1] * shape[2]}};
+}
+
 constexpr Op recurrent(std::string_view name, int64_t inputs, int64_t outputs, std::string_view attributes) {
   return {.name = name,
           .inputs = {3, inputs},
@@ -311,7 +316,8 @@ constexpr Op recurrent(std::string_view name, int64_t inputs, int64_t outputs, s
           .lower = lower_recurrent,
           .attributes = attributes,
           .outputs = outputs,
-          .is_costly = true};
+          .is_costly = true,
+          .weights = recurrent_weights};
 }
 
 #define RONDEL_RECURRENT_ATTRIBUTES \

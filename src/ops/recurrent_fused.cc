@@ -1,5 +1,6 @@
 #include <array>
 
+#include "base/precision.h"
 #include "ops/recurrent.h"
 #include "rnn/config.h"
 #include "rnn/stack.h"
@@ -35,6 +36,7 @@ class StackStep : public Step {
         schedule_{call.x.shape[0], call.x.shape[1]},
         reverse_(call.reverse),
         is_packed_(is_packed),
+        precision_(is_packed ? call.x.builder().precision : Precision::ieee),
         written_(written.size()) {
     int place = 0;
     for (const Values* list : {&written, &read}) {
@@ -44,7 +46,10 @@ class StackStep : public Step {
     for (int64_t layer = 0; layer < config_.num_layers; ++layer) {
       const LayerShape shape = layer_shape(config_, layer);
       const auto units = static_cast<double>(config_.directions());
-      const auto recurrent = static_cast<double>(shape.recurrent_weights() * int64_t{sizeof(float)});
+      const Precision kept = precision_for(precision_, shape.h_size(), shape.recurrent_weights());
+      const auto recurrent = static_cast<double>(shape.recurrent_weights() * (kept == Precision::int8 ? 1
+                                                                              : is_narrow(kept)       ? 2
+                                                                                                      : 4));
       cost.flops +=
           2 * units * static_cast<double>(shape.all_weights()) * static_cast<double>(schedule_.rows());
       cost.nbytes += units * recurrent * static_cast<double>(schedule_.steps - 1);
@@ -94,6 +99,7 @@ class StackStep : public Step {
   void with_stack(const Frame& frame, const Body& body) const {
     Stack<float> stack{config_, backend_, {}, {}, schedule_, dropout_of(config_), config_.recurrent_dropout};
     stack.reversed = reverse_;
+    stack.precision = precision_;
     stack.schedule.starts = in<int64_t>(frame, kStarts);
     while (stack.schedule.steps > 0 && stack.schedule.live(stack.schedule.steps - 1) == 0)
       --stack.schedule.steps;
@@ -140,6 +146,7 @@ class StackStep : public Step {
   Schedule schedule_;
   bool reverse_;
   bool is_packed_;
+  Precision precision_;
   size_t written_;
   std::vector<int> places_;
 };
@@ -213,9 +220,9 @@ class BackwardStep : public StackStep {
 
 Value packed_unit(const StackCall& call, int64_t unit) {
   Builder& builder = call.x.builder();
-  const LayerShape shape = layer_shape(call.config, unit / call.config.directions());
-  const std::string recipe =
-      std::string(to_string(shape.mode)) + bracketed({unit, shape.projection, shape.layer_norm});
+  const LayerShape shape = layer_shape(call.config, unit / call.config.directions(), builder.precision);
+  const std::string recipe = std::string(to_string(shape.mode)).append(to_string(shape.precision)) +
+                             bracketed({unit, shape.projection, shape.layer_norm});
   return builder.packed(recipe, call.sources(unit), builder.backend().packed_size(shape), [&](float* packed) {
     const Values values = call.weights(unit);
     std::vector<Tensor> tensors;

@@ -126,6 +126,11 @@ Values stack_gradient(const Backprop& back) {
   return gradients;
 }
 
+std::optional<WeightLayout> stack_weights(const Site& /*site*/, size_t input, const Shape& shape) {
+  if (input < stack_input::kWeights || shape.size() != 2) return {};
+  return {{1, product_of(shape)}};
+}
+
 constexpr Op kStack[] = {
     {.name = "rondel.Recurrent",
      .inputs = {stack_input::kWeights + 2, kAnyNumber},
@@ -137,7 +142,8 @@ constexpr Op kStack[] = {
      .is_costly = true,
      .optional = 0b111110,
      .gradient = stack_gradient,
-     .tape = stack_output::kTape}};
+     .tape = stack_output::kTape,
+     .weights = stack_weights}};
 
 }  // namespace
 

@@ -73,6 +73,8 @@ class Builder {
   Routine routine(const std::vector<Spec>& parameters, const std::function<Values(const Values&)>& body,
                   std::span<const void* const> examples = {});
 
+  // For the constant weights of the next products.
+  Precision precision = Precision::ieee;
   // Whether data, and not only sizes and settings, decides which steps run.
   bool decides_on_data = false;
   // For each step whose results draw on a whole axis, its size. An axis that none follows is not mixed.

@@ -58,7 +58,7 @@ Value mean(const Value& x, const Axes& axes);
 Value contracted(const Value& a, const Value& b, int64_t summed, const Value& bias = {});
 // Packs dense matrices of `shape` [groups, depth, columns] one after another.
 void pack_matrices(const GraphKernels& kernels, const Shape& shape, const float* values, bool transposed,
-                   float* packed);
+                   float* packed, Precision precision = Precision::ieee);
 
 // ---- Indexing, in indexing.cc
 

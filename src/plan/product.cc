@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/precision.h"
 #include "plan/map.h"
 #include "plan/operations.h"
 
@@ -10,15 +11,18 @@ namespace {
 // out[g] = bias + left[g] * right[g], for operands of three axes.
 class ProductStep : public Step {
  public:
-  ProductStep(const Value& out, const Value& left, const Value& right, const Value& packed, const Value& bias)
+  ProductStep(const Value& out, const Value& left, const Value& right, const Value& packed, const Value& bias,
+              Precision precision)
       : Step({out}, {left, packed ? packed : right}),
         groups_(out.shape[0]),
         rows_(out.shape[1]),
         out_(out.strides),
         left_(left.strides),
-        right_{right.shape[1], right.shape[2], {}, right.shape[2] > 1 && right.strides[2] != 1, nullptr},
+        right_{right.shape[1], right.shape[2], {}, right.shape[2] > 1 && right.strides[2] != 1,
+               nullptr,        precision},
         is_packed_(packed),
-        right_step_(packed ? kernels_.packed_size(right_.depth, right_.columns) : right.strides[0]) {
+        right_step_(packed ? kernels_.packed_size(right_.depth, right_.columns, precision)
+                           : right.strides[0]) {
     right_.source.stride = right.strides[right_.transposed ? 2 : 1];
     if (bias) operands.push_back(bias);
     cost.flops = 2 * static_cast<double>(rows_) * static_cast<double>(right.numel());
@@ -83,14 +87,15 @@ Value as_three_axes(const Value& x, const Axes& first, const Axes& second, const
   return reshaped(permuted(x, joined(first, second, third)), {size(first), size(second), size(third)});
 }
 
-Value packed_matrices(const Value& right) {
+Value packed_matrices(const Value& right, Precision precision) {
   Builder& builder = right.builder();
   const GraphKernels& kernels = *builder.backend().graph;
-  const int64_t size = checked_multiply(right.shape[0], kernels.packed_size(right.shape[1], right.shape[2]));
-  return builder.packed("matrices", {right}, size, [&](float* packed) {
+  const int64_t size =
+      checked_multiply(right.shape[0], kernels.packed_size(right.shape[1], right.shape[2], precision));
+  return builder.packed(std::string(to_string(precision)), {right}, size, [&](float* packed) {
     const bool transposed = !right.is_dense();
     const Tensor values = builder.known(transposed ? permuted(right, {0, 2, 1}) : right);
-    pack_matrices(kernels, right.shape, values.data(), transposed, packed);
+    pack_matrices(kernels, right.shape, values.data(), transposed, packed, precision);
   });
 }
 
@@ -113,13 +118,17 @@ Value summed_term_by_term(const Value& a, const Value& b, const Shape& shape) {
 }  // namespace
 
 void pack_matrices(const GraphKernels& kernels, const Shape& shape, const float* values, bool transposed,
-                   float* packed) {
+                   float* packed, Precision precision) {
   const int64_t depth = shape[1];
   const int64_t columns = shape[2];
   for (int64_t g = 0; g < shape[0]; ++g) {
-    kernels.pack(
-        {depth, columns, {values + g * depth * columns, transposed ? depth : columns}, transposed, nullptr},
-        packed + g * kernels.packed_size(depth, columns));
+    kernels.pack({depth,
+                  columns,
+                  {values + g * depth * columns, transposed ? depth : columns},
+                  transposed,
+                  nullptr,
+                  precision},
+                 packed + g * kernels.packed_size(depth, columns, precision));
   }
 }
 
@@ -164,8 +173,11 @@ Value contracted(const Value& a, const Value& b, int64_t summed, const Value& bi
   builder.mixed_sizes.push_back(left.shape[2]);
   const Shape sizes{left.shape[0], left.shape[1], right.shape[2]};
   const Shape strides = groups_first ? row_major_strides(sizes) : Shape{sizes[2], sizes[0] * sizes[2], 1};
+  const Precision precision =
+      b.is_constant() ? precision_for(builder.precision, right.shape[1], right.numel()) : Precision::ieee;
   builder.emit<ProductStep>(Value{result.buffer, result.dtype, sizes, strides}, left, right,
-                            b.is_constant() ? packed_matrices(right) : Value(), bias ? dense(bias) : bias);
+                            b.is_constant() ? packed_matrices(right, precision) : Value(),
+                            bias ? dense(bias) : bias, precision);
   return result;
 }
 

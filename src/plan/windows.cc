@@ -122,7 +122,7 @@ Value allocate_output(const Value& x, DType dtype, int64_t channels, const Slidi
 Value packed_filters(const Value& weights, int64_t depth) {
   Builder& builder = weights.builder();
   const Shape shape{weights.shape[0], depth, weights.shape[1]};
-  const Shape packed_shape{shape[0], builder.backend().graph->packed_size(depth, shape[2])};
+  const Shape packed_shape{shape[0], builder.backend().graph->packed_size(depth, shape[2], Precision::ieee)};
   const Value inputs_last = moved_axis(weights, 2, weights.rank() - 1);
   if (!weights.is_constant()) {
     Value packed = builder.allocate(DType::float32, packed_shape);
@@ -168,7 +168,7 @@ Value convolved_floats(Value x, const Value& weights, const Value& bias, const S
     builder.emit<WindowStep>(y, read, std::move(table), &GraphKernels::convolve_channels);
   } else {
     const WindowGroups steps{groups, inputs * x.strides[1],
-                             builder.backend().graph->packed_size(depth, weights.shape[1])};
+                             builder.backend().graph->packed_size(depth, weights.shape[1], Precision::ieee)};
     builder.emit<WindowStep>(y, read, std::move(table), &GraphKernels::convolve, steps, depth);
   }
   return y;

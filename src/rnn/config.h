@@ -37,14 +37,15 @@ void check_weights(const RnnConfig& config, std::span<const Tensor> tensors, Pla
 
 inline int64_t unit_count(const RnnConfig& config) { return config.num_layers * config.directions(); }
 
-inline LayerShape layer_shape(const RnnConfig& config, int64_t layer) {
+inline LayerShape layer_shape(const RnnConfig& config, int64_t layer, Precision precision = Precision::ieee) {
   return {config.mode,
           layer == 0 ? config.input_size : config.output_size(),
           config.hidden_size,
           config.proj_size,
           config.bias,
           config.layer_norm,
-          config.recurrent_dropout > 0.0};
+          config.recurrent_dropout > 0.0,
+          precision};
 }
 
 // Sorts a list that follows weight_infos, or is empty, by unit.

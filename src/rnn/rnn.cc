@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/float_mode.h"
+#include "base/precision.h"
 #include "math/philox.h"
 #include "rnn/call.h"
 #include "rnn/config.h"
@@ -39,7 +40,12 @@ void with_call(const Rnn& rnn, const RnnInput& input, const RnnTape& drawn, cons
                const char* range, const Body& body) {
   const RnnConfig& config = rnn.config();
   const Batch batch(config, input, {rnn.dtype(), rnn.device()});
-  const Executor executor(rnn.device(), options, range);
+  RunOptions resolved = options;
+  if (!options.precision && !is_narrow(default_precision())) resolved.precision = default_precision();
+  const Executor executor(rnn.device(), resolved, range);
+  if (options.precision && is_narrow(*options.precision))
+    fail_in(config, "precision is ", to_string(*options.precision),
+            ", which needs a frozen layer; here it is ieee");
   const auto call = [&]<class T>(T) {
     const Backend<T>& backend = executor.backend<T>();
     const auto weights = weights_by_unit<const T>(config, rnn.weights());

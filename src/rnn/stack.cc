@@ -152,7 +152,7 @@ void StackForward<T>::run(const Stack<T>& stack, const Args& args, const Crew& c
   const StackTape<T> tape(stack, args.tape);
   const T* x = args.x;
   for (int64_t layer = 0; layer < config.num_layers; ++layer) {
-    const LayerShape shape = layer_shape(config, layer);
+    const LayerShape shape = layer_shape(config, layer, stack.precision);
     const bool last = layer + 1 == config.num_layers;
     T* const y = last ? args.y : args.tape != nullptr ? tape.output(layer) : between_[layer % 2];
     const auto run_direction = [&](int direction, const Crew& members, int scratch_row) {

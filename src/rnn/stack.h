@@ -25,6 +25,7 @@ struct Stack {
   RandomState random = {};
   const LayerLibrary<T>* library = nullptr;  // if set, it runs the layers
   bool reversed = false;  // the only direction goes backwards; for inference without a library
+  Precision precision = Precision::ieee;  // of `packed`
 
   // Values in one layer's output, rows of a state, and values in the masks of recurrent dropout.
   int64_t output_count() const { return schedule.rows() * config.output_size(); }

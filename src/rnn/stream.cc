@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/precision.h"
 #include "base/team.h"
 #include "rnn/call.h"
 #include "rnn/config.h"
@@ -11,14 +12,29 @@ namespace rondel {
 struct FrozenRnn::Packed {
   RnnConfig config;
   const Backend<float>& backend;  // the order of the weights is this one's
+  Precision precision;
   std::vector<Tensor> blocks = {};
   std::vector<const float*> units = {};
 
-  Stack<float> stack(const Schedule& schedule) const { return {config, backend, {}, units, schedule}; }
+  Stack<float> stack(const Schedule& schedule) const {
+    return {.config = config,
+            .backend = backend,
+            .weights = {},
+            .packed = units,
+            .schedule = schedule,
+            .precision = precision};
+  }
+
+  void check_precision(const RunOptions& options) const {
+    if (options.precision.value_or(precision) != precision)
+      fail_in(config, "precision is ", to_string(*options.precision), ", and the layer was frozen in ",
+              to_string(precision));
+  }
 
   void forward(const RnnInput& input, RnnOutput& output, const RunOptions& options, bool allocates) const {
     if (input.training || output.tape.values.defined())
       fail_in(config, "a frozen layer cannot train; use the Rnn it came from");
+    check_precision(options);
     const Batch batch(config, input, {});
     const Executor executor(kCpu, options, "");
     Stack<float> layers = stack(batch.schedule());
@@ -29,17 +45,18 @@ struct FrozenRnn::Packed {
   }
 };
 
-FrozenRnn::FrozenRnn(const Rnn& rnn) {
+FrozenRnn::FrozenRnn(const Rnn& rnn, std::optional<Precision> precision) {
   const RnnConfig& config = rnn.config();
   if (rnn.dtype() != DType::float32) {
     fail_in(config, "the weights have dtype ", to_string(rnn.dtype()), ", freezing expects float32");
   }
   if (rnn.device() != kCpu)
     fail_in(config, "the weights are on ", to_string(rnn.device()), ", freezing expects cpu");
-  auto packed = std::make_shared<Packed>(Packed{config, cpu_backend()});
+  auto packed = std::make_shared<Packed>(
+      Packed{config, cpu_backend(), checked_on(kCpu, precision.value_or(default_precision()))});
   const auto weights = weights_by_unit<const float>(config, rnn.weights());
   for (int64_t unit = 0; unit < unit_count(config); ++unit) {
-    const LayerShape shape = layer_shape(config, unit / config.directions());
+    const LayerShape shape = layer_shape(config, unit / config.directions(), packed->precision);
     float* const block =
         packed->blocks.emplace_back(Tensor::empty({packed->backend.packed_size(shape)})).data();
     packed->backend.pack(shape, weights[unit], block);
@@ -49,6 +66,8 @@ FrozenRnn::FrozenRnn(const Rnn& rnn) {
 }
 
 const RnnConfig& FrozenRnn::config() const { return packed_->config; }
+
+Precision FrozenRnn::precision() const { return packed_->precision; }
 
 RnnOutput FrozenRnn::forward(const RnnInput& input, const RunOptions& options) const {
   RnnOutput output;
@@ -93,6 +112,7 @@ RnnStream::RnnStream(const FrozenRnn& rnn, int64_t batch, const RunOptions& opti
   if (rnn.config().bidirectional)
     fail_in(rnn.config(), "a bidirectional layer needs its sequence whole, and cannot stream");
   if (batch < 1) fail_in(rnn.config(), "batch is ", batch, ", a stream expects 1 or more");
+  rnn.packed_->check_precision(options);
   state_ = std::make_unique<State>(rnn.packed_, batch, options);
 }
 

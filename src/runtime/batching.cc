@@ -57,9 +57,9 @@ struct Joined {
     }
   }
 
-  std::vector<Tensor> run(const ModelData& model, int threads) const {
+  std::vector<Tensor> run(const ModelData& model, const PlanSettings& settings) const {
     std::vector<Tensor> results;
-    model.run(views, threads, Model::into(results));
+    model.run(views, settings, Model::into(results));
     return results;
   }
 };
@@ -77,7 +77,8 @@ void take_part(const Tensor& whole, int64_t axis, int64_t index, int64_t count, 
 // Two made-up streams, and what each gives alone.
 class Trial {
  public:
-  Trial(const StreamData& stream, const std::vector<plan::Axes>& choices) : model_(stream.shared) {
+  Trial(const StreamData& stream, const std::vector<plan::Axes>& choices)
+      : model_(stream.shared), settings_{1, stream.settings.precision} {
     Generator generator(0);
     for (int s = 0; s < 2; ++s) {
       arguments_[s] = stream.arguments;
@@ -90,7 +91,7 @@ class Trial {
             made_.emplace_back(cast(generator.draw(values, {view.numel()}), view.dtype, {}, {.threads = 1}))
                 .raw_data();
       }
-      alone_[s] = Joined({arguments_[s]}, {}).run(model_, 1);
+      alone_[s] = Joined({arguments_[s]}, {}).run(model_, settings_);
     }
   }
 
@@ -98,9 +99,10 @@ class Trial {
   plan::Axes output_axes(const plan::Axes& input_axes) const {
     const Joined two({arguments_[0], arguments_[1]}, input_axes);
     const Joined three({arguments_[0], arguments_[1], arguments_[1]}, input_axes);
-    if (make_plan(model_, two.views, 1)->mixed_sizes != make_plan(model_, three.views, 1)->mixed_sizes)
+    if (make_plan(model_, two.views, settings_)->mixed_sizes !=
+        make_plan(model_, three.views, settings_)->mixed_sizes)
       return {};
-    const std::vector<Tensor> together = two.run(model_, 1);
+    const std::vector<Tensor> together = two.run(model_, settings_);
     plan::Axes axes;
     for (size_t k = 0; k < together.size(); ++k) {
       Shape shape = alone_[0][k].shape();
@@ -122,6 +124,7 @@ class Trial {
 
  private:
   const ModelData& model_;
+  PlanSettings settings_;
   std::vector<Tensor> made_;
   std::vector<TensorView> arguments_[2];
   std::vector<Tensor> alone_[2];
@@ -175,7 +178,7 @@ bool are_alike(const StreamData& a, const StreamData& b) {
     return x.first == y.first &&
            std::equal(x.second.raw_data(), x.second.raw_data() + x.second.nbytes(), y.second.raw_data());
   };
-  return a.streaming.state == b.streaming.state &&
+  return a.settings.precision == b.settings.precision && a.streaming.state == b.streaming.state &&
          std::ranges::equal(a.streaming.fixed, b.streaming.fixed, is_same);
 }
 
@@ -196,7 +199,8 @@ bool try_as_batch(const std::vector<StreamData*>& streams, int threads) {
     arguments.emplace_back(stream->arguments);
   }
   if (batching->output_axes.empty()) return false;
-  const std::vector<Tensor> results = Joined(arguments, batching->input_axes).run(first.shared, threads);
+  const std::vector<Tensor> results =
+      Joined(arguments, batching->input_axes).run(first.shared, {threads, first.settings.precision});
   Shape shape;
   for (size_t s = 0; s < streams.size(); ++s) {
     for (size_t k = 0; k < results.size(); ++k)
@@ -218,6 +222,8 @@ void step_many(std::span<Stream* const> streams, std::span<const TensorView> inp
     try {
       if (stream.shared.packed != all[0]->shared.packed) fail("it is of another model than the first");
       if (stream.is_busy.load()) fail("it is listed twice, or is in another call");
+      if (options.precision && options.precision != stream.settings.precision.inherited)
+        fail("it has another precision, which is set when a stream is made");
       turns.emplace_back(stream);
       const size_t count = std::min(stream.inputs.size(), inputs.size());
       stream.gather(inputs.first(all.size() == streams.size() ? inputs.size() : count));

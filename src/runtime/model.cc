@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/precision.h"
 #include "base/team.h"
 #include "graph/inference.h"
 #include "runtime/model_data.h"
@@ -31,6 +32,7 @@ Model ModelData::make(graph::Network network, const ModelOptions& options,
   model->options = options;
   model->options.threads = requested_threads({options.threads});
   model->packed = std::move(packed);
+  if (options.precision) network.precision = checked_on(kCpu, *std::exchange(model->options.precision, {}));
   network.streaming = checked_streaming(network, std::move(network.streaming));
   model->network = std::move(network);
   graph::Facts inputs;
@@ -45,12 +47,19 @@ Model ModelData::make(graph::Network network, const ModelOptions& options,
   return Model(std::move(model));
 }
 
-SharedPlan ModelData::find_plan(std::span<const TensorView> inputs, int threads, int skipped) const {
+PlanSettings ModelData::settings_for(const RunOptions& call) const {
+  const Precision inherited =
+      checked_on(kCpu, call.precision.value_or(network.precision.value_or(default_precision())));
+  return {call.threads == 0 ? options.threads : requested_threads(call), {call.precision, inherited}};
+}
+
+SharedPlan ModelData::find_plan(std::span<const TensorView> inputs, const PlanSettings& settings,
+                                int skipped) const {
   if (skipped == kMostPlansForOneSize) return nullptr;
   const std::lock_guard lock(mutex_);
   int left = skipped;
   for (auto plan = plans_.begin(); plan != plans_.end(); ++plan) {
-    if ((*plan)->threads != threads || !(*plan)->fits(inputs)) continue;
+    if ((*plan)->settings != settings || !(*plan)->fits(inputs)) continue;
     if (--left >= 0) continue;
     if (skipped > 0) return *plan;
     std::rotate(plans_.begin(), plan, plan + 1);
@@ -69,9 +78,10 @@ void ModelData::keep_plan(const SharedPlan& plan) const {
   std::erase_if(packed->made, [](const auto& entry) { return entry.second.expired(); });
 }
 
-void ModelData::run(std::span<const TensorView> inputs, int threads, const Model::Allocate& allocate) const {
+void ModelData::run(std::span<const TensorView> inputs, const PlanSettings& settings,
+                    const Model::Allocate& allocate) const {
   std::vector<void*> results(outputs.size());
-  with_plan(inputs, threads, [&](const SharedPlan& plan) {
+  with_plan(inputs, settings, [&](const SharedPlan& plan) {
     allocate(plan->outputs, results);
     return plan->run(inputs, results, scratch_storage(plan->routine.program.arena_bytes).data());
   });
@@ -81,14 +91,15 @@ const std::vector<Port>& Model::inputs() const { return data_->network.inputs; }
 const std::vector<Port>& Model::outputs() const { return data_->outputs; }
 const std::vector<std::string>& Model::constraints() const { return data_->constraints; }
 const Metadata& Model::metadata() const { return data_->network.metadata; }
+std::optional<Precision> Model::precision() const { return data_->network.precision; }
 const Streaming& Model::streaming() const { return data_->network.streaming; }
 std::vector<int64_t> Model::output_values() const { return data_->network.graph.outputs; }
 
 std::vector<NodeInfo> Model::nodes() const {
   std::vector<NodeInfo> nodes;
   for_each_node(data_->network.graph, [&](const graph::Node& node, const std::string& path) {
-    nodes.push_back(
-        {path, std::string(node.op), node.name, node.scope, node.inputs, node.outputs, node.metadata});
+    nodes.push_back({path, std::string(node.op), node.name, node.scope, node.inputs, node.outputs,
+                     node.metadata, node.precision});
   });
   return nodes;
 }
@@ -106,6 +117,12 @@ Model Model::with_streaming(Streaming streaming) const {
   return ModelData::make(std::move(network), data_->options, data_->packed);
 }
 
+Model Model::with_precision(std::optional<Precision> precision) const {
+  graph::Network network = data_->network;
+  network.precision = precision ? std::optional(checked_on(kCpu, *precision)) : std::nullopt;
+  return ModelData::make(std::move(network), data_->options, data_->packed);
+}
+
 Model Model::with_metadata(Metadata metadata, const std::vector<Metadata>& nodes) const {
   graph::Network network = data_->network;
   network.metadata = std::move(metadata);
@@ -119,7 +136,8 @@ Model Model::with_metadata(Metadata metadata, const std::vector<Metadata>& nodes
   return ModelData::make(std::move(network), data_->options, data_->packed);
 }
 
-void Model::run(std::span<const TensorView> inputs, const Allocate& allocate) const {
+void Model::run(std::span<const TensorView> inputs, const Allocate& allocate,
+                const RunOptions& options) const {
   const std::vector<Port>& ports = this->inputs();
   if (inputs.size() != ports.size())
     fail("the model has ", ports.size(), " inputs, and ", inputs.size(), " are given");
@@ -132,10 +150,10 @@ void Model::run(std::span<const TensorView> inputs, const Allocate& allocate) co
     if (completed.empty()) completed.assign(inputs.begin(), inputs.end());
     completed[i] = view_of(fixed->second);
   }
-  data_->run(completed.empty() ? inputs : completed, data_->options.threads, allocate);
+  data_->run(completed.empty() ? inputs : completed, data_->settings_for(options), allocate);
 }
 
-NamedTensors Model::run(const NamedTensors& inputs) const {
+NamedTensors Model::run(const NamedTensors& inputs, const RunOptions& options) const {
   std::vector<Tensor> dense(this->inputs().size());
   std::vector<TensorView> views(dense.size());
   for (const auto& [name, tensor] : inputs) {
@@ -143,7 +161,7 @@ NamedTensors Model::run(const NamedTensors& inputs) const {
     views[i] = view_of(dense[i] = tensor.contiguous());
   }
   std::vector<Tensor> tensors;
-  run(views, into(tensors));
+  run(views, into(tensors), options);
   NamedTensors results;
   for (size_t k = 0; k < tensors.size(); ++k) results[outputs()[k].name] = tensors[k];
   return results;

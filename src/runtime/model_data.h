@@ -15,19 +15,23 @@ struct ModelData {
                     std::shared_ptr<plan::PackCache> packed);
   static const ModelData& of(const Model& model) { return *model.data_; }
 
+  PlanSettings settings_for(const RunOptions& call) const;
+
   // Calls attempt(plan) with the plans for these inputs, and at last with a new one, until it returns true.
   template <class Attempt>
-  void with_plan(std::span<const TensorView> inputs, int threads, const Attempt& attempt) const {
-    for (int tried = 0; const SharedPlan plan = find_plan(inputs, threads, tried); ++tried) {
+  void with_plan(std::span<const TensorView> inputs, const PlanSettings& settings,
+                 const Attempt& attempt) const {
+    for (int tried = 0; const SharedPlan plan = find_plan(inputs, settings, tried); ++tried) {
       if (attempt(plan)) return tried == 0 ? void() : keep_plan(plan);
     }
-    const SharedPlan plan = make_plan(*this, inputs, threads);
+    const SharedPlan plan = make_plan(*this, inputs, settings);
     keep_plan(plan);
     if (!attempt(plan)) throw Error("an input changed during the run");
   }
 
   // Model::run, with every input given.
-  void run(std::span<const TensorView> inputs, int threads, const Model::Allocate& allocate) const;
+  void run(std::span<const TensorView> inputs, const PlanSettings& settings,
+           const Model::Allocate& allocate) const;
 
   graph::Network network;
   ModelOptions options;  // with a number of threads
@@ -36,7 +40,7 @@ struct ModelData {
   std::vector<std::string> constraints = {};
 
  private:
-  SharedPlan find_plan(std::span<const TensorView> inputs, int threads, int skipped) const;
+  SharedPlan find_plan(std::span<const TensorView> inputs, const PlanSettings& settings, int skipped) const;
   void keep_plan(const SharedPlan& plan) const;
 
   std::vector<std::shared_ptr<std::byte>> holds_;  // so that nothing can move the weights under a plan

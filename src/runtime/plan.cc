@@ -27,7 +27,8 @@ bool Plan::run(std::span<const TensorView> views, std::span<void* const> results
   return !fault;
 }
 
-SharedPlan make_plan(const ModelData& model, std::span<const TensorView> inputs, int threads) {
+SharedPlan make_plan(const ModelData& model, std::span<const TensorView> inputs,
+                     const PlanSettings& settings) {
   const graph::Network& network = model.network;
   const IeeeFloatMode mode;
   auto made = std::make_shared<Plan>();
@@ -37,12 +38,12 @@ SharedPlan make_plan(const ModelData& model, std::span<const TensorView> inputs,
     made->inputs.push_back({view.dtype, {view.shape.begin(), view.shape.end()}});
     examples.push_back(view.data);
   }
-  plan::Builder builder({model.options.memory_limit, threads, model.packed.get()});
+  plan::Builder builder({model.options.memory_limit, settings.threads, model.packed.get()});
   const auto lower = [&](const plan::Values& arguments) {
-    return graph::Lowerer(network, builder).lower(network.graph, arguments);
+    return graph::Lowerer(network, builder, settings.precision).lower(network.graph, arguments);
   };
   made->routine = builder.routine(made->inputs, lower, examples);
-  made->threads = threads;
+  made->settings = settings;
   made->decides_on_data = builder.decides_on_data;
   made->mixed_sizes = std::move(builder.mixed_sizes);
   for (const plan::Spec& result : made->routine.results)

@@ -1,6 +1,7 @@
 // A model compiled for inputs of given sizes. It is immutable, so threads and streams share it.
 #pragma once
 
+#include "graph/lowering.h"
 #include "plan/builder.h"
 #include "rondel/model.h"
 
@@ -8,9 +9,17 @@ namespace rondel {
 
 struct ModelData;
 
+// All that a plan depends on beside its inputs.
+struct PlanSettings {
+  int threads;
+  graph::PrecisionChoice precision;
+
+  friend bool operator==(const PlanSettings&, const PlanSettings&) = default;
+};
+
 struct Plan {
   std::vector<plan::Spec> inputs;
-  int threads;
+  PlanSettings settings;
   plan::Routine routine;
   std::vector<TensorView> outputs;  // with no data
   // As the builder has them.
@@ -26,7 +35,8 @@ struct Plan {
 using SharedPlan = std::shared_ptr<const Plan>;
 
 // The plan is valid for as long as the model is.
-SharedPlan make_plan(const ModelData& model, std::span<const TensorView> inputs, int threads);
+SharedPlan make_plan(const ModelData& model, std::span<const TensorView> inputs,
+                     const PlanSettings& settings);
 
 bool has_spec(const TensorView& view, DType dtype, std::span<const int64_t> shape);
 

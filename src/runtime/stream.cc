@@ -63,7 +63,8 @@ StreamData::StreamData(const Model& of, const StreamOptions& options)
     : model(of),
       shared(ModelData::of(model)),
       streaming(checked_streaming(shared.network, merged(model.streaming(), options.streaming))),
-      threads(requested_threads({options.threads})),
+      settings(shared.settings_for(
+          {.threads = requested_threads({options.threads}), .precision = options.precision})),
       arguments(model.inputs().size()),
       slots(model.outputs().size()),
       addresses(slots.size()) {
@@ -193,7 +194,7 @@ void StreamData::run() {
   for (auto plan = plans.begin(); plan != plans.end(); ++plan) {
     if ((*plan)->fits(arguments) && attempt(**plan)) return void(std::rotate(plans.begin(), plan, plan + 1));
   }
-  shared.with_plan(arguments, threads, [&](const SharedPlan& plan) {
+  shared.with_plan(arguments, settings, [&](const SharedPlan& plan) {
     if (std::ranges::count(plans, plan) > 0) return false;  // tried above
     adopt(plan);
     return attempt(*plan);

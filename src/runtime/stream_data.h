@@ -60,7 +60,7 @@ struct StreamData {
   Model model;
   const ModelData& shared;
   Streaming streaming;
-  int threads;
+  PlanSettings settings;
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<size_t> input_places;  // among the model's ports

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/precision.h"
 #include "graph/passes.h"
 #include "ops/table.h"
 #include "rondel/cast.h"
@@ -115,7 +116,8 @@ Terms GraphBuilder::add(std::string_view op, const Terms& inputs, const Attribut
                    {},
                    attributes,
                    {},
-                   {}};
+                   {},
+                   draft_->precision};
   if (node.definition == nullptr) fail("there is no op ", excerpt(op));
   if (outputs < 1 || outputs > node.definition->outputs)
     fail(op, ": ", outputs, " outputs are asked for, expected 1 to ", node.definition->outputs);
@@ -130,6 +132,12 @@ Terms GraphBuilder::add(std::string_view op, const Terms& inputs, const Attribut
 void GraphBuilder::in_scope(std::string_view name, const std::function<void()>& body) const {
   const Restore<std::string> scope{draft_->scope};
   draft_->scope.append(draft_->scope.empty() || name.empty() ? "" : "/").append(name);
+  body();
+}
+
+void GraphBuilder::in_precision(Precision precision, const std::function<void()>& body) const {
+  const Restore<std::optional<Precision>> outer{draft_->precision};
+  draft_->precision = checked_on(kCpu, precision);
   body();
 }
 

@@ -25,6 +25,7 @@ struct GraphDraft : std::enable_shared_from_this<GraphDraft> {
   std::map<graph::ValueId, Port> ports;
   std::string scope;
   Label range;
+  std::optional<Precision> precision;
   std::map<Label, Label> backprop_ranges;
 };
 

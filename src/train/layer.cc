@@ -45,7 +45,8 @@ LayerData::Models make_models(const Layer& layer, const Assembly::Options& optio
     parameters["parameters." + name] = made.parameter_values[sources.size()];
     sources.push_back(inputs.emplace_back("parameters." + name, term));
   }
-  if (!differentiates) return {current, made.graph.model(inputs, outputs, {threads}), {}, parameters};
+  if (!differentiates)
+    return {current, made.graph.model(inputs, outputs, {threads, Precision::ieee}), {}, parameters};
 
   if (made.x.dtype() == DType::float32) sources.emplace_back("x", made.x);
   GraphDraft& draft = GraphDraft::of(made.graph);
@@ -63,8 +64,8 @@ LayerData::Models make_models(const Layer& layer, const Assembly::Options& optio
     kept.push_back(given != inputs.end() ? *given
                                          : outputs.emplace_back("kept." + std::to_string(kept.size()), term));
   }
-  return {current, made.graph.model(inputs, outputs, {threads}), made.graph.model(kept, sources, {threads}),
-          parameters};
+  return {current, made.graph.model(inputs, outputs, {threads, Precision::ieee}),
+          made.graph.model(kept, sources, {threads, Precision::ieee}), parameters};
 }
 
 struct Ran {

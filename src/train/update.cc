@@ -56,7 +56,7 @@ Model stepping_model(const GraphBuilder& graph, NamedTerms inputs, NamedTerms ou
     inputs.emplace_back(each.name, each.now);
     outputs.emplace_back(streaming.state[each.name] = each.name + ".next", each.next);
   }
-  return graph.model(inputs, outputs);
+  return graph.model(inputs, outputs, {.precision = Precision::ieee});
 }
 
 }  // namespace

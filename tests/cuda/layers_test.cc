@@ -83,7 +83,7 @@ TEST_P(CudaLayers, TakeEmptyBatchesAndKeepTheState) {
 TEST_P(CudaLayers, UseTf32OnlyWhenItIsChosen) {
   const Case plain = make_case({RnnMode::LSTM, 256, 256}, 3, 32);
   EXPECT_EQ(error_of([&] { run(plain, {.precision = Precision::tf32}); }),
-            "precision is tf32, which needs tensors on a GPU");
+            "precision is tf32, which needs a GPU; on the cpu it is one of: ieee, fp16, bf16, int8");
   if (!on_gpu()) return;
   const Case narrow = make_case({RnnMode::LSTM, 256, 64}, 3, 32);  // which cuDNN has another kernel for
   expect_agreement(narrow, run(to_device(narrow, kCuda)), 3e-5);

@@ -86,7 +86,7 @@ def test_explain_says_where_each_layer_runs_and_why():
 def test_bad_arguments_are_named():
     with pytest.raises(rondel.Error, match=r"model is a dict, expected a torch\.nn\.Module"):
         rt.accelerate({})
-    with pytest.raises(rondel.Error, match="precision is 'fp4', expected None or one of: ieee"):
+    with pytest.raises(rondel.Error, match='precision is "fp4", expected one of: ieee'):
         rt.freeze(Model(), precision="fp4")
 
 

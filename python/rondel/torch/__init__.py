@@ -4,6 +4,7 @@ import torch._dynamo
 
 from rondel.torch._cells import GRUCell, LSTMCell, RNNCell
 from rondel.torch._explain import Explanation, Placement, explain
+from rondel.torch._export import export
 from rondel.torch._layers import GRU, LSTM, RNN
 from rondel.torch._loading import load_layer
 from rondel.torch._ranges import with_range
@@ -20,6 +21,7 @@ __all__ = [
     "RNNCell",
     "accelerate",
     "explain",
+    "export",
     "freeze",
     "load_layer",
     "restore",

@@ -91,9 +91,9 @@ def tape_shape(call: Call) -> tuple[int, int]:
     return x.shape[0] if x.dim() == 2 else x.shape[0] * x.shape[1], config(call.spec).tape_width()
 
 
-def pack(spec: Spec, weights: Sequence[Tensor]) -> _core.FrozenRnn:
+def pack(spec: Spec, weights: Sequence[Tensor], precision: str) -> _core.FrozenRnn:
     views = [_view(weight, -1) for weight in weights]
-    return _core.FrozenRnn(_core.Rnn(config(spec), views, -1))
+    return _core.FrozenRnn(_core.Rnn(config(spec), views, -1), precision)
 
 
 def forward(call: Call, record: bool, packed: _core.FrozenRnn | None = None) -> tuple[Outputs, Tensor | None]:

@@ -25,19 +25,20 @@ class PackedWeights:
         """A copy starts empty. Parametrised modules are deep-copied without their __getstate__."""
         return PackedWeights, ()
 
-    def of(self, spec: Spec, weights: Iterable[Tensor]) -> _core.FrozenRnn:
+    def of(self, spec: Spec, weights: Iterable[Tensor], precision: str) -> _core.FrozenRnn:
         weights = list(weights)
-        stamp = spec, [(w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights]
+        stamp = spec, precision, [(w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights]
         held = self._held
         if held is None or held[0] != stamp:
-            held = self._held = stamp, [w.detach() for w in weights], _kernels.pack(spec, weights)
+            held = self._held = stamp, [w.detach() for w in weights], _kernels.pack(spec, weights, precision)
         return held[2]
 
 
 class Accelerated(nn.Module):
     # Private names have a prefix, as users' subclasses share this namespace. `accelerate` only changes a
-    # module's class, so these two have defaults here.
+    # module's class, so these have defaults here.
     _rondel_frozen = False
+    _rondel_precision: str | None = None
     _rondel_packed: PackedWeights | None = None
 
     def _rondel_spec(self) -> Spec:
@@ -52,10 +53,11 @@ class Accelerated(nn.Module):
     def _rondel_pack(self, spec: Spec, weights: Iterable[Tensor]) -> _core.FrozenRnn:
         if self._rondel_packed is None:
             self._rondel_packed = PackedWeights()
-        return self._rondel_packed.of(spec, weights)
+        return self._rondel_packed.of(spec, weights, self._rondel_precision or _core.default_precision())
 
     def _rondel_thaw(self) -> None:
         vars(self).pop("_rondel_frozen", None)
+        vars(self).pop("_rondel_precision", None)
         vars(self).pop("_rondel_packed", None)
 
     def train(self: _Module, mode: bool = True) -> _Module:

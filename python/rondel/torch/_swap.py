@@ -5,7 +5,7 @@ from typing import TypeVar
 from torch import nn
 from torch.nn.utils import parametrize
 
-from rondel._core import Error
+from rondel._core import Error, precision_name
 from rondel.torch._cells import GRUCell, LSTMCell, RNNCell
 from rondel.torch._layers import GRU, LSTM, RNN
 from rondel.torch._module import Accelerated
@@ -22,7 +22,6 @@ DROP_INS: dict[type, type] = {
     nn.RNNCell: RNNCell,
 }
 _STOCK = {ours: stock for stock, ours in DROP_INS.items()}
-_PRECISIONS = ("ieee",)
 
 
 def modules_of(model: nn.Module) -> list[tuple[str, nn.Module]]:
@@ -67,15 +66,23 @@ def restore(model: _Model) -> _Model:
 def freeze(model: _Model, precision: str | None = None) -> _Model:
     """For inference: accelerates `model`, puts it in eval mode and packs each layer's weights once.
 
+    `precision` is for the recurrent layers. None keeps that of a layer that is frozen already, and else inherits.
+
     Frozen layers give their weights no gradients, and do not see edits that PyTorch does not count, such as
     those through `.data`; call `freeze` again after them. `train()` or
     `accelerate` thaws them. Returns `model`.
     """
-    if precision is not None and precision not in _PRECISIONS:
-        raise Error(f"precision is {precision!r}, expected None or one of: {', '.join(_PRECISIONS)}")
+    name = None if precision is None else precision_name(str(precision))
+    if name == "tf32":
+        raise Error(
+            "precision is tf32, which PyTorch's own settings choose; here it is one of: ieee, fp16, bf16, int8"
+        )
+    own = {
+        module: module._rondel_precision for _, module in modules_of(model) if isinstance(module, Accelerated)
+    }
     for module in accelerate(model).eval().modules():
         if isinstance(module, Accelerated):
-            module._rondel_frozen = True
+            module._rondel_frozen, module._rondel_precision = True, name or own.get(module)
             spec, weights = module._rondel_spec(), module._rondel_weights()
             if spec.mode and not reason_to_decline(weights) and weights[0].is_cpu:
                 module._rondel_pack(spec, weights)

@@ -8,6 +8,17 @@
 namespace rondel::cpu::RONDEL_ISA {
 namespace {
 
+// For a matrix [rows, columns] of a layer.
+RONDEL_INLINE Operand operand_for(const LayerShape& shape, int64_t rows, int64_t columns,
+                                  const float* weights = nullptr, bool packed = false) {
+  return {columns,
+          rows,
+          {weights, columns},
+          true,
+          packed ? weights : nullptr,
+          precision_for(shape.precision, columns, rows * columns)};
+}
+
 struct ForwardOperands {
   Operand ih;
   Operand hh;
@@ -15,19 +26,19 @@ struct ForwardOperands {
 
   // `packed` says that the matrices of `weights` are in panels already.
   ForwardOperands(const LayerShape& shape, const LayerWeights<const float>& weights, bool packed = false)
-      : ih{shape.input, shape.gates(), {weights.ih, shape.input}, true, packed ? weights.ih : nullptr},
-        hh{shape.h_size(), shape.gates(), {weights.hh, shape.h_size()}, true, packed ? weights.hh : nullptr},
-        hr{shape.hidden, shape.projection, {weights.hr, shape.hidden}, true, packed ? weights.hr : nullptr} {}
+      : ih(operand_for(shape, shape.gates(), shape.input, weights.ih, packed)),
+        hh(operand_for(shape, shape.gates(), shape.h_size(), weights.hh, packed)),
+        hr(operand_for(shape, shape.projection, shape.hidden, weights.hr, packed)) {}
 };
 
 // Where each weight lies in a packed layer.
 template <class T>
 LayerWeights<T> lay_out_packed(const LayerShape& shape, Arena<T>& arena) {
   LayerWeights<T> packed;
-  for_each_weight(shape, packed,
-                  [&](const char* /*name*/, T*& weight, int64_t rows, int64_t columns) RONDEL_LAMBDA {
-                    weight = arena.take(columns == 0 ? rows : Operand{columns, rows}.packed_size());
-                  });
+  for_each_weight(
+      shape, packed, [&](const char* /*name*/, T*& weight, int64_t rows, int64_t columns) RONDEL_LAMBDA {
+        weight = arena.take(columns == 0 ? rows : operand_for(shape, rows, columns).packed_size());
+      });
   return packed;
 }
 

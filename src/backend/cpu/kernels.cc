@@ -12,24 +12,27 @@ namespace {
 static_assert(kColumnGrain % kPanelWidth == 0);
 
 Operand operand_of(const RightMatrix& right) {
-  return {right.depth, right.columns, right.source, right.transposed, right.packed};
+  return {right.depth, right.columns, right.source, right.transposed, right.packed, right.precision};
+}
+
+int64_t packed_matrix_size(int64_t depth, int64_t columns, Precision precision) {
+  return operand_of({depth, columns, {}, false, nullptr, precision}).packed_size();
+}
+
+void pack_matrix(const RightMatrix& right, float* packed) {
+  pack(operand_of(right), {0, right.columns}, packed);
+}
+
+void multiply_matrix(Matrix<const float> left, int64_t rows, const RightMatrix& right, const float* bias,
+                     Matrix<float> out, Range columns) {
+  multiply({rows, left, operand_of(right), out, {bias, 0}}, columns);
 }
 
 constexpr GraphKernels kGraphKernels{.floats = {evaluate, reduce},
                                      .copy_words = copy_words,
-                                     .packed_size =
-                                         [](int64_t depth, int64_t columns) {
-                                           return Operand{depth, columns}.packed_size();
-                                         },
-                                     .pack =
-                                         [](const RightMatrix& right, float* packed) {
-                                           pack(operand_of(right), {0, right.columns}, packed);
-                                         },
-                                     .multiply =
-                                         [](Matrix<const float> left, int64_t rows, const RightMatrix& right,
-                                            const float* bias, Matrix<float> out, Range columns) {
-                                           multiply({rows, left, operand_of(right), out, {bias, 0}}, columns);
-                                         },
+                                     .packed_size = packed_matrix_size,
+                                     .pack = pack_matrix,
+                                     .multiply = multiply_matrix,
                                      .convolve = convolve,
                                      .convolve_channels = convolve_channels,
                                      .sum_channels = sum_channels,

@@ -28,8 +28,7 @@ int64_t widen_natively(const void* from, int64_t count, float* to) {
   int64_t i = 0;
 #pragma GCC unroll 4
   for (; i + kLanes <= count; i += kLanes) {
-    Vec(hn::PromoteTo(Floats{}, hn::LoadU(Halves{}, static_cast<const hwy::float16_t*>(from) + i)))
-        .store(to + i);
+    Vec::load_float16(static_cast<const uint16_t*>(from) + i).store(to + i);
   }
   return i;
 }

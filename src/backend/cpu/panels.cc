@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "backend/cpu/integer_product.h"
+#include "backend/cpu/kernels.h"
+
 namespace rondel::cpu::RONDEL_ISA {
 namespace {
 
@@ -15,6 +18,19 @@ void copy_rows(Matrix<const float> from, int64_t count, int64_t width, float* pa
                                   RONDEL_LAMBDA { Vec::load(row + v * kLanes).store(to + v * kLanes); });
     } else {
       for_each_vector(width, [&](int64_t i, auto lanes) RONDEL_LAMBDA { lanes.load(row + i).store(to + i); });
+    }
+  }
+}
+
+void pack_halves(const Operand& operand, Range columns, uint16_t* packed) {
+  constexpr int64_t run = 64;
+  const DType dtype = operand.precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
+  for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
+    for (int64_t k = 0; k < operand.depth; k += run) {
+      const Range depth = Range{k, k + run}.below(operand.depth);
+      float panel[run * kPanelWidth] = {};
+      pack_panel(operand, depth, column, panel);
+      narrow(dtype, panel, depth.size() * kPanelWidth, packed + column * operand.depth + k * kPanelWidth);
     }
   }
 }
@@ -55,6 +71,9 @@ void pack_panel(const Operand& operand, Range depth, int64_t column, float* pane
 }
 
 void pack(const Operand& operand, Range columns, float* packed) {
+  if (operand.precision == Precision::int8) return pack_integers(operand, columns, packed);
+  if (operand.precision != Precision::ieee)
+    return pack_halves(operand, columns, reinterpret_cast<uint16_t*>(packed));
   const auto pack_piece = [&](Range depth, int64_t column) {
     pack_panel(operand, depth.below(operand.depth), column,
                packed + column * operand.depth + depth.begin * kPanelWidth);

@@ -5,6 +5,7 @@
 
 #include "backend/cpu/simd.h"
 #include "base/matrix.h"
+#include "base/precision.h"
 #include "base/range.h"
 
 namespace rondel::cpu::RONDEL_ISA {
@@ -24,7 +25,16 @@ struct Operand {
   // a product packs as it goes, which is faster for an operand that is used only once.
   const float* packed = nullptr;
 
-  int64_t packed_size() const { return round_up(columns, kPanelWidth) * depth; }
+  // Of the packed weights. In fp16 and bf16 the panels are as above, of narrower values; integer_product.h
+  // has int8.
+  Precision precision = Precision::ieee;
+
+  // In floats.
+  int64_t packed_size() const {
+    const int64_t width = round_up(columns, kPanelWidth);
+    if (precision == Precision::int8) return width * (ceil_div(depth, 4) + 2);
+    return width * depth / (precision == Precision::ieee ? 1 : 2);
+  }
 };
 
 // Packs the given columns, which start at a panel's edge, into their place in `packed`.

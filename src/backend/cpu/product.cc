@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/cpu/integer_product.h"
 #include "backend/cpu/tile.h"
 
 namespace rondel::cpu::RONDEL_ISA {
@@ -21,7 +22,7 @@ constexpr int64_t kLeftFloats = 49152;
 struct Strip {
   int64_t depth;
   Matrix<const float> left;
-  const float* right;
+  const void* right;
   int64_t panel_stride;
   Matrix<float> out;
   Matrix<const float> addend;
@@ -47,7 +48,7 @@ RONDEL_INLINE void store_tile(const Vec (&sums)[Rows][Vectors], Matrix<const flo
 }
 
 // Computes the first `count` tiles of Rows rows, and moves the strip past them.
-template <int Rows, int Vectors>
+template <class Weight, int Rows, int Vectors>
 void multiply_tiles(Strip& strip, int64_t count) {
   // A short tile is bound by its loads, and has none to spare for prefetching.
   constexpr bool prefetches = Rows > 2;
@@ -59,8 +60,10 @@ void multiply_tiles(Strip& strip, int64_t count) {
     if (strip.prefetcher != nullptr) strip.prefetcher->fetch_some();
     Vec sums[Rows][Vectors];
     const float* left[Rows];
-    const float* right[panels];
-    unrolled<panels>([&](auto p) RONDEL_LAMBDA { right[p] = strip.right + p * strip.panel_stride; });
+    const Weight* right[panels];
+    unrolled<panels>([&](auto p) RONDEL_LAMBDA {
+      right[p] = static_cast<const Weight*>(strip.right) + p * strip.panel_stride;
+    });
     unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
       left[r] = strip.left.row(r);
       unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { sums[r][v] = Vec(0.0F); });
@@ -86,33 +89,41 @@ void multiply_tiles(Strip& strip, int64_t count) {
 
 using TileKernel = void (*)(Strip&, int64_t);
 
-constexpr int tallest_tile(int vectors) { return std::min(kMaxRows, kAccumulators / vectors); }
+// Past this, 16-bit weights are widened once for all the rows, and not in each tile.
+constexpr int kMaxNarrowRows = kNativeVectors ? 4 : 1;
+
+template <class Weight = float>
+constexpr int tallest_tile(int vectors) {
+  return std::min(sizeof(Weight) == 4 ? kMaxRows : kMaxNarrowRows, kAccumulators / vectors);
+}
 
 struct TileTable {
   TileKernel kernel[kMaxVectors + 1][kMaxRows + 1] = {};
   int tallest[kMaxVectors + 1] = {};
 };
 
-template <int Vectors = 1, int Rows = 1>
+template <class Weight, int Vectors = 1, int Rows = 1>
 constexpr TileTable make_tile_table(TileTable table = {}) {
   if constexpr (Vectors > kMaxVectors) {
     return table;
-  } else if constexpr (Rows > tallest_tile(Vectors)) {
-    return make_tile_table<Vectors + 1>(table);
+  } else if constexpr (Rows > tallest_tile<Weight>(Vectors)) {
+    return make_tile_table<Weight, Vectors + 1>(table);
   } else {
-    table.kernel[Vectors][Rows] = multiply_tiles<Rows, Vectors>;
+    table.kernel[Vectors][Rows] = multiply_tiles<Weight, Rows, Vectors>;
     table.tallest[Vectors] = Rows;
-    return make_tile_table<Vectors, Rows + 1>(table);
+    return make_tile_table<Weight, Vectors, Rows + 1>(table);
   }
 }
 
-constexpr TileTable kTiles = make_tile_table();
+template <class Weight>
+constexpr TileTable kTiles = make_tile_table<Weight>();
 
+template <class Weight = float>
 void multiply_strip(Strip& strip, int64_t rows, int64_t columns) {
   const int64_t vectors = ceil_div(columns, kLanes);
   strip.last_lanes = columns - (vectors - 1) * kLanes;
-  const TileKernel* const kernels = kTiles.kernel[vectors];
-  const int64_t tallest = kTiles.tallest[vectors];
+  const TileKernel* const kernels = kTiles<Weight>.kernel[vectors];
+  const int64_t tallest = kTiles<Weight>.tallest[vectors];
   if (rows <= tallest) return kernels[rows](strip, 1);
   // Tiles of nearly equal height: a short one has too few independent sums to hide their latency.
   const int64_t tiles = ceil_div(rows, tallest);
@@ -139,6 +150,7 @@ RONDEL_INLINE Strip strip_at(const Product& product, int64_t row, int64_t k, int
           .prefetcher = product.prefetcher};
 }
 
+template <class Weight>
 void multiply_packed(const Product& product, Range rows, Range depth, Range columns) {
   const Operand& right = product.right;
   // With few rows, the independent sums come from several panels.
@@ -152,15 +164,15 @@ void multiply_packed(const Product& product, Range rows, Range depth, Range colu
   const int64_t step = product.backwards ? -width : width;
   int64_t column = product.backwards ? last : columns.begin;
   for (int64_t group = 0; group < groups; ++group, column += step) {
-    const float* const panel = right.packed + column * right.depth;
-    const float* const next_panel = group + 1 < groups ? panel + step * right.depth : panel;
+    const Weight* const panel = reinterpret_cast<const Weight*>(right.packed) + column * right.depth;
+    const Weight* const next_panel = group + 1 < groups ? panel + step * right.depth : panel;
     for (int64_t k = depth.begin; k < depth.end; k += kSumBlock) {
       Strip strip = strip_at(product, rows.begin, k, column);
       strip.right = panel + k * kPanelWidth;
       strip.ahead =
-          reinterpret_cast<const char*>(k + kSumBlock < depth.end ? strip.right + kSumBlock * kPanelWidth
+          reinterpret_cast<const char*>(k + kSumBlock < depth.end ? panel + (k + kSumBlock) * kPanelWidth
                                                                   : next_panel + depth.begin * kPanelWidth);
-      multiply_strip(strip, rows.size(), column == last ? columns.end - column : width);
+      multiply_strip<Weight>(strip, rows.size(), column == last ? columns.end - column : width);
     }
   }
 }
@@ -211,11 +223,40 @@ __attribute__((noinline)) void multiply_unpacked(const Product& product, Range r
   }
 }
 
+template <class Weight>
+__attribute__((noinline)) void multiply_widened(const Product& product, Range rows, Range depth,
+                                                Range columns) {
+  alignas(64) float panel[kSumBlock * kPanelWidth];
+  for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
+    for (int64_t k = depth.begin; k < depth.end; k += kSumBlock) {
+      Strip strip = strip_at(product, rows.begin, k, column);
+      const Weight* const narrow = reinterpret_cast<const Weight*>(product.right.packed) +
+                                   column * product.right.depth + k * kPanelWidth;
+      const int64_t count = strip.depth * kPanelWidth;
+      for (int64_t i = 0; i < count; i += kLanes) load_weights(narrow + i).store(panel + i);
+      strip.right = panel;
+      strip.ahead = reinterpret_cast<const char*>(narrow + count);
+      multiply_strip(strip, rows.size(), std::min(kPanelWidth, columns.end - column));
+    }
+  }
+}
+
+template <class Weight>
+void multiply_narrow(const Product& product, Range rows, Range depth, Range columns) {
+  (rows.size() <= 2 * kMaxNarrowRows ? multiply_packed<Weight> : multiply_widened<Weight>)(product, rows,
+                                                                                           depth, columns);
+}
+
 }  // namespace
 
 void multiply(const Product& product, Range columns) {
   if (product.rows <= 0 || columns.empty()) return;
-  const auto multiply_block = product.right.packed != nullptr ? multiply_packed : multiply_unpacked;
+  const Precision precision = product.right.precision;
+  if (precision == Precision::int8) return multiply_integers(product, columns);
+  const auto multiply_block = product.right.packed == nullptr ? multiply_unpacked
+                              : precision == Precision::fp16  ? multiply_narrow<Half>
+                              : precision == Precision::bf16  ? multiply_narrow<Brain>
+                                                              : multiply_packed<float>;
   const int64_t depth = product.right.depth;
   if (product.prefetcher != nullptr) {
     const int64_t vectors = product.rows * ceil_div(columns.size(), kLanes);

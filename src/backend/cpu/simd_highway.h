@@ -71,6 +71,15 @@ struct Vec {
   RONDEL_INLINE static Vec load(const float* from) { return hn::LoadU(Floats{}, from); }
   RONDEL_INLINE void store(float* to) const { hn::StoreU(raw, Floats{}, to); }
 
+  RONDEL_INLINE static Vec load_float16(const void* from) {
+    return hn::PromoteTo(
+        Floats{}, hn::LoadU(hn::Rebind<hwy::float16_t, Floats>{}, static_cast<const hwy::float16_t*>(from)));
+  }
+  RONDEL_INLINE static Vec load_bfloat16(const void* from) {
+    const auto codes = hn::LoadU(hn::Rebind<uint16_t, Floats>{}, static_cast<const uint16_t*>(from));
+    return hn::BitCast(Floats{}, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<Floats>{}, codes)));
+  }
+
   RONDEL_INLINE static Vec load_first(const float* from, int64_t count) {
     return load_halves(Floats{}, from, count);
   }

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "math/narrow_floats.h"
 #include "math/scalar.h"
 
 namespace rondel::cpu::RONDEL_ISA {
@@ -24,6 +25,16 @@ struct Vec {
 
   static Vec load(const float* from) { return load_first(from, kLanes); }
   void store(float* to) const { store_first(to, kLanes); }
+
+  template <class Format>
+  __attribute__((noinline)) static Vec load_narrow(const void* from) {
+    Vec result;
+    for (int64_t i = 0; i < kLanes; ++i)
+      result.lane[i] = Format::widen(static_cast<const uint16_t*>(from)[i]);
+    return result;
+  }
+  static Vec load_float16(const void* from) { return load_narrow<math::Float16>(from); }
+  static Vec load_bfloat16(const void* from) { return load_narrow<math::BFloat16>(from); }
 
   static Vec load_first(const float* from, int64_t count) {
     Vec result(0.0F);
@@ -54,21 +65,19 @@ RONDEL_LANEWISE(Vec, operator/(Vec a, Vec b), a.lane[i] / b.lane[i])
 RONDEL_LANEWISE(Vec, operator-(Vec a), -a.lane[i])
 RONDEL_LANEWISE(Mask, operator<(Vec a, Vec b), a.lane[i] < b.lane[i])
 RONDEL_LANEWISE(Mask, operator<=(Vec a, Vec b), a.lane[i] <= b.lane[i])
+// clang-format off
 // Out of line: where std::fma is a call for each lane, inlining it all over only adds code.
 __attribute__((noinline))
 RONDEL_LANEWISE(Vec, mul_add(Vec a, Vec b, Vec c), math::mul_add(a.lane[i], b.lane[i], c.lane[i]))
-    RONDEL_LANEWISE(Vec, magnitude(Vec x), math::magnitude(x.lane[i]))
-        RONDEL_LANEWISE(Vec, at_most(Vec x, Vec limit), math::at_most(x.lane[i], limit.lane[i]))
-            RONDEL_LANEWISE(Vec, with_sign_of(Vec value, Vec sign),
-                            math::with_sign_of(value.lane[i], sign.lane[i]))
-                RONDEL_LANEWISE(Vec, zero_where(Mask mask, Vec value),
-                                math::zero_where(mask.lane[i], value.lane[i]))
-                    RONDEL_LANEWISE(Vec, low_bits_as_exponent(Vec x), math::low_bits_as_exponent(x.lane[i]))
+RONDEL_LANEWISE(Vec, magnitude(Vec x), math::magnitude(x.lane[i]))
+RONDEL_LANEWISE(Vec, at_most(Vec x, Vec limit), math::at_most(x.lane[i], limit.lane[i]))
+RONDEL_LANEWISE(Vec, with_sign_of(Vec value, Vec sign), math::with_sign_of(value.lane[i], sign.lane[i]))
+RONDEL_LANEWISE(Vec, zero_where(Mask mask, Vec value), math::zero_where(mask.lane[i], value.lane[i]))
+RONDEL_LANEWISE(Vec, low_bits_as_exponent(Vec x), math::low_bits_as_exponent(x.lane[i]))
 #undef RONDEL_LANEWISE
 
-                        inline void accumulate(Vec& sum, Vec a, Vec b) {
-  sum = mul_add(a, b, sum);
-}
+inline void accumulate(Vec& sum, Vec a, Vec b) { sum = mul_add(a, b, sum); }
+// clang-format on
 
 // Reads kLanes rows of four floats; columns[j] receives column j.
 inline void load_columns(const float* from, int64_t stride, Vec (&columns)[4]) {

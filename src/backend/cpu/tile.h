@@ -7,6 +7,14 @@
 
 namespace rondel::cpu::RONDEL_ISA {
 
+// The two kinds of 16-bit weight.
+enum class Half : uint16_t {};
+enum class Brain : uint16_t {};
+
+RONDEL_INLINE Vec load_weights(const float* from) { return Vec::load(from); }
+RONDEL_INLINE Vec load_weights(const Half* from) { return Vec::load_float16(from); }
+RONDEL_INLINE Vec load_weights(const Brain* from) { return Vec::load_bfloat16(from); }
+
 // Calls body(row, vector, lanes), with `last` as the lanes of each row's last vector.
 template <int Rows, int Vectors, class LastLanes, class Body>
 RONDEL_INLINE void for_each_sum(LastLanes last, const Body& body) {
@@ -17,12 +25,12 @@ RONDEL_INLINE void for_each_sum(LastLanes last, const Body& body) {
 }
 
 // Adds term k to every sum of a tile. The shorter side stays in registers while the longer passes through.
-template <int Rows, int Panels, int Vectors>
-RONDEL_INLINE void add_term(const float* const (&left)[Rows], const float* const (&right)[Panels], int k,
+template <class Weight, int Rows, int Panels, int Vectors>
+RONDEL_INLINE void add_term(const float* const (&left)[Rows], const Weight* const (&right)[Panels], int k,
                             Vec (&sums)[Rows][Vectors]) {
   const auto left_at = [&](int r) RONDEL_LAMBDA { return Vec(left[r][k]); };
   const auto right_at = [&](int v) RONDEL_LAMBDA {
-    return Vec::load(right[v / kPanelVectors] + k * kPanelWidth + v % kPanelVectors * kLanes);
+    return load_weights(right[v / kPanelVectors] + k * kPanelWidth + v % kPanelVectors * kLanes);
   };
   Vec held[std::min(Rows, Vectors)];
   if constexpr (Rows == 1) {
@@ -44,14 +52,15 @@ RONDEL_INLINE void add_term(const float* const (&left)[Rows], const float* const
 }
 
 // Hides the pointer's value from g++, which would keep an offset for every load in the loop and spill them.
-RONDEL_INLINE void move_on(const float*& pointer, int64_t floats) {
-  pointer += floats;
+template <class T>
+RONDEL_INLINE void move_on(const T*& pointer, int64_t count) {
+  pointer += count;
   asm("" : "+r"(pointer));
 }
 
 // Adds the next `terms` terms. Calls before(k) ahead of each in the unrolled part, with k below Unroll.
-template <int Unroll, int Rows, int Panels, int Vectors, class Before>
-RONDEL_INLINE void add_terms(const float* (&left)[Rows], const float* (&right)[Panels], int64_t terms,
+template <int Unroll, class Weight, int Rows, int Panels, int Vectors, class Before>
+RONDEL_INLINE void add_terms(const float* (&left)[Rows], const Weight* (&right)[Panels], int64_t terms,
                              Vec (&sums)[Rows][Vectors], const Before& before) {
   const auto advance = [&](int64_t count) RONDEL_LAMBDA {
     unrolled<Rows>([&](auto r) RONDEL_LAMBDA { move_on(left[r], count); });

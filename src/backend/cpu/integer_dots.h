@@ -1,0 +1,165 @@
+// Four products of bytes into each lane of a vector of sums, exactly, in each way that CPUs offer.
+// Highway 1.0 has none of these.
+//
+// A way has `Left`, made from four codes of a row; `add`; and `kOffset`, which it wants added to those codes.
+// Codes are never -128.
+#pragma once
+
+#include "backend/cpu/simd.h"
+#include "base/system_cpu.h"
+
+namespace rondel::cpu::RONDEL_ISA {
+
+RONDEL_INLINE int32_t word_at(const int8_t* codes) {
+  int32_t word = 0;
+  __builtin_memcpy(&word, codes, sizeof word);
+  return word;
+}
+
+#ifdef RONDEL_PORTABLE_LANES
+
+struct Ints {
+  int32_t lane[kLanes];
+};
+
+RONDEL_INLINE Ints load_ints(const void* from) {
+  Ints result;
+  __builtin_memcpy(&result, from, sizeof result);
+  return result;
+}
+
+inline Vec as_floats(Ints sums) {
+  Vec result;
+  for (int64_t i = 0; i < kLanes; ++i) result.lane[i] = static_cast<float>(sums.lane[i]);
+  return result;
+}
+
+struct PlainDot {
+  static constexpr int kOffset = 0;
+  static constexpr int kRows = 1;
+  using Left = const int8_t*;
+
+  static Left left(const int8_t* codes) { return codes; }
+  static void add(Ints& sums, Left codes, Ints weights) {
+    for (int64_t i = 0; i < 4 * kLanes; ++i)
+      sums.lane[i / 4] += codes[i % 4] * reinterpret_cast<const int8_t*>(weights.lane)[i];
+  }
+};
+
+template <class Visitor>
+RONDEL_INLINE void with_best_dot(const Visitor& visit) {
+  visit(PlainDot{});
+}
+
+#else
+
+using IntTag = hn::RebindToSigned<Floats>;
+using Ints = hn::Vec<IntTag>;
+
+RONDEL_INLINE Ints load_ints(const void* from) {
+  return hn::LoadU(IntTag{}, static_cast<const int32_t*>(from));
+}
+RONDEL_INLINE Vec as_floats(Ints sums) { return hn::ConvertTo(Floats{}, sums); }
+
+struct BroadcastLeft {
+  using Left = Ints;
+  RONDEL_INLINE static Left left(const int8_t* codes) { return hn::Set(IntTag{}, word_at(codes)); }
+};
+
+#if HWY_ARCH_X86
+
+// It multiplies unsigned bytes by signed ones. AVX-VNNI and AVX-512 encode it differently.
+template <bool Vex>
+struct VnniDot : BroadcastLeft {
+  static constexpr int kOffset = 128;
+  static constexpr int kRows = 6;
+
+  RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {
+    if constexpr (Vex) {
+      asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(codes.raw), "x"(weights.raw));
+    } else {
+      asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(codes.raw), "v"(weights.raw));
+    }
+  }
+};
+
+// With the codes' signs moved to the weights, a pair of products is at most 2 * 127 * 127, and cannot
+// saturate.
+struct PlainDot {
+  static constexpr int kOffset = 0;
+  static constexpr int kRows = 4;
+#if HWY_TARGET == HWY_AVX2
+  struct Left {
+    __m256i signs;
+    __m256i sizes;
+  };
+
+  RONDEL_INLINE static Left left(const int8_t* codes) {
+    const __m256i all = _mm256_set1_epi32(word_at(codes));
+    return {all, _mm256_abs_epi8(all)};
+  }
+  RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {
+    const __m256i pairs = _mm256_maddubs_epi16(codes.sizes, _mm256_sign_epi8(weights.raw, codes.signs));
+    asm volatile("vpaddd %1, %0, %0" : "+x"(sums.raw) : "x"(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
+  }
+#else
+  struct Left {
+    __mmask64 signs;
+    __m512i sizes;
+  };
+
+  RONDEL_INLINE static Left left(const int8_t* codes) {
+    const __m512i all = _mm512_set1_epi32(word_at(codes));
+    return {_mm512_movepi8_mask(all), _mm512_abs_epi8(all)};
+  }
+  RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {
+    const __m512i pairs = _mm512_maddubs_epi16(
+        codes.sizes, _mm512_mask_sub_epi8(weights.raw, codes.signs, _mm512_setzero_si512(), weights.raw));
+    sums.raw = _mm512_add_epi32(sums.raw, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+  }
+#endif
+};
+
+template <class Visitor>
+RONDEL_INLINE void with_best_dot(const Visitor& visit) {
+  const system::DotInstructions offered = system::dot_instructions;
+  if constexpr (HWY_TARGET == HWY_AVX2) {
+    if (offered.avx_vnni) return visit(VnniDot<HWY_TARGET == HWY_AVX2>{});
+  }
+  offered.avx512_vnni ? visit(VnniDot<false>{}) : visit(PlainDot{});
+}
+
+#else
+
+struct ArmDot : BroadcastLeft {
+  static constexpr int kOffset = 0;
+  static constexpr int kRows = 6;
+
+  RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {
+    asm(".arch armv8.2-a+crypto+dotprod\n sdot %0.4s, %1.16b, %2.16b"
+        : "+w"(sums.raw)
+        : "w"(codes.raw), "w"(weights.raw));
+  }
+};
+
+struct PlainDot : BroadcastLeft {
+  static constexpr int kOffset = 0;
+  static constexpr int kRows = 4;
+
+  RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {
+    const int8x16_t a = vreinterpretq_s8_s32(codes.raw);
+    const int8x16_t b = vreinterpretq_s8_s32(weights.raw);
+    sums.raw =
+        vpadalq_s16(sums.raw, vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)));
+  }
+};
+
+template <class Visitor>
+RONDEL_INLINE void with_best_dot(const Visitor& visit) {
+  system::dot_instructions.arm ? visit(ArmDot{}) : visit(PlainDot{});
+}
+
+#endif
+#endif
+
+}  // namespace rondel::cpu::RONDEL_ISA
