@@ -68,7 +68,7 @@ def text_model(path: Path, threads: int, share: float = 1) -> tuple[Epoch, Epoch
     data, held_out = (train.pieces_of(part[:-1], part[1:], 50, 50) for part in parts)
 
     embedding, lstm, head = (
-        nn.Embedding(ids.max() + 1, 128),
+        nn.Embedding(int(ids.max()) + 1, 128),
         nn.LSTM(128, 128, 2),
         nn.Linear(128, len(characters)),
     )

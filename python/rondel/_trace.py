@@ -57,5 +57,5 @@ class ProfileRow(NamedTuple):
 
 
 def profile(work: Callable[[], object]) -> list[ProfileRow]:
-    """Calls `work`, and times the runs and steps of models that it makes on this thread, the slowest first."""
+    """Calls `work`, and times the ops of the models that it runs on this thread, the slowest first."""
     return [ProfileRow(*fields) for fields in _core.profile(work)]

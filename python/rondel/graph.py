@@ -52,7 +52,7 @@ class GraphBuilder:
     def in_range(
         self, name: str, body: Callable[[], _Result], forward_color: int = -1, backprop_color: int = -1
     ) -> _Result:
-        """Returns body(), whose nodes run in the range "<name> forward", and their gradients in "<name> backprop"."""
+        """Returns body(), whose nodes run in "<name> forward", and their gradients in "<name> backprop"."""
         return _result_of(lambda call: self._graph.in_range(name, forward_color, backprop_color, call), body)
 
     def in_precision(self, precision: str, body: Callable[[], _Result]) -> _Result:

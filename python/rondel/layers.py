@@ -76,13 +76,13 @@ class Context:
         return self._context.input_classes()
 
     def draw(self, op: str, x: Term, **attributes: Any) -> Term:
-        """The result of "rondel.Dropout", "rondel.Uniform" or "rondel.Normal", which moves the generator on."""
+        """Applies "rondel.Dropout", "rondel.Uniform" or "rondel.Normal", and moves the generator on."""
         result, random = self.graph.add(op, [x, self._context.random()], 2, **attributes)
         self._context.set_random(random)
         return result
 
     def state(self, name: str, shape: Sequence[int | str]) -> Term | None:
-        """A value that is carried from one batch or frame to the next, if any is. "batch" stands for the batch."""
+        """A value carried from one batch or frame to the next, if any is. A size may be "batch"."""
         return self._context.state(name, list(shape)) or None
 
     def set_state(self, name: str, value: Term) -> None:
@@ -154,7 +154,7 @@ class Layer:
     def to_model(
         self, *, lengths: bool = False, resets: bool = False, state: bool = False, threads: int | None = None
     ) -> Model:
-        """For inference, from "x" and the inputs that are asked for to "y". With `state`, its streams carry it."""
+        """For inference, from "x" and the inputs asked for to "y". With `state`, its streams carry it."""
         return Model(self._layer.to_model(lengths, resets, state, threads or 0))
 
 
@@ -211,7 +211,7 @@ def recurrent(
     recurrent_dropout: float = 0.0,
     c_sequence: bool = False,
 ) -> Layer:
-    """`mode` is LSTM, GRU, RNN_TANH or RNN_RELU. With `c_sequence`, an LSTM's c follows h among the features."""
+    """`mode` is LSTM, GRU, RNN_TANH or RNN_RELU. With `c_sequence`, an LSTM's output is h and then c."""
     config = _core.RnnConfig(
         mode,
         0,

@@ -149,7 +149,7 @@ def _register(name: str, mode: str) -> Callable[..., _Layer]:
             attrs=attrs,
         )
 
-    registry.layers.register(f"rondel.{name}.v1", func=layer)
+    registry.layers(f"rondel.{name}.v1")(layer)
     return layer
 
 

@@ -1,4 +1,4 @@
-"""Losses, optimisers, and the loop that trains a layer, with the same bits on any threads and across a resume."""
+"""Losses, optimisers, and the loop that trains a layer, with the same bits across a resume."""
 
 import math
 import threading
@@ -97,8 +97,8 @@ class Optimizer:
 class Trainer:
     """One graph that takes a batch through the layer, the loss, the gradients and the update.
 
-    `loss` gives a term with a loss for each position. With `carry_state`, each batch starts from the state that
-    the last one ended in. `seed` is for dropout and shuffling.
+    `loss` gives a term with a loss for each position. With `carry_state`, each batch starts from the state
+    that the last one ended in. `seed` is for dropout and shuffling.
     """
 
     def __init__(
@@ -154,13 +154,13 @@ class Trainer:
             trainer.set_state({name: as_tensor(value) for name, value in state.items()})
 
     def graph(self, x: Any, y: Any, **rest: Any) -> Model:
-        """The step for batches like this, as a model whose streams carry the state. It also takes "learning_rate"."""
+        """The step for batches like this, as a model that also takes "learning_rate". Streams carry state."""
         with self._alone() as trainer:
             return Model(trainer.graph(as_batch(x, y, **rest)))
 
 
 class Dataset:
-    """`take(places)` returns those examples as a dict of x and y, and of lengths, mask and resets if it has them.
+    """`take(places)` returns those examples as a dict of x and y, and maybe lengths, mask and resets.
 
     If it `is_serial`, each example is a whole batch that follows on from the one before.
     """
@@ -230,8 +230,8 @@ def fit(
 ) -> FitResult:
     """Trains until `epochs` are done, `patience` of them bring no new best, or `on_progress` returns False.
 
-    With `validation`, the parameters end as they were after the best epoch. The `checkpoint` is written after each
-    epoch, at intervals, and on Ctrl-C. `resume` goes on from it, unless it has other `settings`.
+    With `validation`, the parameters end as they were after the best epoch. The `checkpoint` is written
+    after each epoch, at intervals, and on Ctrl-C. `resume` goes on from it, unless it has other `settings`.
     """
 
     # Also where Python gets to raise KeyboardInterrupt.

@@ -42,7 +42,8 @@ def test_bytes():
 
 def test_a_config_file_needs_no_import():
     config = '[model]\n@layers = "rondel.GRU.v1"\nnO = 4\nnI = 2\nbi = true'
-    code = f"from thinc.api import *; print(registry.resolve(Config().from_str({config!r}))['model'].initialize().name)"
+    model = f"registry.resolve(Config().from_str({config!r}))['model']"
+    code = f"from thinc.api import *; print({model}.initialize().name)"
     assert subprocess.check_output([sys.executable, "-c", code]) == b"gru\n"
 
 

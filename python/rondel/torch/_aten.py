@@ -1,4 +1,4 @@
-"""ATen's ops as a graph's. Each function takes a Step and the op's own arguments, with terms for its tensors."""
+"""ATen's ops as a graph's. Each function takes a Step and the op's arguments, with terms for tensors."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -23,7 +23,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 @dataclass
 class Step:
-    """One node of the FX graph while it is converted. Sizes that are symbolic are int64 terms with no axes."""
+    """One node of the FX graph while it is converted. Symbolic sizes are int64 terms with no axes."""
 
     graph: GraphBuilder
     node: torch.fx.Node
@@ -300,7 +300,7 @@ def _arange(step: Step, *bounds: Any, **_: Any) -> Term:
     return step.Range(step.cast(start), step.cast(end), step.cast(stride))
 
 
-CONVERTERS |= {
+_SHAPE_OPS: dict[Any, Converter] = {
     "sym_size": lambda step, x, axis: step.Gather(step.Shape(x), axis),
     "sym_numel": lambda step, x: step.Size(x),
     "permute": lambda step, x, order: step.Transpose(x, perm=[axis % len(order) for axis in order]),
@@ -344,6 +344,7 @@ CONVERTERS |= {
     },
     operator.getitem: lambda step, results, index: results[index],
 }
+CONVERTERS |= _SHAPE_OPS
 converts("_local_scalar_dense", "item")(lambda step, x: step.cast(step.Reshape(x, step.sizes([]))))
 
 # ---- Reductions
@@ -376,9 +377,9 @@ for _key, _name in {
 @converts("linalg_vector_norm")
 def _norm(step: Step, x: Term, order: float = 2, *rest: Any, **options: Any) -> Any:
     refuse_if(order not in (1, 2, np.inf), f"order {order}")
-    return _reduction({1: "Sum", 2: "L2"}.get(order, "Max"))(
+    return _reduction({1: "Sum", 2: "L2", np.inf: "Max"}[order])(
         step, x if order == 2 else step.Abs(x), *rest, **options
-    )  # type: ignore[call-overload]
+    )
 
 
 @converts("argmax", "argmin")

@@ -1,7 +1,8 @@
 """A module's FX graph, with each recurrent layer as one op and its sizes symbolic.
 
-torch.export unrolls the stock layers over the example's steps, and cannot follow a PackedSequence. So while it
-traces, those layers call `rondel::rnn`, and a packed batch stays padded, with its lengths where `batch_sizes` would be.
+torch.export unrolls the stock layers over the example's steps, and cannot follow a PackedSequence. So while
+it traces, those layers call `rondel::rnn`, and a packed batch stays padded, with its lengths where
+`batch_sizes` would be.
 """
 
 import sys
@@ -114,7 +115,7 @@ def _layer_forward(
         lengths=None if lengths is None else torch.as_tensor(lengths).to(torch.int64),
         resets=None
         if resets is None
-        else resets_for(call.spec, resets.data if isinstance(resets, tuple) else resets, x),
+        else resets_for(call.spec, resets[0] if isinstance(resets, tuple) else resets, x),
     )
     is_single, is_swapped = x.dim() == 2, self.batch_first and x.dim() == 3 and not is_packed
     if is_single:
@@ -167,7 +168,7 @@ def _intercepting() -> Iterator[None]:
 
 
 def capture(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.export.ExportedProgram:
-    sizes = torch.export.ShapesCollection()
+    sizes: Any = torch.export.ShapesCollection()
 
     # A copy, since one tensor that is given twice would become one input.
     def with_open_sizes(tensor: Tensor) -> Tensor:
@@ -184,4 +185,5 @@ def capture(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     with torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         with _intercepting():
             program = torch.export.export(module, args, kwargs, dynamic_shapes=sizes, strict=False)
-        return program.run_decompositions(decompositions)
+        program = program.run_decompositions(decompositions)
+    return program

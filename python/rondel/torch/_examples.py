@@ -28,7 +28,7 @@ def tensors_of(arguments: Arguments) -> dict[str, Tensor]:
 
 
 def _stretched(arguments: Arguments, sizes: Sizes) -> Arguments:
-    """Repeating values keeps lengths in order and ids in range. Floats then shrink a little, so that none tie."""
+    """Repeats keep lengths in order and ids in range. Floats then shrink a little, so that none tie."""
     leaves = named_leaves(arguments)
     for (name, axis), size in sizes.items():
         tensor = leaves[name].index_select(

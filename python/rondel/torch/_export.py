@@ -140,15 +140,12 @@ def _check(model: Model, expected: dict[str, Any], arguments: dict[str, Any], to
         raise Error(f"the exported model does not run {where}: {error}") from error
     for name, ours in outputs.items():
         theirs = torch.as_tensor(expected[name]).cpu().double().numpy()
+        differs = f"the exported model differs {where}: {name} is"
         if ours.shape != theirs.shape:
-            raise Error(
-                f"the exported model differs {where}: {name} is {list(ours.shape)}, expected {list(theirs.shape)}"
-            )
+            raise Error(f"{differs} {list(ours.shape)}, expected {list(theirs.shape)}")
         scale = np.abs(theirs[np.isfinite(theirs)]).max(initial=1e-3)
         if not np.allclose(ours, theirs, rtol=0, atol=tolerance * scale, equal_nan=True):
-            raise Error(
-                f"the exported model differs {where}: {name} is off by {np.abs(ours - theirs).max():.3g}, of {scale:.3g}"
-            )
+            raise Error(f"{differs} off by {np.abs(ours - theirs).max():.3g}, of {scale:.3g}")
 
 
 def export(
@@ -161,8 +158,9 @@ def export(
     """The module's forward pass in eval mode, as a model whose sizes stay open wherever the code allows.
 
     Inputs are named as forward's parameters, and the parts of a tuple as "hx_0". Outputs are "output", or
-    "output_0" and so on, or the keys of a dict. The model is checked against the module on the example and at one
-    other size, to `tolerance` of an output's largest value: by default 1e-4, or 0.05 with narrow frozen layers.
+    "output_0" and so on, or the keys of a dict. The model is checked against the module on the example and at
+    one other size, to `tolerance` of an output's largest value: by default 1e-4, or 0.05 with narrow frozen
+    layers.
     """
     is_narrow = any(
         getattr(each, "_rondel_precision", None) not in (None, "ieee") for _, each in modules_of(module)

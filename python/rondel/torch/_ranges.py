@@ -111,7 +111,7 @@ def with_range(
 ) -> _Module:
     """Has `module` run in the range "<name> forward", and its gradient in "<name> backprop".
 
-    It adds hooks in place, and returns the module. The name is by default that of its class. Compiled code has
+    It adds hooks in place, and returns the module. The default name is that of its class. Compiled code has
     no ranges.
     """
     modules_of(module)

@@ -66,7 +66,7 @@ def restore(model: _Model) -> _Model:
 def freeze(model: _Model, precision: str | None = None) -> _Model:
     """For inference: accelerates `model`, puts it in eval mode and packs each layer's weights once.
 
-    `precision` is for the recurrent layers. None keeps that of a layer that is frozen already, and else inherits.
+    `precision` is for the recurrent layers. None keeps that of a frozen layer, and else inherits.
 
     Frozen layers give their weights no gradients, and do not see edits that PyTorch does not count, such as
     those through `.data`; call `freeze` again after them. `train()` or
@@ -75,7 +75,7 @@ def freeze(model: _Model, precision: str | None = None) -> _Model:
     name = None if precision is None else precision_name(str(precision))
     if name == "tf32":
         raise Error(
-            "precision is tf32, which PyTorch's own settings choose; here it is one of: ieee, fp16, bf16, int8"
+            "precision is tf32, which PyTorch's settings choose; expected one of: ieee, fp16, bf16, int8"
         )
     own = {
         module: module._rondel_precision for _, module in modules_of(model) if isinstance(module, Accelerated)
