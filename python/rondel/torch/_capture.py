@@ -184,6 +184,6 @@ def capture(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     # Without this setting, a size that happens to be 1 would be fixed at 1.
     with torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         with _intercepting():
-            program = torch.export.export(module, args, kwargs, dynamic_shapes=sizes, strict=False)
-        program = program.run_decompositions(decompositions)
+            traced = torch.export.export(module, args, kwargs, dynamic_shapes=sizes, strict=False)
+        program: torch.export.ExportedProgram = traced.run_decompositions(decompositions)
     return program

@@ -1,0 +1,125 @@
+"""Published ONNX models beside ONNX Runtime and OpenVINO: one call, one frame of a stream, or each precision."""
+
+import tempfile
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from engines import call_of, session
+from race import TOLERANCES, Result, Work, flags, print_row, race, report
+
+import rondel
+
+
+@dataclass(frozen=True)
+class Published:
+    name: str
+    file: str
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # where the file leaves them open
+    state: dict[str, str] = field(default_factory=dict)
+
+    def feeds(self, folder: Path) -> dict[str, Any]:
+        random = np.random.default_rng(0)
+        return {
+            port.name: np.array(16000)
+            if port.name == "sr"
+            else 0.1 * random.standard_normal(self.shapes.get(port.name, port.shape), np.float32)  # type: ignore[arg-type]
+            for port in rondel.load(folder / self.file).inputs
+        }
+
+
+SILERO = "silero-vad/silero_vad.onnx"
+MODELS = [
+    Published("Silero VAD", SILERO, {"input": (1, 576), "state": (2, 1, 128)}, {"state": "stateN"}),
+    Published("Silero VAD, batch 32", SILERO, {"input": (32, 576), "state": (2, 32, 128)}),
+    Published(
+        "GTCRN",
+        "gtcrn/gtcrn_simple.onnx",
+        state={f"{name}_cache": f"{name}_cache_out" for name in ("conv", "tra", "inter")},
+    ),
+    Published("DTLN 1", "dtln/model_1.onnx", state={"input_3": "tf_op_layer_stack_2"}),
+    Published("DTLN 2", "dtln/model_2.onnx", state={"input_5": "tf_op_layer_stack_5"}),
+    Published(
+        "DeepFilterNet3 encoder",
+        "deepfilternet3/enc.onnx",
+        {"feat_erb": (1, 1, 100, 32), "feat_spec": (1, 2, 100, 96)},
+    ),
+    Published(
+        "DeepFilterNet3 decoder",
+        "deepfilternet3/erb_dec_streaming.onnx",
+        {"emb": (1, 1, 512), **{f"e{k}": (1, 64, 1, width) for k, width in enumerate([32, 16, 8, 8])}},
+        {"erb_h0": "erb_h1"},
+    ),
+    Published("PP-OCR CRNN", "ppocr-crnn/en_number_mobile_v2.0_rec_infer.onnx", {"x": (1, 3, 32, 320)}),
+]
+
+
+def call(folder: Path, case: Published, engine: str, threads: int) -> Work | None:
+    engine, _, precision = engine.partition(":")
+    return call_of(folder / case.file, case.feeds(folder), engine, threads, precision or "ieee")
+
+
+def frame(folder: Path, case: Published, engine: str, threads: int) -> Work:
+    """What is compared is the first frame's result."""
+    feeds = case.feeds(folder)
+    if engine == "Rondel":
+        stream = rondel.load(folder / case.file).stream(case.state, threads=threads)
+        given = {name: value for name, value in feeds.items() if name not in case.state}
+        first = list(stream.step(given).values())
+        return Work(lambda: list(stream.step(given).values()), lambda: first)
+    opened = session(folder / case.file, threads)
+    wanted = [
+        *case.state.values(),
+        *(port.name for port in opened.get_outputs() if port.name not in case.state.values()),
+    ]
+    feeds |= {name: 0 * feeds[name] for name in case.state}
+
+    def step() -> Any:
+        outputs = opened.run(wanted, feeds)
+        feeds.update(zip(case.state, outputs, strict=False))
+        return outputs[len(case.state) :]
+
+    first = step()
+    return Work(step, lambda: first)
+
+
+def print_precisions(folder: Path, results: dict[str, dict[str, Result]]) -> None:
+    print_row("Model", "KB", *(f"{name}: size | speed | error" for name in list(TOLERANCES)[1:]))
+    for case in (each for each in MODELS if each.name in results):
+        sizes, cells = [], []
+        for precision, result in zip(TOLERANCES, results[case.name].values(), strict=True):
+            with tempfile.TemporaryDirectory() as scratch:
+                rondel.load(folder / case.file, precision=precision).save(path := Path(scratch, "m.rondel"))
+                sizes.append(path.stat().st_size)
+            exact = results[case.name]["Rondel:ieee"]
+            cells += [
+                f"{sizes[-1] / sizes[0]:.0%}",
+                f"{exact.seconds / result.seconds:.2f}",
+                f"{result.distance(exact):.0e}",
+            ]
+        print_row(case.name, sizes[0] // 1000, *cells[3:])
+
+
+if __name__ == "__main__":
+    parser = flags(__doc__)
+    parser.add_argument("folder", type=Path, help="holds the files that MODELS names")
+    parser.add_argument("what", choices=["calls", "streams", "precisions"])
+    args = parser.parse_args()
+    if args.what == "calls":
+        report(race(partial(call, args.folder), MODELS, ["ONNX Runtime", "OpenVINO", "Rondel"], args))
+    elif args.what == "streams":
+        report(
+            race(
+                partial(frame, args.folder),
+                [each for each in MODELS if each.state],
+                ["ONNX Runtime", "Rondel"],
+                args,
+            )
+        )
+    else:
+        print_precisions(
+            args.folder,
+            race(partial(call, args.folder), MODELS, [f"Rondel:{name}" for name in TOLERANCES], args),
+        )
