@@ -1,6 +1,6 @@
 """The least time that a layer could take on this machine, from ceilings that are measured on the spot.
 
-A product takes the longer of its arithmetic at the peak and of reading its weights once from wherever they fit.
+A product takes the longer of its arithmetic at the peak and of reading its weights from wherever they fit.
 A step adds its gates' activations at their best rate, and is never shorter than that of a layer of one unit.
 """
 

@@ -1,4 +1,4 @@
-"""Published ONNX models beside ONNX Runtime and OpenVINO: one call, one frame of a stream, or each precision."""
+"""Published ONNX models beside ONNX Runtime and OpenVINO: a call, a stream's frame, or each precision."""
 
 import tempfile
 from dataclasses import dataclass, field

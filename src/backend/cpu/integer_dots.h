@@ -1,14 +1,24 @@
 // Four products of bytes into each lane of a vector of sums, exactly, in each way that CPUs offer.
 // Highway 1.0 has none of these.
 //
-// A way has `Left`, made from four codes of a row; `add`; and `kOffset`, which it wants added to those codes.
+// A way has `Left`, made from four codes of a row; `add`; and the Coding that it wants them in.
 // Codes are never -128.
 #pragma once
 
 #include "backend/cpu/simd.h"
+#include "base/precision.h"
 #include "base/system_cpu.h"
 
 namespace rondel::cpu::RONDEL_ISA {
+
+enum class Coding : uint8_t {
+  plain,
+  plus_128,
+  // The size of each, and kSignsOffset bytes on, -1 if it is negative. Those then give a product that is too
+  // small by their size.
+  sizes_and_signs,
+};
+inline constexpr int64_t kSignsOffset = 2 * kMaxInt8Depth + 64;
 
 RONDEL_INLINE int32_t word_at(const int8_t* codes) {
   int32_t word = 0;
@@ -35,7 +45,7 @@ inline Vec as_floats(Ints sums) {
 }
 
 struct PlainDot {
-  static constexpr int kOffset = 0;
+  static constexpr Coding kCoding = Coding::plain;
   static constexpr int kRows = 1;
   using Left = const int8_t*;
 
@@ -71,7 +81,7 @@ struct BroadcastLeft {
 // It multiplies unsigned bytes by signed ones. AVX-VNNI and AVX-512 encode it differently.
 template <bool Vex>
 struct VnniDot : BroadcastLeft {
-  static constexpr int kOffset = 128;
+  static constexpr Coding kCoding = Coding::plus_128;
   static constexpr int kRows = 6;
 
   RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {
@@ -83,41 +93,30 @@ struct VnniDot : BroadcastLeft {
   }
 };
 
-// With the codes' signs moved to the weights, a pair of products is at most 2 * 127 * 127, and cannot
-// saturate.
+// With the codes' signs moved to the weights, a pair of products is at most 2 * 127 * 128, and cannot saturate.
+// A true negation would take a turn on the multipliers, where flipping the bits does not.
 struct PlainDot {
-  static constexpr int kOffset = 0;
+  static constexpr Coding kCoding = Coding::sizes_and_signs;
   static constexpr int kRows = 4;
+  struct Left {
+    Ints sizes;
+    Ints signs;
+  };
+
+  RONDEL_INLINE static Ints all(int32_t value) { return hn::Set(IntTag{}, value); }
+  RONDEL_INLINE static Left left(const int8_t* codes) {
+    return {BroadcastLeft::left(codes), BroadcastLeft::left(codes + kSignsOffset)};
+  }
+  RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {
+    const Ints flipped = hn::Xor(weights, codes.signs);
 #if HWY_TARGET == HWY_AVX2
-  struct Left {
-    __m256i signs;
-    __m256i sizes;
-  };
-
-  RONDEL_INLINE static Left left(const int8_t* codes) {
-    const __m256i all = _mm256_set1_epi32(word_at(codes));
-    return {all, _mm256_abs_epi8(all)};
-  }
-  RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {
-    const __m256i pairs = _mm256_maddubs_epi16(codes.sizes, _mm256_sign_epi8(weights.raw, codes.signs));
-    asm volatile("vpaddd %1, %0, %0" : "+x"(sums.raw) : "x"(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
-  }
+    const auto fours = _mm256_madd_epi16(_mm256_maddubs_epi16(codes.sizes.raw, flipped.raw), _mm256_set1_epi16(1));
 #else
-  struct Left {
-    __mmask64 signs;
-    __m512i sizes;
-  };
-
-  RONDEL_INLINE static Left left(const int8_t* codes) {
-    const __m512i all = _mm512_set1_epi32(word_at(codes));
-    return {_mm512_movepi8_mask(all), _mm512_abs_epi8(all)};
-  }
-  RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {
-    const __m512i pairs = _mm512_maddubs_epi16(
-        codes.sizes, _mm512_mask_sub_epi8(weights.raw, codes.signs, _mm512_setzero_si512(), weights.raw));
-    sums.raw = _mm512_add_epi32(sums.raw, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
-  }
+    const auto fours = _mm512_madd_epi16(_mm512_maddubs_epi16(codes.sizes.raw, flipped.raw), _mm512_set1_epi16(1));
 #endif
+    // Left to itself, g++ gathers the products first, and spills them.
+    asm volatile("vpaddd %1, %0, %0" : "+v"(sums.raw) : "v"(fours));
+  }
 };
 
 template <class Visitor>
@@ -132,7 +131,7 @@ RONDEL_INLINE void with_best_dot(const Visitor& visit) {
 #else
 
 struct ArmDot : BroadcastLeft {
-  static constexpr int kOffset = 0;
+  static constexpr Coding kCoding = Coding::plain;
   static constexpr int kRows = 6;
 
   RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {
@@ -143,7 +142,7 @@ struct ArmDot : BroadcastLeft {
 };
 
 struct PlainDot : BroadcastLeft {
-  static constexpr int kOffset = 0;
+  static constexpr Coding kCoding = Coding::plain;
   static constexpr int kRows = 4;
 
   RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {

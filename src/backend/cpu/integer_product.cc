@@ -12,7 +12,6 @@ namespace {
 constexpr int64_t kPanelColumns = 16;
 constexpr int64_t kGroupBytes = 4 * kPanelColumns;  // four terms of a panel
 constexpr int kWideVectors = kRegisters / 8;        // of a tile with several rows
-constexpr int64_t kCodeBytes = 4 * kMaxInt8Depth;   // of the rows that are quantised at once
 constexpr int64_t kMostRows = 96;
 
 // Offsets in a packed operand, in floats.
@@ -38,6 +37,7 @@ struct Block {
   int64_t first;
   const int8_t* codes;  // [rows, 4 * groups]
   const float* scales;
+  const int32_t* shortfalls;  // of each row's sums
 };
 
 template <class Dot, int Rows, int Vectors, class LastLanes>
@@ -51,8 +51,11 @@ __attribute__((noinline)) void multiply_tile(const Block& block, int64_t row, in
   unrolled<Vectors>([&](auto v) RONDEL_LAMBDA {
     right[v] = reinterpret_cast<const int8_t*>(packed) + layout.byte_of(column + v * kLanes);
     // What the offset will add is taken off first.
-    const Ints start = Dot::kOffset == 0 ? Ints{} : load_ints(packed + layout.sums + column + v * kLanes);
-    unrolled<Rows>([&](auto r) RONDEL_LAMBDA { sums[r][v] = start; });
+    const Ints start = Dot::kCoding == Coding::plus_128 ? load_ints(packed + layout.sums + column + v * kLanes) : Ints{};
+    unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
+      sums[r][v] = start;
+      if constexpr (Dot::kCoding == Coding::sizes_and_signs) sums[r][v] = Dot::all(block.shortfalls[row + r]);
+    });
   });
   unrolled<Rows>([&](auto r) RONDEL_LAMBDA { left[r] = block.codes + (row + r) * 4 * layout.groups; });
 #pragma GCC unroll 2
@@ -104,26 +107,44 @@ void multiply_block(const Block& block, int64_t rows, Range columns) {
     multiply_strip<Dot, Dot::kRows, 1>(block, 0, rows, column, FirstLanes{columns.end - column});
 }
 
+// Returns the row's shortfall. The terms that fill its last group meet weights of zero.
+template <Coding Kind>
+RONDEL_INLINE int32_t encode(const float* values, int64_t depth, math::Int8Scale scale, int8_t* codes) {
+  constexpr bool splits = Kind == Coding::sizes_and_signs;
+  std::fill_n(codes + round_up(depth, 4) - 4, 4, 0);
+  if constexpr (splits) std::fill_n(codes + kSignsOffset + round_up(depth, 4) - 4, 4, 0);
+  int32_t shortfall = 0;
+  RONDEL_INDEPENDENT_ITERATIONS
+  for (int64_t k = 0; k < depth; ++k) {
+    const int8_t code = scale.code(values[k]);
+    const auto sign = static_cast<int8_t>(splits && code < 0 ? -1 : 0);
+    const auto size = static_cast<int8_t>((code ^ sign) - sign);
+    codes[k] = Kind == Coding::plus_128 ? static_cast<int8_t>(code + 128) : size;
+    if constexpr (splits) codes[kSignsOffset + k] = sign;
+    shortfall += static_cast<uint8_t>(size & sign);
+  }
+  return shortfall;
+}
+
 template <class Dot>
 __attribute__((noinline)) void multiply_with(const Product& product, Range columns) {
   const Layout layout(product.right);
   const int64_t depth = product.right.depth;
-  alignas(64) int8_t codes[kCodeBytes];
+  alignas(64) int8_t codes[2 * kSignsOffset];
   float scales[kMostRows];
-  const int64_t room = std::min(kMostRows, kCodeBytes / (4 * layout.groups));
+  int32_t shortfalls[kMostRows];
+  const int64_t nbytes = Dot::kCoding == Coding::sizes_and_signs ? kSignsOffset : 2 * kSignsOffset;
+  const int64_t room = std::min(kMostRows, nbytes / (4 * layout.groups));
   const int64_t step = room > Dot::kRows ? room / Dot::kRows * Dot::kRows : room;
   for (int64_t first = 0; first < product.rows; first += step) {
     const int64_t rows = std::min(step, product.rows - first);
     for (int64_t row = 0; row < rows; ++row) {
       const float* const values = product.left.row(first + row);
-      int8_t* const to = codes + row * 4 * layout.groups;
       const math::Int8Scale scale = math::Int8Scale::of(values, depth);
       scales[row] = scale.scale;
-      std::fill_n(to + 4 * layout.groups - 4, 4, 0);
-      RONDEL_INDEPENDENT_ITERATIONS
-      for (int64_t k = 0; k < depth; ++k) to[k] = static_cast<int8_t>(scale.code(values[k]) + Dot::kOffset);
+      shortfalls[row] = encode<Dot::kCoding>(values, depth, scale, codes + row * 4 * layout.groups);
     }
-    multiply_block<Dot>({product, layout, first, codes, scales}, rows, columns);
+    multiply_block<Dot>({product, layout, first, codes, scales, shortfalls}, rows, columns);
   }
 }
 
