@@ -93,8 +93,8 @@ struct VnniDot : BroadcastLeft {
   }
 };
 
-// With the codes' signs moved to the weights, a pair of products is at most 2 * 127 * 128, and cannot saturate.
-// A true negation would take a turn on the multipliers, where flipping the bits does not.
+// With the codes' signs moved to the weights, a pair of products is at most 2 * 127 * 128, and cannot
+// saturate. A true negation would take a turn on the multipliers, where flipping the bits does not.
 struct PlainDot {
   static constexpr Coding kCoding = Coding::sizes_and_signs;
   static constexpr int kRows = 4;
@@ -110,9 +110,11 @@ struct PlainDot {
   RONDEL_INLINE static void add(Ints& sums, Left codes, Ints weights) {
     const Ints flipped = hn::Xor(weights, codes.signs);
 #if HWY_TARGET == HWY_AVX2
-    const auto fours = _mm256_madd_epi16(_mm256_maddubs_epi16(codes.sizes.raw, flipped.raw), _mm256_set1_epi16(1));
+    const auto fours =
+        _mm256_madd_epi16(_mm256_maddubs_epi16(codes.sizes.raw, flipped.raw), _mm256_set1_epi16(1));
 #else
-    const auto fours = _mm512_madd_epi16(_mm512_maddubs_epi16(codes.sizes.raw, flipped.raw), _mm512_set1_epi16(1));
+    const auto fours =
+        _mm512_madd_epi16(_mm512_maddubs_epi16(codes.sizes.raw, flipped.raw), _mm512_set1_epi16(1));
 #endif
     // Left to itself, g++ gathers the products first, and spills them.
     asm volatile("vpaddd %1, %0, %0" : "+v"(sums.raw) : "v"(fours));

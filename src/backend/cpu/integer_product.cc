@@ -51,7 +51,8 @@ __attribute__((noinline)) void multiply_tile(const Block& block, int64_t row, in
   unrolled<Vectors>([&](auto v) RONDEL_LAMBDA {
     right[v] = reinterpret_cast<const int8_t*>(packed) + layout.byte_of(column + v * kLanes);
     // What the offset will add is taken off first.
-    const Ints start = Dot::kCoding == Coding::plus_128 ? load_ints(packed + layout.sums + column + v * kLanes) : Ints{};
+    const Ints start =
+        Dot::kCoding == Coding::plus_128 ? load_ints(packed + layout.sums + column + v * kLanes) : Ints{};
     unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
       sums[r][v] = start;
       if constexpr (Dot::kCoding == Coding::sizes_and_signs) sums[r][v] = Dot::all(block.shortfalls[row + r]);

@@ -12,7 +12,6 @@ namespace {
 constexpr int kAccumulators = kRegisters * 3 / 4;  // the other registers hold operands
 constexpr int kMaxRows = 8;                        // each row takes a general register for its address
 constexpr int kMaxVectors = 12;
-constexpr int kTermsPerPrefetch = 4;
 
 // The rows of `left` that meet a panel while it is in L1, and the floats of `left` kept in L2 meanwhile.
 constexpr int64_t kRowBlock = 192;
@@ -27,7 +26,7 @@ struct Strip {
   Matrix<float> out;
   Matrix<const float> addend;
   int64_t last_lanes;  // columns in the last vector
-  // What the next strip will read. Each prefetch moves `ahead_step` bytes further into it.
+  // What the next strip will read. Each term moves `ahead_step` bytes further into it.
   const char* ahead;
   int64_t ahead_step;
   Prefetcher* prefetcher;
@@ -52,9 +51,11 @@ template <class Weight, int Rows, int Vectors>
 void multiply_tiles(Strip& strip, int64_t count) {
   // A short tile is bound by its loads, and has none to spare for prefetching.
   constexpr bool prefetches = Rows > 2;
-  constexpr int unroll = !kNativeVectors ? 1 : prefetches ? 2 * kTermsPerPrefetch : 4;
+  constexpr int unroll = !kNativeVectors ? 1 : prefetches ? 8 : 4;
+  // Where tiles are lower there are fewer to share the fetching.
+  constexpr int terms_per_prefetch = Rows <= 4 ? 1 : Rows == 5 ? 2 : 4;
   constexpr int panels = ceil_div(Vectors, kPanelVectors);
-  const int64_t ahead_step = strip.ahead_step;
+  const int64_t ahead_step = std::min<int64_t>(64, terms_per_prefetch * strip.ahead_step);
   const char* ahead = strip.ahead;
   for (; count > 0; --count) {
     if (strip.prefetcher != nullptr) strip.prefetcher->fetch_some();
@@ -70,7 +71,7 @@ void multiply_tiles(Strip& strip, int64_t count) {
       if constexpr (prefetches) __builtin_prefetch(strip.out.row(r) + Vectors * kLanes - 1, 1);
     });
     add_terms<unroll>(left, right, strip.depth, sums, [&](auto k) RONDEL_LAMBDA {
-      if constexpr (prefetches && k % kTermsPerPrefetch == 0) {
+      if constexpr (prefetches && k % terms_per_prefetch == 0) {
         __builtin_prefetch(ahead, 0, 2);
         ahead += ahead_step;
       }
@@ -124,13 +125,13 @@ void multiply_strip(Strip& strip, int64_t rows, int64_t columns) {
   strip.last_lanes = columns - (vectors - 1) * kLanes;
   const TileKernel* const kernels = kTiles<Weight>.kernel[vectors];
   const int64_t tallest = kTiles<Weight>.tallest[vectors];
+  strip.ahead_step = kPanelWidth * sizeof(Weight);
   if (rows <= tallest) return kernels[rows](strip, 1);
   // Tiles of nearly equal height: a short one has too few independent sums to hide their latency.
   const int64_t tiles = ceil_div(rows, tallest);
   const int64_t height = rows / tiles;
   const int64_t taller = rows % tiles;
-  strip.ahead_step =
-      std::min<int64_t>(64, ceil_div(kTermsPerPrefetch * kPanelWidth * int64_t{sizeof(float)}, tiles));
+  strip.ahead_step = ceil_div(strip.ahead_step, tiles);
   if (taller > 0) kernels[height + 1](strip, taller);
   kernels[height](strip, tiles - taller);
 }
