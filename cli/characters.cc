@@ -1,5 +1,6 @@
 // rondel train text, and rondel generate: a model of the next character.
 #include <algorithm>
+#include <cmath>
 #include <iostream>
 
 #include "inputs.h"
@@ -111,6 +112,7 @@ void train_text(const Flags& flags) {
 }
 
 void generate(const Flags& flags) {
+  if (std::isnan(flags.temperature)) fail("--temperature is NaN, expected 0 or more");
   const Model model = open_model(flags);
   Metadata metadata = model.metadata();
   const std::vector<std::string> characters = texts_in_json(metadata[kCharactersKey]);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "rondel/stream.h"
+#include "series.h"
 
 namespace rondel::cli {
 
@@ -88,8 +89,12 @@ void train_text(const Flags& flags);
 void generate(const Flags& flags);
 void demo(const Flags& flags);
 
-// In forecast.cc: `run`, for a forecaster and a CSV file. False if they are anything else.
+// In forecast.cc: for a forecaster and a CSV file, its input, and `run`. Empty and false for anything else.
+std::optional<Series> forecast_input(const Flags& flags, const Model& model);
 bool run_forecast(const Flags& flags, const Model& model);
+
+// In outputs.cc: throws if a file would be written over one that is read, or twice.
+void check_files_differ(const Flags& flags, bool may_replace_model);
 
 // In setup.cc: the model, with the flags added to what it records about streaming.
 Model open_model(const Flags& flags);

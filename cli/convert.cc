@@ -43,7 +43,7 @@ void print_error(const std::string& name, const Tensor& ours, const Tensor& exac
     const double error = std::abs(a.data<double>()[i] - b.data<double>()[i]);
     squares += error * error;
     norm += b.data<double>()[i] * b.data<double>()[i];
-    largest = std::max(largest, error);
+    largest = std::isnan(error) ? error : std::max(largest, error);
   }
   std::cout << "error  " << printable(name) << ": " << (squares == 0 ? 0 : std::sqrt(squares / norm))
             << " of its norm, at most " << largest << '\n';
@@ -74,7 +74,9 @@ void convert(const Flags& flags) {
       std::filesystem::exists(flags.model) && std::filesystem::equivalent(flags.model, path) &&
       !flags.precision.empty())
     fail(path, ": rounding its weights cannot be undone, so write to another file");
-  const Given given = read_inputs(flags.inputs, model.inputs(), open_ports(model), {});
+  const std::optional<Series> history = forecast_input(flags, model);
+  const Given given = history ? Given{{{"x", history->values}}}
+                              : read_inputs(flags.inputs, model.inputs(), open_ports(model), {});
   if (streaming.framing && streaming.framing->rate == 0)
     std::cerr << "rondel: with no --rate, audio of any sample rate will be accepted\n";
   // Making a stream checks what is recorded. Where the sizes are known it also runs, which packs the weights.

@@ -2,83 +2,169 @@
 
 #include <algorithm>
 #include <cctype>
+#include <iostream>
 
 #include "text.h"
 
 namespace rondel::cli {
 namespace {
 
+// From 1, or 0. In English, German, French and Spanish.
+int month_named(std::string_view word) {
+  static const std::vector<std::string_view> starts[] = {{"jan", "ene"},
+                                                         {"feb", "fév"},
+                                                         {"mar", "mär", "mrz"},
+                                                         {"apr", "avr", "abr"},
+                                                         {"may", "mai"},
+                                                         {"jun", "juin"},
+                                                         {"jul", "juil"},
+                                                         {"aug", "aoû", "ago"},
+                                                         {"sep"},
+                                                         {"oct", "okt"},
+                                                         {"nov"},
+                                                         {"dec", "dez", "déc", "dic"}};
+  for (int month = 0; month < 12; ++month) {
+    if (std::ranges::any_of(starts[month], [&](std::string_view start) { return word.starts_with(start); }))
+      return month + 1;
+  }
+  return 0;
+}
+
 struct DateParts {
-  std::vector<int> numbers;  // but for the year
-  int year = 0;
+  std::vector<double> numbers;  // but for a year of four digits and the time
+  std::vector<double> time;
+  double year = 0;
   bool is_year_first = false;
-  int named_month = 0;
+  int month = 0;
   int afternoon = -1;  // 0 for AM and 1 for PM
 
   explicit DateParts(const std::string& text) {
-    constexpr std::string_view months = "jan feb mar apr may jun jul aug sep oct nov dec";
-    for (size_t i = 0; i < text.size();) {
-      const bool is_digit = std::isdigit(static_cast<unsigned char>(text[i])) != 0;
-      const size_t end = std::min(
-          text.find_first_not_of(is_digit ? "0123456789" : "abcdefghijklmnopqrstuvwxyz", i), text.size());
-      const std::string word = text.substr(i, end - i);
-      i = std::max(end, i + 1);
-      if (is_digit && word.size() == 4 && year == 0 && numbers.size() < 3) {
-        year = std::stoi(word);
-        is_year_first = numbers.empty();
-      } else if (is_digit) {
-        numbers.push_back(word.size() <= 2 ? std::stoi(word) : 99);
-      } else if (word == "am" || word == "pm") {
-        afternoon = word == "pm" ? 1 : 0;
-      } else if (const size_t place = months.find(word.substr(0, 3));
-                 word.size() >= 3 && place != std::string_view::npos) {
-        named_month = static_cast<int>(place / 4 + 1);
-      }
+    const auto kind = [](unsigned char letter) {
+      return std::isdigit(letter) != 0 ? 1 : letter > 127 || std::isalpha(letter) != 0 ? 2 : 0;
+    };
+    for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
+      while (end < text.size() && kind(text[end]) == kind(text[begin])) ++end;
+      const std::string word = text.substr(begin, end - begin);
+      if (word == "am" || word == "pm") afternoon = word == "pm" ? 1 : 0;
+      if (month_named(word) > 0) month = month_named(word);
+      if (kind(word[0]) == 1) take(word, begin == 0 ? ' ' : text[begin - 1], text[end]);
     }
+    // Beside 03/01/2023 it names a weekday.
+    if (std::ranges::count(text, '/') == 2 && numbers.size() + (year > 0 ? 1 : 0) == 3) month = 0;
+    if (numbers.size() + (year > 0 ? 1 : 0) + (month > 0 ? 1 : 0) > 3 && time.empty()) {
+      time = {numbers.back()};
+      numbers.pop_back();
+    }
+    if (afternoon >= 0 && !time.empty()) time[0] += (time[0] == 12 ? -12 : 0) + 12 * afternoon;
+  }
+
+  void take(const std::string& digits, char before, char after) {
+    const double number = number_in(digits).value_or(0);
+    if (before == ':' || after == ':') {
+      time.push_back(number);
+    } else if (time.size() == 3 && (before == '.' || before == ',') &&
+               numbers.size() + (month > 0 ? 1 : 0) != 1) {
+      time[2] += number_in("0." + digits).value_or(0);
+    } else if (digits.size() == 4 && year == 0) {
+      year = number;
+      is_year_first = numbers.empty();
+    } else if (digits.size() < 4) {
+      numbers.push_back(number);
+    }
+  }
+
+  // The year, the month and the day, in one of the three readings.
+  std::array<double, 3> day(int reading) const {
+    std::vector<double> rest = numbers;
+    double full_year = year;
+    if (year == 0 && !rest.empty() && (rest.size() + (month > 0 ? 1 : 0) == 3 || reading == 2)) {
+      const auto place = reading == 2 ? rest.begin() : rest.end() - 1;
+      full_year = *place + (*place < 69 ? 2000 : 1900);
+      rest.erase(place);
+    }
+    if (month > 0) rest.insert(rest.begin(), month);
+    if (rest.size() == 1 && month == 0) return {full_year + rest[0] / 1000};  // a month, a quarter or a week
+    const bool is_day_first = reading == 0 && month == 0 && !is_year_first;
+    rest.resize(2);
+    return {full_year, rest[is_day_first ? 1 : 0], rest[is_day_first ? 0 : 1]};
   }
 };
 
-}  // namespace
-
-void DateOrder::add(std::string_view cell, int64_t line) {
-  if (has_others_) return;
-  DateParts parts(lower_case(std::string(cell)));
-  std::string plain(cell);
-  std::ranges::replace(plain, ',', '.');
-  std::vector<int>& numbers = parts.numbers;
-  if (parts.named_month > 0) numbers.insert(numbers.begin(), parts.named_month);
-  has_others_ = parts.year == 0 || numbers.empty() || number_in(plain);
-  const bool is_certain = parts.is_year_first || parts.named_month > 0 || numbers.size() == 1;
-  numbers.resize(5);
-  if (parts.afternoon >= 0) numbers[2] = numbers[2] % 12 + 12 * parts.afternoon;
-  for (const int month_first : {0, 1}) {
-    const int month = is_certain || month_first == 1 ? 0 : 1;
-    const Moment moment{parts.year, numbers[month], numbers[1 - month], numbers[2], numbers[3], numbers[4]};
-    Reading& reading = readings_[month_first];
-    reading.is_possible = reading.is_possible && moment[1] <= 12 && moment[2] <= 31;
-    // Clocks are put back within a day.
-    const bool is_other_day = !std::equal(moment.begin(), moment.begin() + 3, reading.last.begin());
-    if (count_ > 0 && moment > reading.last && reading.first_rise == 0) reading.first_rise = line;
-    if (count_ > 0 && moment < reading.last && reading.first_fall == 0 &&
-        (is_other_day || reading.first_rise == 0))
-      reading.first_fall = line;
-    reading.last = moment;
-  }
-  has_others_ = has_others_ || !(readings_[0].is_possible || readings_[1].is_possible);
-  ++count_;
+bool names_time(const std::string& name) {
+  constexpr std::string_view parts[] = {"date",   "time",  "year", "month", "week", "day",
+                                        "period", "datum", "jahr", "zeit",  "fecha"};
+  return name == "ds" ||
+         std::ranges::any_of(parts, [&](std::string_view part) { return name.starts_with(part); });
 }
 
-bool DateOrder::falls(int64_t column) const {
-  const auto holds = [&](int64_t Reading::*first) {
+}  // namespace
+
+DateOrder::DateOrder(const std::string& name, int64_t column)
+    : is_named_(names_time(lower_case(trimmed(name)))), column_(column) {}
+
+void DateOrder::add(const std::string& cell, int64_t line) {
+  constexpr int64_t enough_to_tell = 100;
+  if (others_ > enough_to_tell + dates_) return;
+  std::string plain = cell;
+  std::ranges::replace(plain, ',', '.');
+  const std::optional<double> number = number_in(plain);
+  DateParts parts(number ? "" : lower_case(cell));
+  const size_t count = parts.numbers.size() + (parts.year > 0 ? 1 : 0) + (parts.month > 0 ? 1 : 0);
+  if (number ? !is_named_ : count < 2 && parts.time.empty()) {
+    if (others_++ == 0) std::tie(first_other_, first_other_line_) = std::pair(cell.substr(0, 60), line);
+    return;
+  }
+  is_certain_ = is_certain_ && parts.year > 0;
+  repeats_ += std::exchange(last_, cell) == cell ? 1 : 0;
+  parts.time.resize(3);
+  const std::array<double, 3> time{parts.time[0], parts.time[1], parts.time[2]};
+  for (int k = 0; k < 3; ++k) {
+    Reading& reading = readings_[k];
+    const auto follow = [&](std::array<double, 3>& last, const std::array<double, 3>& next, Moves& moves) {
+      if (dates_ > 0 && next > last && moves.rise == 0) moves.rise = line;
+      if (dates_ > 0 && next < last && moves.fall == 0) moves.fall = line;
+      last = next;
+    };
+    follow(reading.day, number ? std::array<double, 3>{*number} : parts.day(k), reading.days);
+    follow(reading.time, time, reading.times);
+    reading.is_possible = reading.is_possible && reading.day[1] <= 12 && reading.day[2] <= 31;
+  }
+  ++dates_;
+}
+
+std::optional<bool> DateOrder::falls() const {
+  if (dates_ <= 4 * others_) return {};
+  const auto never = [&](int64_t Moves::*move) {
     return std::ranges::any_of(
-        readings_, [&](const Reading& reading) { return reading.is_possible && reading.*first == 0; });
+        readings_, [&](const Reading& reading) { return reading.is_possible && reading.moves().*move == 0; });
   };
-  if (holds(&Reading::first_fall)) return false;
-  if (holds(&Reading::first_rise)) return true;
+  const bool is_sorted = never(&Moves::fall) || never(&Moves::rise);
   int64_t line = 0;
   for (const Reading& reading : readings_)
-    line = reading.is_possible ? std::max({line, reading.first_rise, reading.first_fall}) : line;
-  fail("line ", line, ", column ", column, ": the date is out of order; sort the rows by time");
+    line = reading.is_possible ? std::max({line, reading.moves().rise, reading.moves().fall}) : line;
+  if (!is_sorted && (!is_certain_ || line == 0)) return {};
+  if (others_ > 0)
+    fail("line ", first_other_line_, ", column ", column_, ": \"", first_other_,
+         "\" is not a date, as the rest of the column is");
+  if (!is_sorted)
+    fail("line ", line, ", column ", column_, ": the date is out of order; sort the rows by time");
+  if (is_certain_ && repeats_ > dates_ / 10)
+    std::cerr << "rondel: column " << column_ << " repeats a date " << repeats_
+              << " times; the rows are taken as one series\n";
+  return !never(&Moves::fall);
+}
+
+bool DateOrder::falls(const std::vector<DateOrder>& columns) {
+  for (const bool is_certain : {true, false}) {
+    for (const DateOrder& column : columns) {
+      if (const std::optional<bool> answer = column.is_certain_ == is_certain ? column.falls() : std::nullopt)
+        return *answer;
+    }
+  }
+  if (const auto named = std::ranges::find_if(columns, &DateOrder::is_named_); named != columns.end())
+    std::cerr << "rondel: column " << named->column_
+              << " does not tell the order of the rows; the first is taken as the oldest\n";
+  return false;
 }
 
 }  // namespace rondel::cli

@@ -166,26 +166,31 @@ void train_forecast(const Flags& flags) {
   save_training(flags, model, {{kTaskKey, "forecast"}, {kColumnsKey, json_list(names)}}, result, {chart});
 }
 
-bool run_forecast(const Flags& flags, const Model& model) {
+std::optional<Series> forecast_input(const Flags& flags, const Model& model) {
   Metadata metadata = model.metadata();
-  if (metadata[kTaskKey] != "forecast" || flags.inputs.size() != 1) return false;
+  if (metadata[kTaskKey] != "forecast" || flags.inputs.size() != 1) return {};
   const std::string path = flags.inputs[0].substr(flags.inputs[0].starts_with("x=") ? 2 : 0);
-  if (lower_case(path).ends_with(".npy") || lower_case(path).ends_with(".safetensors")) return false;
+  if (lower_case(path).ends_with(".npy") || lower_case(path).ends_with(".safetensors")) return {};
   const std::vector<std::string> names = texts_in_json(metadata[kColumnsKey]);
   const auto shape = model.streaming().shapes.find("x");
   if (names.empty() || shape == model.streaming().shapes.end() || shape->second.size() != 3)
     fail("the forecaster does not record its columns and its lookback");
   const auto [series, header] = read_series(path, names);
-  const std::vector<Port> ports{{header[0]}};
-  const std::vector<Destination> destinations = destinations_of(flags, ports, false);
   const int64_t lookback = shape->second[1];
   if (series.shape()[0] < lookback)
     fail(path, ": it has ", series.shape()[0], " rows, and the model looks back over ", lookback);
   const int64_t columns = series.shape()[1];
   const Tensor history(series.storage(), {1, lookback, columns}, DType::float32, {0, columns, 1},
                        series.numel() - lookback * columns);
-  const Tensor forecast = model.run({{"x", history}}).at("y");
-  for (const Destination& destination : destinations)
+  return Series{history.clone(), header};
+}
+
+bool run_forecast(const Flags& flags, const Model& model) {
+  const std::optional<Series> history = forecast_input(flags, model);
+  if (!history) return false;
+  const std::vector<Port> ports{{history->names[0]}};
+  const Tensor forecast = model.run({{"x", history->values}}).at("y");
+  for (const Destination& destination : destinations_of(flags, ports, false))
     write_results({ports, {{forecast.storage(), {forecast.numel()}, forecast.dtype()}}}, destination);
   return true;
 }

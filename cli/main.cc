@@ -16,6 +16,7 @@ void add_list(CLI::App& command, const char* name, std::vector<std::string>& val
 }
 
 void perform(void (*action)(const Flags&), const Flags& flags) {
+  check_files_differ(flags, action == convert);
   if (flags.trace.empty()) return action(flags);
   Trace trace(flags.trace);
   action(flags);

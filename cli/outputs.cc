@@ -122,6 +122,32 @@ void write_results(const Results& results, const Destination& destination) {
   write_file(destination.path, bytes_of(chosen, destination.format));
 }
 
+void check_files_differ(const Flags& flags, bool may_replace_model) {
+  namespace fs = std::filesystem;
+  std::map<fs::path, const char*> uses;
+  const auto claim = [&](const std::string& text, const char* use, bool writes) {
+    std::error_code ignored;
+    const size_t sign = text.find('=');
+    const std::string path =
+        sign < text.find('/') && !fs::exists(text, ignored) ? text.substr(sign + 1) : text;
+    if (path.empty() || path == "-" || fs::is_other(path, ignored)) return;
+    const auto [earlier, is_new] = uses.emplace(fs::weakly_canonical(fs::absolute(path), ignored), use);
+    if (writes && !is_new) fail(path, ": it is ", earlier->second, ", so it cannot also be ", use);
+  };
+  claim(flags.data, "the data", false);
+  for (const auto* const list : {&flags.inputs, &flags.fixed}) {
+    for (const std::string& text : *list) claim(text, "an input", false);
+  }
+  if (!may_replace_model) claim(flags.model, "the model", false);
+  for (const std::string& text : flags.outputs) claim(text, "an output", true);
+  claim(flags.model, "the model", false);
+  claim(flags.out, "the model", true);
+  claim(flags.out.empty() ? "" : flags.out + ".checkpoint", "the checkpoint", true);
+  claim(flags.metrics, "the metrics", true);
+  claim(flags.plot, "the plot", true);
+  claim(flags.trace, "the trace", true);
+}
+
 void check_folder_of(const std::string& path) {
   namespace fs = std::filesystem;
   if (path != "-" && !fs::is_directory(fs::absolute(path).parent_path()))

@@ -17,20 +17,29 @@ std::string_view plain_text(std::string_view bytes, const char* expected) {
   return bytes.substr(bytes.starts_with("\xEF\xBB\xBF") ? 3 : 0);
 }
 
+void Row::check_quotes() const {
+  if (has_stray_quote) fail("line ", line, ": a cell starts with a quote, and does not end with one");
+}
+
 void for_each_row(std::string_view text, char separator, const std::function<void(const Row&)>& visit) {
   struct Reading {
     const std::function<void(const Row&)>& visit;
     char separator;
+    std::string_view rest;  // after the last cell of several lines
     Row row = {};
     int64_t next_line = 1;
     int last_end = 0;
     std::exception_ptr error = {};
-  } reading{visit, separator};
+  } reading{visit, separator, text};
   const auto on_cell = [](void* bytes, size_t size, void* context) {
     auto& state = *static_cast<Reading*>(context);
-    if (size > 0 || state.separator != ' ')
-      state.next_line +=
-          std::ranges::count(state.row.cells.emplace_back(static_cast<const char*>(bytes), size), '\n');
+    if (size == 0 && state.separator == ' ') return;
+    const std::string& cell = state.row.cells.emplace_back(static_cast<const char*>(bytes), size);
+    state.next_line += std::ranges::count(cell, '\n');
+    if (cell.find_first_of("\r\n") == std::string::npos || state.row.has_stray_quote) return;
+    const size_t place = state.rest.find(joined(std::quoted(cell, '"', '"')));
+    state.row.has_stray_quote = place == std::string_view::npos;
+    state.rest.remove_prefix(std::min(place, state.rest.size()));
   };
   const auto on_row = [](int end, void* context) {
     auto& state = *static_cast<Reading*>(context);
@@ -38,6 +47,7 @@ void for_each_row(std::string_view text, char separator, const std::function<voi
     const bool ends_pair = std::exchange(state.last_end, end) == '\r' && end == '\n' && cells.empty();
     // One empty cell can only have been written in quotes, as a missing value is in a single column.
     const bool is_missing = cells.size() == 1;
+    state.row.width = cells.size();
     while (!is_missing && !cells.empty() && cells.back().empty()) cells.pop_back();
     try {
       if (!cells.empty() && !state.error) state.visit(state.row);
@@ -58,9 +68,13 @@ void for_each_row(std::string_view text, char separator, const std::function<voi
 }
 
 char separator_of(std::string_view text) {
-  text = text.substr(0, text.find_last_not_of(" \t\r\n,;") + 1);
-  std::string_view line = text.substr(text.find_last_of("\r\n") + 1);
-  line.remove_prefix(std::min(line.find_first_not_of(' '), line.size()));
+  std::string_view line;
+  while (!text.empty() && line.find_first_of("0123456789+-.\"") != 0) {
+    text = text.substr(0, text.find_last_not_of(" \t\r\n,;") + 1);
+    line = text.substr(text.find_last_of("\r\n") + 1);
+    text.remove_suffix(line.size());
+    line.remove_prefix(std::min(line.find_first_not_of(' '), line.size()));
+  }
   for (const char separator : {'\t', ';', ',', ' '}) {
     if (line.find(separator) != std::string_view::npos) return separator;
   }
@@ -68,7 +82,8 @@ char separator_of(std::string_view text) {
 }
 
 bool is_name(const std::string& cell) {
-  constexpr std::string_view marks[] = {"na", "n/a", "n.a.", "null", "none", "missing", "-", "--", "?", "."};
+  constexpr std::string_view marks[] = {"na",   "<na>",    "n/a", "n.a.", "n.d.", "nil", "null",
+                                        "none", "missing", "-",   "--",   "?",    "."};
   const std::string word = lower_case(cell);
   const bool has_letter =
       word.find_first_of("abcdfghijklmnopqrstuvwxyz_") != std::string::npos;  // e may be an exponent
@@ -83,13 +98,14 @@ double NumberReader::read(const std::string& cell, int64_t line, std::string_vie
     return joined("line ", line, ", column ", column, ": \"", cell.substr(0, 60), '"');
   };
   if (cell.empty()) fail("line ", line, ", column ", column, ": the value is missing");
-  const size_t comma = cell.find(',');
-  has_point_ = has_point_ || cell.find('.') != std::string::npos;
-  if (comma != std::string::npos && first_comma_.empty()) first_comma_ = place();
-  if (comma != std::string::npos) {
-    const size_t first_digit = cell.find_first_not_of("+-");
-    is_decimal_ =
-        is_decimal_ || cell.size() != comma + 4 || comma > first_digit + 3 || cell[first_digit] == '0';
+  const size_t first_digit = cell.find_first_not_of("+-");
+  const size_t at = cell.find_first_of(",.");
+  has_whole_ = has_whole_ || at == std::string::npos;
+  if (at != std::string::npos) {
+    Mark& mark = cell[at] == ',' ? comma_ : point_;
+    if (mark.first_place.empty()) mark.first_place = place();
+    mark.is_decimal =
+        mark.is_decimal || cell.size() != at + 4 || at > first_digit + 3 || cell[first_digit] == '0';
   }
   std::string plain = cell;
   std::ranges::replace(plain, ',', '.');
@@ -98,10 +114,14 @@ double NumberReader::read(const std::string& cell, int64_t line, std::string_vie
   return *value;
 }
 
-void NumberReader::check_commas(char separator) const {
-  if (!first_comma_.empty() && (has_point_ || (!is_decimal_ && separator != ';')))
-    fail(first_comma_,
+void NumberReader::check_marks(char separator) const {
+  if (!comma_.first_place.empty() &&
+      (!point_.first_place.empty() || (!comma_.is_decimal && separator != ';')))
+    fail(comma_.first_place,
          " has a comma that may mark thousands or decimals; write the numbers with decimal points only");
+  if (!point_.first_place.empty() && !point_.is_decimal && has_whole_ && separator == ';')
+    fail(point_.first_place,
+         " has a point that may mark thousands or decimals; leave it out, or write decimal commas");
 }
 
 }  // namespace rondel::cli

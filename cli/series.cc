@@ -43,15 +43,18 @@ Header find_header(std::string_view text, const std::vector<std::string>& names)
   constexpr int64_t most_lines = 1000;
   Header best;
   Row widest;
+  Row broken;
   for (const char separator : {';', '\t', ',', '|'}) {
     for_each_row(text.substr(0, most_bytes), separator, [&](const Row& row) {
-      if (row.line > most_lines) return;
+      if (row.has_stray_quote && row.line <= most_lines) broken = row;
+      if (row.has_stray_quote || row.line > most_lines) return;
       if (row.cells.size() > widest.cells.size() && is_name(row.cells.back())) widest = row;
       if (row.cells.size() > best.row.cells.size() && !columns_in(row, names).empty())
         best = {separator, row, columns_in(row, names)};
     });
   }
   if (!best.columns.empty()) return best;
+  if (widest.cells.empty()) broken.check_quotes();
   if (widest.cells.empty()) fail("it has no header, and so no column \"", names[0], '"');
   std::string known;
   for (const std::string& cell : widest.cells)
@@ -71,11 +74,20 @@ Series parse_series(std::string_view text, const std::vector<std::string>& names
     labels.push_back(joined(column + 1, " (", spelt.emplace_back(trimmed(header.row.cells[column])), ")"));
   std::vector<float> values;
   NumberReader numbers;
-  std::vector<DateOrder> orders(width);
+  std::vector<DateOrder> orders;
+  orders.reserve(width);
+  for (const std::string& name : header.row.cells) orders.emplace_back(name, std::ssize(orders) + 1);
+  bool ends_in_number = false;  // a last column of notes may be left out where it is empty
+  int64_t last_line = 0;
+  int64_t first_gap = 0;
   for_each_row(text, header.separator, [&](const Row& row) {
+    row.check_quotes();
     if (row.line <= header.row.line) return;
-    if (row.cells.size() > width)
+    if (row.cells.size() > width || (row.width < width && ends_in_number))
       fail("line ", row.line, " has ", row.cells.size(), " values, and the header ", width, " names");
+    if (values.empty()) ends_in_number = row.cells.size() == width && !is_name(row.cells.back());
+    if (!values.empty() && first_gap == 0 && row.line > last_line + 1) first_gap = last_line + 1;
+    last_line = row.line;
     for (size_t k = 0; k < labels.size(); ++k) {
       const std::string cell = header.columns[k] < row.cells.size() ? row.cells[header.columns[k]] : "";
       const double value = numbers.read(cell, row.line, labels[k]);
@@ -83,14 +95,18 @@ Series parse_series(std::string_view text, const std::vector<std::string>& names
         fail("line ", row.line, ", column ", labels[k], ": \"", cell, "\" is missing, or too large");
       values.push_back(static_cast<float>(value));
     }
-    for (size_t column = 0; column < row.cells.size(); ++column)
-      orders[column].add(row.cells[column], row.line);
+    for (size_t column = 0; column < width; ++column) {
+      if (std::ranges::count(header.columns, column) == 0)
+        orders[column].add(column < row.cells.size() ? row.cells[column] : "", row.line);
+    }
   });
-  numbers.check_commas(header.separator);
+  numbers.check_marks(header.separator);
   const auto count = std::ssize(names);
   const Tensor table = Tensor::borrow(values.data(), {std::ssize(values) / count, count});
-  const auto dates = std::ranges::find_if(orders, &DateOrder::has_dates);
-  if (dates == orders.end() || !dates->falls(dates - orders.begin() + 1)) return {table.clone(), spelt};
+  if (width == 1 && first_gap > 0)
+    std::cerr << "rondel: line " << first_gap
+              << " is empty, and is left out; if a value is missing there, fill it in\n";
+  if (!DateOrder::falls(orders)) return {table.clone(), spelt};
   std::cerr << "rondel: the newest row is first, so the rows are taken from the last\n";
   return {Tensor(table.storage(), table.shape(), table.dtype(), {-count, 1}, table.numel() - count).clone(),
           spelt};

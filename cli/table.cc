@@ -27,6 +27,7 @@ Tensor read_table(std::string_view text) {
   const char separator = separator_of(text);
   NumberReader numbers;
   for_each_row(text, separator, [&](const Row& row) {
+    row.check_quotes();
     const bool is_comment = row.cells[0].starts_with('#') && is_name(row.cells[0]);
     const bool is_heading =
         is_comment || (std::ranges::all_of(row.cells, is_name) && !row.cells.back().empty());
@@ -52,7 +53,7 @@ Tensor read_table(std::string_view text) {
     for (size_t column = 0; column < width; ++column)
       values.push_back(numbers.read(row.cells[column], row.line, std::to_string(column + 1)));
   });
-  numbers.check_commas(separator);
+  numbers.check_marks(separator);
   if (values.empty()) fail("it has no numbers");
   if (may_be_names && text.find('.') != std::string_view::npos)
     fail(

@@ -35,11 +35,11 @@ RnnMode mode_named(const std::string& cell) {
 void check_training_outputs(const Flags& flags) {
   check_model_path(flags.out);
   for (const std::string& path : {flags.out, flags.metrics, flags.plot}) {
-    if (path.empty()) continue;
-    check_folder_of(path);
-    if (fs::weakly_canonical(path) == fs::weakly_canonical(flags.data))
-      fail(path, ": it is the data, so it is left as it is");
+    if (!path.empty()) check_folder_of(path);
   }
+  if (flags.out.empty()) fail("--out is empty, expected a file");
+  if (fs::path(flags.plot).has_extension() && !lower_case(flags.plot).ends_with(".svg"))
+    fail(flags.plot, ": a plot is SVG, so give it a name that ends in .svg");
 }
 
 layers::Layer recurrent_body(const Flags& flags, RnnConfig defaults, Metadata& settings) {

@@ -42,6 +42,10 @@ function(rondel_add_kernels target isa)
     target_compile_options(${kernels} PRIVATE
       -fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,object-size,pointer-overflow,bounds)
   endif()
+  if(RONDEL_BUILD_FUZZERS)
+    # Likewise, and there is nothing in them for a fuzzer to find its way through.
+    target_compile_options(${kernels} PRIVATE -O1 -fno-sanitize-address-use-after-scope -fno-sanitize=fuzzer-no-link,undefined)
+  endif()
   # A draw is long chains of latency, which g++ interleaves only if told to.
   set_source_files_properties(${PROJECT_SOURCE_DIR}/src/backend/cpu/draw.cc PROPERTIES
     COMPILE_OPTIONS "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")

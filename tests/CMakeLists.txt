@@ -80,7 +80,7 @@ rondel_add_tests(rondel_save_tests io/save_test.cc)
 target_link_options(rondel_save_tests PRIVATE LINKER:--wrap=write,--wrap=fsync,--wrap=renameat)
 
 # A program of its own, since it replaces operator new.
-rondel_add_tests(rondel_realtime_tests runtime/realtime_test.cc)
+rondel_add_tests(rondel_realtime_tests support/allocations.cc runtime/no_memory_test.cc runtime/realtime_test.cc)
 target_link_options(rondel_realtime_tests PRIVATE LINKER:--wrap=pthread_mutex_lock)
 
 foreach(isa portable avx2 avx512 neon)

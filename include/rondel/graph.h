@@ -10,8 +10,16 @@
 
 namespace rondel {
 
-using Attribute = std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>,
-                               std::vector<std::string>>;
+struct Attribute : std::variant<int64_t, double, std::string, std::vector<int64_t>, std::vector<double>,
+                                std::vector<std::string>> {
+  using variant::variant;
+  Attribute() = default;
+  // By assignment: in libstdc++ 12, a variant's copy constructor crashes if memory runs out.
+  Attribute(const Attribute& other) : variant() { *this = other; }  // NOLINT(bugprone-copy-constructor-init)
+  Attribute(Attribute&&) = default;
+  Attribute& operator=(const Attribute&) = default;
+  Attribute& operator=(Attribute&&) = default;
+};
 using Attributes = ByName<Attribute>;
 
 class GraphBuilder;

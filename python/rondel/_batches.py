@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from rondel import _core
-from rondel._core import Tensor
+from rondel._core import Error, Tensor
 from rondel._exchange import as_tensor
 from rondel._model import Arrays
 
 
 def as_values(values: Any, dtype: Any = None) -> Tensor:
     """Contiguous. By default integers become int64, and all else float32."""
+    if np.ma.is_masked(values):
+        raise Error("an array has masked values; fill them in, and give `mask` or `lengths`")
     array = as_tensor(values).numpy()
     return as_tensor(
         np.asarray(array, dtype or (np.int64 if array.dtype.kind in "iu" else np.float32), order="C")

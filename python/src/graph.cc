@@ -10,6 +10,7 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include "attributes.h"
 #include "bindings.h"
 
 namespace rondel::python {
@@ -42,7 +43,9 @@ void bind_graph(nb::module_& module) {
              return self.input({std::move(name), dtype_from(dtype), std::move(shape)});
            })
       .def("constant", &GraphBuilder::constant)
-      .def("add", &GraphBuilder::add)
+      .def("add", [](const GraphBuilder& self, std::string_view op, const Terms& inputs,
+                     const PlainAttributes& attributes,
+                     int64_t outputs) { return self.add(op, inputs, attributes_from(attributes), outputs); })
       .def("in_scope", &GraphBuilder::in_scope)
       .def("in_range", &GraphBuilder::in_range)
       .def("in_precision",

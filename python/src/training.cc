@@ -12,6 +12,7 @@
 
 #include <algorithm>
 
+#include "attributes.h"
 #include "bindings.h"
 #include "rondel/train.h"
 
@@ -96,7 +97,10 @@ void bind_layers(nb::module_& module) {
            })
       .def("layer_norm", layer_norm)
       .def("dropout_layer", layers::dropout)
-      .def("activation", activation)
+      .def("activation",
+           [](std::string_view op, const PlainAttributes& attributes) {
+             return activation(op, attributes_from(attributes));
+           })
       .def("recurrent", recurrent)
       .def("last_step", last_step)
       .def("mean_pool", mean_pool)

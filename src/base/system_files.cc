@@ -106,10 +106,11 @@ void replace_file(const std::filesystem::path& path, const std::function<void(co
   check(folder.descriptor() >= 0);
   const std::string name = ".rondel-" + std::to_string(unique_number()) + ".tmp";
   const mode_t mode = exists ? old.st_mode & 0777U : 0666U;
+  std::string label = path.string();  // which may throw, and so comes before the file is made
   const int descriptor =
       openat(folder.descriptor(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   check(descriptor >= 0);
-  const File file(descriptor, path.string());
+  const File file(descriptor, std::move(label));
   try {
     // The umask may have taken some away.
     check(!exists || (status_of(file).st_mode & 0777U) == mode || fchmod(descriptor, mode) == 0);

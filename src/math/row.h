@@ -1,6 +1,6 @@
 // A Row is how a back end walks one row of values. Code that is written over it serves them all.
 //
-//   Value, Scalar        what one call of a body works on, and one element of that
+//   Value                what one call of a body works on
 //   for_each(size, body) calls body(index, lanes), which reads lanes.load(p + index) and writes
 //                        lanes.store(value, p + index). What it wrote is then visible to the whole row.
 //   sum(size, term)      adds up term(index, lanes), in an order that depends on the size alone
@@ -22,7 +22,6 @@ struct OneLane {
 template <class T>
 struct ScalarRow {
   using Value = T;
-  using Scalar = T;
 
   template <class Body>
   RONDEL_INLINE static void for_each(int64_t size, const Body& body) {

@@ -64,7 +64,7 @@ constexpr Op noise(std::string_view name) {
       [](const Backprop& back) -> Values { return {expanded(like(back[0], 0), back[0].shape)}; });
 }
 
-constexpr Op kRandom[] = {
+constexpr Op kRandomOps[] = {
     Op{"rondel.Dropout", {2, 2}, infer_random, [](Lowering& site) { return dropped(site, site[0]); }, "p", 2}
         .with(dropout_gradient),
     noise<math::DrawKind::uniform>("rondel.Uniform"), noise<math::DrawKind::normal>("rondel.Normal")};
@@ -77,6 +77,6 @@ Dims random_shape(Site& site, size_t input) {
   return {site.same(site.shape(input, 1)[0], 2, "the size of the random state and 2")};
 }
 
-Ops random_ops() { return kRandom; }
+Ops random_ops() { return kRandomOps; }
 
 }  // namespace rondel::ops

@@ -6,7 +6,7 @@
 namespace rondel::ops {
 namespace {
 
-enum { kX, kW, kR, kBias, kLengths, kH, kC, kPeepholes };
+enum { kSequence, kW, kR, kBias, kLengths, kInitialH, kInitialC, kPeepholes };
 
 // ONNX's inputs, once time comes first and the optional ones are filled in.
 struct RecurrentInputs {
@@ -33,11 +33,11 @@ size_t direction_of(const Site& site) {
 bool is_batch_first(const Site& site) { return site.integer("layout", 0) != 0; }
 
 void infer_recurrent(Site& site) {
-  site.need_one_dtype({kX, kW, kR, kBias, kH, kC, kPeepholes});
-  if (working_type(site.dtype(kX)) != DType::float32)
-    fail("the input is ", to_string(site.dtype(kX)), ", expected float32");
+  site.need_one_dtype({kSequence, kW, kR, kBias, kInitialH, kInitialC, kPeepholes});
+  if (working_type(site.dtype(kSequence)) != DType::float32)
+    fail("the input is ", to_string(site.dtype(kSequence)), ", expected float32");
   const Axes order = is_batch_first(site) ? Axes{1, 0, 2} : Axes{0, 1, 2};
-  const Dims x = picked(site.shape(kX, 3), order);
+  const Dims x = picked(site.shape(kSequence, 3), order);
   const Dim directions = direction_of(site) == 2 ? 2 : 1;
   Dim hidden = site.shape(kR, 3)[2];
   if (site.has("hidden_size"))
@@ -52,13 +52,13 @@ void infer_recurrent(Site& site) {
   expect(kR, {directions, gates, hidden}, "a size of R and what the cell needs");
   expect(kBias, {directions, gates * 2}, "a size of B and what R needs");
   expect(kLengths, {x[1]}, "the size of sequence_lens and the batch");
-  expect(kH, state, "a size of initial_h and what X and R need");
-  expect(kC, state, "a size of initial_c and what X and R need");
+  expect(kInitialH, state, "a size of initial_h and what X and R need");
+  expect(kInitialC, state, "a size of initial_c and what X and R need");
   expect(kPeepholes, {directions, hidden * 3}, "a size of P and what R needs");
   site.set(
-      0, site.dtype(kX),
+      0, site.dtype(kSequence),
       is_batch_first(site) ? Dims{x[1], x[0], directions, hidden} : Dims{x[0], directions, x[1], hidden});
-  for (const size_t k : {1, 2}) site.set(k, site.dtype(kX), state);
+  for (const size_t k : {1, 2}) site.set(k, site.dtype(kSequence), state);
 }
 
 struct Activation {
@@ -270,7 +270,7 @@ Values lower_recurrent(Lowering& site) {
   Builder& builder = site.builder;
   const auto floats = [&](size_t input) { return site[input] ? widened(site[input]) : Value(); };
   const auto swapped = [&](const Value& x) { return is_batch_first(site) ? moved_axis(x, 0, 1) : x; };
-  const Value x = swapped(floats(kX));
+  const Value x = swapped(floats(kSequence));
   const int64_t steps = x.shape[0];
   const Shape state_shape{site[kR].shape[0], x.shape[1], site[kR].shape[2]};
   const auto state = [&](size_t input) {
@@ -281,8 +281,8 @@ Values lower_recurrent(Lowering& site) {
                          floats(kR),
                          floats(kBias),
                          {},
-                         state(kH),
-                         gate_count(site) == 4 ? state(kC) : Value(),
+                         state(kInitialH),
+                         gate_count(site) == 4 ? state(kInitialC) : Value(),
                          direction_of(site) == 1};
   Value live;
   if (site[kLengths]) {
@@ -300,7 +300,7 @@ Values lower_recurrent(Lowering& site) {
     // As in ONNX Runtime, a sequence of no steps ends in a state of zeros.
     if (last) results.push_back(swapped(live ? where(along(inputs.lengths, 1, 3), last, like(x, 0)) : last));
   }
-  for (Value& result : results) result = cast_to(result, site.dtype(kX));
+  for (Value& result : results) result = cast_to(result, site.dtype(kSequence));
   return results;
 }
 

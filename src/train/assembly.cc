@@ -8,8 +8,6 @@
 namespace rondel::layers {
 namespace {
 
-constexpr int kMaxLayerDepth = 200;
-
 std::string path_in(const std::string& outer, const std::string& name) {
   return outer.empty() ? name : outer + "." + name;
 }
@@ -65,7 +63,7 @@ Assembly::Assembly(const Layer& root, const Options& settings, Generator* initia
 
 Term Assembly::call(LayerData& layer, const std::string& path, const Term& input) {
   const Restore<int> outer_depth{depth};
-  if (++depth > kMaxLayerDepth) fail("layers are nested deeper than the limit of ", kMaxLayerDepth);
+  check_layer_depth(++depth);
   if (generator != nullptr && visited.insert(&layer).second) {
     layer.input = {"x", input.dtype(), input.shape()};
     layer.parameters.clear();

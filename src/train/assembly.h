@@ -4,9 +4,15 @@
 #include <mutex>
 #include <set>
 
+#include "base/fail.h"
 #include "rondel/layers.h"
 
 namespace rondel::layers {
+
+inline void check_layer_depth(int depth) {
+  constexpr int limit = 200;
+  if (depth > limit) fail("layers are nested deeper than the limit of ", limit);
+}
 
 struct LayerData {
   struct RangeSetting {
@@ -23,6 +29,7 @@ struct LayerData {
   std::string name;
   Layer::Build build;
   std::vector<RangeSetting> ranges = {};  // the innermost first
+  int depth = 1;                          // of the combinators in it
 
   // Set by initialising.
   std::optional<Port> input = {};

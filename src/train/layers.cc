@@ -205,26 +205,45 @@ Layer mean_pool() {
           }};
 }
 
+namespace {
+
+// The limit holds here too, since destroying a layer recurses.
+Layer combinator(const char* name, std::vector<Layer> layers,
+                 Term (*build)(const std::vector<Layer>&, Context&, const Term&)) {
+  int depth = 1;
+  for (const Layer& layer : layers) depth = std::max(depth, LayerData::of(layer).depth + 1);
+  check_layer_depth(depth);
+  Layer whole(name, std::bind_front(build, std::move(layers)));
+  LayerData::of(whole).depth = depth;
+  return whole;
+}
+
+}  // namespace
+
 Layer chain(std::vector<Layer> layers) {
-  return {"chain", [layers = std::move(layers)](Context& context, Term x) {
-            for (const Layer& layer : layers) x = context.call(layer, x);
-            return x;
-          }};
+  return combinator("chain", std::move(layers),
+                    [](const std::vector<Layer>& inner, Context& context, const Term& input) {
+                      Term x = input;
+                      for (const Layer& layer : inner) x = context.call(layer, x);
+                      return x;
+                    });
 }
 
 Layer concatenate(std::vector<Layer> layers) {
   if (layers.empty()) fail("concatenate: it has no layers");
-  return {"concatenate", [layers = std::move(layers)](Context& context, const Term& x) {
-            Terms parts;
-            for (const Layer& layer : layers) parts.push_back(context.call(layer, x, 0));
-            return apply_op("Concat", parts, {{"axis", -1}});
-          }};
+  return combinator("concatenate", std::move(layers),
+                    [](const std::vector<Layer>& inner, Context& context, const Term& x) {
+                      Terms parts;
+                      for (const Layer& layer : inner) parts.push_back(context.call(layer, x, 0));
+                      return apply_op("Concat", parts, {{"axis", -1}});
+                    });
 }
 
 Layer residual(Layer layer) {
-  return {"residual", [layer = std::move(layer)](Context& context, const Term& x) {
-            return x + context.call(layer, x, x.size(-1));
-          }};
+  return combinator("residual", {std::move(layer)},
+                    [](const std::vector<Layer>& inner, Context& context, const Term& x) {
+                      return x + context.call(inner[0], x, x.size(-1));
+                    });
 }
 
 }  // namespace rondel::layers

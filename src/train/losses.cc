@@ -48,6 +48,10 @@ Term cross_entropy(const Term& logits, const Term& target) {
   const GraphBuilder graph = logits.graph();
   const Term last = graph.integers({-1});
   const Term logs = apply_op("LogSoftmax", {logits});
+  if (logits.rank() > 0 && logits.shape().back() == SymbolicSize(1))
+    fail(
+        "cross_entropy has one class, and so would always be 0; give class numbers as integers, or use "
+        "binary_cross_entropy");
   if (target.dtype() == DType::float32)
     return -apply_op("ReduceSum", {logs * matching(logits, target), last}, {{"keepdims", 0}});
   need_target(logits, target, DType::int64, logits.rank() - 1);

@@ -129,6 +129,8 @@ def test_csv_as_people_save_it(text, negate):
         ('"1,500",2\n3,4.5\n', "thousands"),
         ("1,2,3\n", 'input "x" is float32 [rows, 2]'),
         ("a,b\n", "no numbers"),
+        ("a,b\n1.5,2\nSource: a meter\n", "line 3 has 1 values"),
+        ("a,b\n<NA>,<NA>\n1,2\n", '"<NA>" is not a number'),
     ],
 )
 def test_bad_csv(text, message, negate):

@@ -70,6 +70,19 @@ def ragged(x, lengths, lstm):
     )
 
 
+def sorted_by_hand(x, lengths, gru):
+    lengths, order = lengths.sort(0, descending=True)
+    y = pad_packed_sequence(gru(pack_padded_sequence(x[order], lengths.tolist(), True))[0], True)[0][
+        order.argsort()
+    ]
+    y[y < 0] = -2
+    return (
+        functional.max_pool1d(x, x.size(2)),
+        functional.max_pool1d(x.mT, x.size(1)),
+        functional.adaptive_max_pool1d(y.mT, 1),
+    )
+
+
 def lengths_of(batch, steps):
     return torch.randint(1, steps, (batch,))
 
@@ -87,6 +100,10 @@ MODULES = {
     "swapped": (lambda: rt.freeze(Classifier()), lambda b, t: (torch.randn(b, t, 6),)),
     "ragged": (
         lambda: Function(ragged, nn.LSTM(6, 4, bidirectional=True)),
+        lambda b, t: (torch.randn(b, t, 6), lengths_of(b, t)),
+    ),
+    "sorted": (
+        lambda: Function(sorted_by_hand, nn.GRU(6, 4)),
         lambda b, t: (torch.randn(b, t, 6), lengths_of(b, t)),
     ),
     "cells": (
@@ -185,7 +202,7 @@ FUNCTIONS = {
         x[:, None].expand(-1, 2, -1, -1),
         x.repeat(1, 2, 1),
         x.flip(1),
-        *x.chunk(2, -1),
+        *x.unflatten(-1, (2, 3)).flatten(2).chunk(2, -1),
         torch.stack([x, x], 1),
         x[:, ::2],
         x[:, : x.shape[1] // 2],
@@ -301,6 +318,17 @@ def test_all_that_cannot_be_carried_is_reported_at_once():
 def test_a_difference_fails_loudly(monkeypatch):
     with pytest.raises(rondel.Error, match=r"differs for x \[4, 16, 12\]: output is off"):
         rt.export(Function(lambda x: x if x.shape[1] < 10 else -x), (torch.randn(2, 8, 6),))
+    for branch in (
+        lambda x: -x if x.size(1) % 4 else x,
+        lambda x: x if x.size(0) > 1 else -x,
+        lambda x: x[:, 1:] if x.size(1) > 40 else x,
+    ):
+        with pytest.raises(rondel.Error, match="branches on a size"):
+            rt.export(Function(branch), (torch.randn(2, 8, 6),))
+    with pytest.raises(rondel.Error, match="not a tensor"):
+        rt.export(Function(lambda x, n, gru: gru(x, lengths=n), rt.GRU(6, 2)), (torch.randn(3, 2, 6), [1, 2]))
+    with pytest.raises(rondel.Error, match="from call to call"):
+        rt.export(Function(torch.rand_like), (torch.ones(2),))
     # As an exporter would that wrote another variant of the cell.
     monkeypatch.setattr(rt._capture, "split_state", lambda spec, hx: (-hx, None))
     with pytest.raises(rondel.Error, match="differs"):

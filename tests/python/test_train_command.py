@@ -72,9 +72,23 @@ COMMAS = [str(value).replace(".", ",") for value in VALUES]
         table("{0:%d-%b-%y},{1}", "day,Load"),
         table("{1}", "Load"),
         table("{1}", "Load", values=COMMAS),
-        table("{0:%d/%m/%Y},{1},", days=DAYS[::-1], values=VALUES[::-1]),
+        table('{0},{1},"two\n""lines"""'),
+        *(
+            table(f"{{0:{form}}},{{1}},", days=DAYS[::-1], values=VALUES[::-1]).replace("May", "Mai")
+            for form in [
+                "%d/%m/%Y",
+                "%m/%d/%y",
+                "%d-%b-%y",
+                "%Y%m%d",
+                "%c",
+                "%d. %B %Y",
+                "00:00 %d.%m.%Y",
+                "%G-W%V",
+                "mar. %d/%m/%Y",
+            ]
+        ),
     ],
-    ids=range(9),
+    ids=range(18),
 )
 def test_csv_as_people_save_it_gives_the_same_model(text, tmp_path):
     assert (
@@ -94,8 +108,13 @@ def test_csv_as_people_save_it_gives_the_same_model(text, tmp_path):
         (table(header="date,load,LOAD"), '2 columns are named "Load"'),
         (table(days=DAYS[100:] + DAYS[:100]), "line 202, column 1: the date is out of order"),
         (table(days=DAYS[:20]), "it has 20 rows"),
+        (table() + "Total,300000,", 'line 302, column 1: "Total" is not a date'),
+        (table().replace(",x", ',"Big" storm', 1), "line 2: a cell starts with a quote"),
+        ('"Oil" report\n' + table(), "line 1: a cell starts with a quote"),
+        (table("{0},{1},7") + "2025-01-01,7", "line 302 has 2 values"),
+        ("date;Load\na;950\nb;1.500", "a point that may mark thousands"),
     ],
-    ids=range(9),
+    ids=range(14),
 )
 def test_bad_csv(text, message, tmp_path):
     assert message in command_error(
@@ -112,6 +131,24 @@ def test_other_columns_metrics_and_a_plot_whose_names_stay_text(tmp_path):
     assert np.loadtxt(tmp_path / "m.csv", delimiter=",", skiprows=1)[:, 0].tolist() == [1, 2, 3]
     assert any(each.startswith(name) for each in ElementTree.parse(tmp_path / "m.svg").getroot().itertext())
     assert command("run", tmp_path / "m.rondel", tmp_path / "data.csv").startswith(b"'" + name.encode())
+
+
+def test_no_output_replaces_an_input_or_another(tmp_path):
+    before, data, model = (
+        trained(tmp_path, table(), "--epochs=1")[0],
+        tmp_path / "data.csv",
+        tmp_path / "m.rondel",
+    )
+    training = ["train", "forecast", data, "--target=Load", "--out", model]
+    for words in [
+        [*training, "--trace", data],
+        [*training, "--metrics", model],
+        ["run", model, data, "-o", f"Load={data}"],
+        ["profile", model, "--trace", model],
+    ]:
+        assert "cannot also be" in command_error(*words)
+    assert (model.read_bytes(), data.read_text()) == (before, table())
+    assert b"y: 0 of its norm" in command("convert", model, model, "--check", data)
 
 
 def test_a_loss_that_overflows_stops_the_run(tmp_path):

@@ -216,3 +216,11 @@ def test_mistakes_are_named(tmp_path):
     ]:
         with pytest.raises(rondel.Error, match=message):
             call()
+
+
+def test_labels_that_would_teach_nothing_are_refused():
+    x, y = np.ones((4, 3)), np.arange(4) % 2.0
+    with pytest.raises(rondel.Error, match="give class numbers as integers"):
+        train.Trainer(layers.linear().initialize(x, y), train.cross_entropy).step(x, y)
+    with pytest.raises(rondel.Error, match="masked values"):
+        train.rows_of(x, np.ma.masked_equal(y, 0))

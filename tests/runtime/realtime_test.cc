@@ -7,16 +7,15 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <new>
 #include <vector>
 
 #include "rondel/rnn_stream.h"
 #include "rondel/rondel.h"
+#include "support/allocations.h"
 #include "support/sampler.h"
 #include "support/training.h"
 
 namespace {
-int allocations = 0;
 int locks = 0;
 }  // namespace
 
@@ -28,21 +27,10 @@ extern "C" int __wrap_pthread_mutex_lock(pthread_mutex_t* mutex) {
 }
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
-// Not inlined, or g++ sees malloc paired with delete.
-[[gnu::noinline]] void* operator new(size_t size, std::align_val_t alignment) {
-  ++allocations;
-  const auto align = static_cast<size_t>(alignment);
-  return std::aligned_alloc(align, (size / align + 1) * align);
-}
-[[gnu::noinline]] void* operator new(size_t size) { return operator new (size, std::align_val_t{16}); }
-[[gnu::noinline]] void operator delete(void* data) noexcept { std::free(data); }
-[[gnu::noinline]] void operator delete(void* data, size_t /*size*/) noexcept { std::free(data); }
-[[gnu::noinline]] void operator delete(void* data, std::align_val_t /*alignment*/) noexcept {
-  std::free(data);
-}
-
 namespace rondel {
 namespace {
+
+using testing::allocations;
 
 class RealTime : public ::testing::Test {
  protected:
@@ -82,7 +70,7 @@ class RealTime : public ::testing::Test {
 
 TEST_F(RealTime, AStepAllocatesNothingAndTakesNoLockEvenTheFirst) {
   ASSERT_GT(std::exchange(locks, 0), 0);
-  ASSERT_GT(std::exchange(allocations, 0), 0);
+  ASSERT_GT(allocations.exchange(0), 0);
   step_once_then_many();
   EXPECT_EQ(allocations, 0);
   EXPECT_EQ(locks, 0);

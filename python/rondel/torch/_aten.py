@@ -286,6 +286,15 @@ def _index(step: Step, x: Term, indices: Sequence[Term | None]) -> Term:
     return step.Gather(step.Reshape(x, joined), flat, axis=axes[0])
 
 
+@converts("index_put")
+def _masked_put(step: Step, x: Term, indices: Any, value: Any, accumulate: bool = False) -> Term:
+    nodes: Any = step.node.args[1]
+    is_mask = len(nodes) == 1 and nodes[0].meta["val"].dtype == torch.bool
+    refuse_if(accumulate or not is_mask or step.example(2).dim(), "anything but a number under a mask")
+    added = np.arange(nodes[0].meta["val"].dim(), step.example(0).dim())
+    return step.Where(step.Unsqueeze(indices[0], added), step.cast(value), x)
+
+
 def _pad(mode: str) -> Converter:
     def convert(step: Step, x: Term, pads: Sequence[Any], value: float = 0) -> Term:
         axes = [-1 - i for i in range(len(pads) // 2)]
@@ -406,6 +415,18 @@ converts("topk")(
         "TopK", [x, step.sizes([k])], 2, axis=axis, largest=largest
     )
 )
+
+
+@converts("sort")
+def _sort(step: Step, x: Term, dim: int = -1, descending: bool = False, **_: Any) -> Any:
+    return step.graph.add("TopK", [x, step.Gather(step.Shape(x), [dim])], 2, axis=dim, largest=descending)
+
+
+@converts("adaptive_max_pool2d")
+def _global_max(step: Step, x: Term, sizes: Sequence[Any]) -> Any:
+    refuse_if(list(sizes) != [1, 1], "an output size other than 1")
+    return (step.ReduceMax(x, [-2, -1], keepdims=1),)
+
 
 # ---- Layers
 

@@ -27,10 +27,30 @@ from rondel.torch._variants import resets_for
 _KEPT_WHOLE = ("linear", "matmul", "hardswish", "softplus", "log_softmax", "softmax", "layer_norm")
 
 
+def _lengths(given: Any) -> Tensor:
+    if not isinstance(given, Tensor):
+        raise Error("lengths that are not a tensor would be fixed at the example's; pass them as one")
+    return given.to(torch.int64)
+
+
+def _keeping_lengths(original: Any) -> Any:
+    """For lengths.tolist() and lengths.numpy(), which the tracer cannot follow."""
+
+    def convert(self: Tensor, **options: Any) -> Any:
+        is_traced = isinstance(self, torch._subclasses.FakeTensor)
+        return (
+            self
+            if is_traced and self.dim() == 1 and not self.is_floating_point()
+            else original(self, **options)
+        )
+
+    return convert
+
+
 def _pack(
     input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
 ) -> rnn.PackedSequence:
-    lengths = torch.as_tensor(lengths).to(torch.int64)
+    lengths = _lengths(lengths)
     return tuple.__new__(
         rnn.PackedSequence, (input.transpose(0, 1) if batch_first else input, lengths, None, None)
     )
@@ -59,6 +79,8 @@ def _max_pool(
     x: Tensor, kernel: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
 ) -> Tensor:
     """PyTorch's own max_pool1d fixes the length."""
+    if isinstance(kernel, torch.SymInt) and str(kernel) == str(x.shape[-1]) and (padding, dilation) == (0, 1):
+        return x.amax(-1, keepdim=True)
 
     def second(first: int, value: Any) -> tuple[int, ...]:
         return (first, value) if isinstance(value, int) else (first, *value)
@@ -112,7 +134,7 @@ def _layer_forward(
     call = _call_of(self, x, hx)
     call = call._replace(
         spec=call.spec._replace(return_c_sequence=return_c_sequence),
-        lengths=None if lengths is None else torch.as_tensor(lengths).to(torch.int64),
+        lengths=None if lengths is None else _lengths(lengths),
         resets=None
         if resets is None
         else resets_for(call.spec, resets[0] if isinstance(resets, tuple) else resets, x),
@@ -159,6 +181,8 @@ def _intercepting() -> Iterator[None]:
                 )
             )
         undo.enter_context(mock.patch.object(torch, "max_pool1d", _max_pool))
+        for owner, name in ((torch._subclasses.FakeTensor, "tolist"), (Tensor, "numpy")):
+            undo.enter_context(mock.patch.object(owner, name, _keeping_lengths(getattr(owner, name))))
         # Also wherever they have been imported by name.
         for source in list(sys.modules.values()):
             for name, original in originals.items():

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ Arguments = dict[str, Any]
 Forward = Callable[[Arguments], object]
 Sizes = Mapping[tuple[str, int], int]  # by a tensor's name and an axis
 _MOST_TRIES = 256
+_LARGEST_SIZE = 4096
 
 
 def named_leaves(tree: Any, first: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -70,25 +71,49 @@ def without_ones(arguments: Arguments, forward: Forward) -> Arguments:
         arguments = grown
 
 
-def doubled(arguments: Arguments, shapes: Mapping[str, list[Any]], forward: Forward) -> Arguments:
-    """At twice each of the tracer's symbols that may grow."""
+def at_other_sizes(
+    arguments: Arguments, shapes: Mapping[str, list[Any]], forward: Forward
+) -> Iterator[tuple[Arguments, Any]]:
+    """First at twice each of the tracer's symbols that may grow.
+
+    Then across each guard, which is something that the tracer assumed of the sizes, and comes with them.
+    """
     places = {
         (name, axis): size.node
         for name, shape in shapes.items()
         for axis, size in enumerate(shape)
         if not isinstance(size, int)
     }
-    values = {
-        symbol: node.shape_env.backed_var_to_val[symbol]
+    if not places:
+        return
+    tracer = next(iter(places.values())).shape_env
+    given = {
+        symbol: tracer.backed_var_to_val[symbol]
         for node in places.values()
         for symbol in node.expr.free_symbols
     }
-    result = arguments
-    for symbol in sorted(values, key=str):
-        larger = values | {symbol: 2 * values[symbol]}
-        candidate = _stretched(
-            arguments, {place: int(node.expr.subs(larger)) for place, node in places.items()}
+
+    def at(values: dict[Any, int]) -> Arguments:
+        return _stretched(
+            arguments, {place: max(int(node.expr.subs(values)), 0) for place, node in places.items()}
         )
-        if _accepts(forward, candidate):
-            values, result = larger, candidate
-    return result
+
+    doubled = given
+    for symbol in sorted(given, key=str):
+        if _accepts(forward, at(larger := doubled | {symbol: 2 * given[symbol]})):
+            doubled = larger
+    yield at(doubled), None
+
+    tries = {}
+    for guard in (tracer.replace(each.expr) for each in tracer.guards):
+        numbers = [abs(int(atom)) for atom in guard.atoms() if atom.is_Integer]
+        for symbol in guard.free_symbols if guard.free_symbols <= given.keys() else ():
+            sizes = {1, given[symbol] + 1, *(size for n in numbers for size in (n - 1, n, n + 1, 2 * n))}
+            tries |= {
+                (symbol, size): guard
+                for size in sizes
+                if 1 <= size <= _LARGEST_SIZE and not guard.subs(given | {symbol: size})
+            }
+    for symbol, size in sorted(tries, key=str):
+        if _accepts(forward, candidate := at(given | {symbol: size})):
+            yield candidate, tries[symbol, size]

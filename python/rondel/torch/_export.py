@@ -16,7 +16,7 @@ from rondel._model import Model
 from rondel.graph import GraphBuilder
 from rondel.torch._aten import CONVERTERS, Step, dtype_name, op_name
 from rondel.torch._capture import capture, evaluating
-from rondel.torch._examples import doubled, named_leaves, tensors_of, without_ones
+from rondel.torch._examples import at_other_sizes, named_leaves, tensors_of, without_ones
 from rondel.torch._swap import modules_of
 
 
@@ -131,13 +131,18 @@ class _Conversion:
         return [self.values[each] if isinstance(each, torch.fx.Node) else each for each in results]
 
 
-def _check(model: Model, expected: dict[str, Any], arguments: dict[str, Any], tolerance: float) -> None:
+def _check(
+    model: Model, expected: dict[str, Any], arguments: dict[str, Any], tolerance: float, guard: Any = None
+) -> None:
     feeds = tensors_of(arguments)
     where = "for " + ", ".join(f"{name} {list(value.shape)}" for name, value in feeds.items())
     try:
         outputs = model.run(feeds)
     except Error as error:
+        if guard is not None:  # an error there misleads nobody
+            return
         raise Error(f"the exported model does not run {where}: {error}") from error
+    where += "" if guard is None else f", as the code branches on a size ({guard})"
     for name, ours in outputs.items():
         theirs = torch.as_tensor(expected[name]).cpu().double().numpy()
         differs = f"the exported model differs {where}: {name} is"
@@ -159,7 +164,7 @@ def export(
 
     Inputs are named as forward's parameters, and the parts of a tuple as "hx_0". Outputs are "output", or
     "output_0" and so on, or the keys of a dict. The model is checked against the module on the example and at
-    one other size, to `tolerance` of an output's largest value: by default 1e-4, or 0.05 with narrow frozen
+    other sizes, to `tolerance` of an output's largest value: by default 1e-4, or 0.05 with narrow frozen
     layers.
     """
     is_narrow = any(
@@ -179,6 +184,9 @@ def export(
 
     with evaluating(module):
         expected = call(arguments)
+        for name, again in call(arguments).items():
+            if isinstance(again, Tensor) and not torch.allclose(again, expected[name], equal_nan=True):
+                raise Error(f"{name} changes from call to call; pass state, and random values, as arguments")
         traced = without_ones(arguments, call)
         bound.arguments.update(traced)
         try:
@@ -188,7 +196,6 @@ def export(
                 f"torch.export cannot follow the module: {str(error).strip().splitlines()[0]}"
             ) from error
         conversion = _Conversion(module, program, list(tensors_of(arguments)))
-        other = doubled(traced, conversion.sizes, call)
         results = dict(zip(expected, conversion.outputs(), strict=True))
         outputs = {
             name: each if isinstance(each, Term) else conversion.graph.constant(each)
@@ -196,11 +203,15 @@ def export(
             if each is not None
         }
         model = conversion.graph.model(conversion.inputs, outputs)
-        for values, wanted in ((arguments, expected), (other, call(other))):
-            _check(model, wanted, values, (0.05 if is_narrow else 1e-4) if tolerance is None else tolerance)
+        tolerance = (0.05 if is_narrow else 1e-4) if tolerance is None else tolerance
+        _check(model, expected, arguments, tolerance)
+        for other, guard in at_other_sizes(traced, conversion.sizes, call):
+            _check(model, call(other), other, tolerance, guard)
     for name, shape in list(conversion.sizes.items())[:1]:
         if sum(not isinstance(size, int) for size in shape) < min(2, len(shape) - 1):
             warnings.warn(
-                f"the module's code fixes sizes of {name}, which is {model.inputs[0].shape}", stacklevel=2
+                f"the module's code fixes sizes of {name}, which is {model.inputs[0].shape}; "
+                "loops, len() and math's functions do that",
+                stacklevel=2,
             )
     return model

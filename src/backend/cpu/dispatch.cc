@@ -35,11 +35,13 @@ std::vector<const Backend<float>*> find_backends() {
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi") &&
       __builtin_cpu_supports("bmi2")) {
     found.push_back(&cpu::avx2::kBackend);
+#ifdef RONDEL_HAS_AVX512
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw")) {
       found.push_back(&cpu::avx512::kBackend);
     }
+#endif
   }
 #elif defined(__aarch64__)
   found.push_back(&cpu::neon::kBackend);

@@ -7,7 +7,6 @@ namespace rondel::cpu::RONDEL_ISA {
 
 struct VectorRow {
   using Value = Vec;
-  using Scalar = float;
 
   template <class Body>
   RONDEL_INLINE static void for_each(int64_t size, const Body& body) {

@@ -14,7 +14,6 @@ constexpr int64_t kMostBlocks = 1 << 20;
 // The Row of math/row.h, by one block of whole warps. nvcc also compiles its callers for the host.
 struct BlockRow {
   using Value = float;
-  using Scalar = float;
 
   template <class Body>
   RONDEL_INLINE static void for_each([[maybe_unused]] int64_t size, [[maybe_unused]] const Body& body) {
