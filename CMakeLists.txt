@@ -99,7 +99,7 @@ rondel_add_folder(rondel src/graph -Os dim graph inference lowering narrowing op
 rondel_add_folder(rondel src/ops -Os binary cast concat conv einsum expand gather gradient identity if loop matmul
   normalization pad pool ragged random range recurrent recurrent_fused reduce reshape resize scatter shape slice sliding
   softmax split stack table top transpose unary)
-rondel_add_folder(rondel src/runtime -O2 batching clips model plan ports profile stream)
+rondel_add_folder(rondel src/runtime -O2 batching clips model peaks plan ports profile stream)
 rondel_add_folder(rondel src/io/onnx -Os import message order tensors upgrade)
 rondel_add_folder(rondel src/io -Os model_io model_reader model_writer trace_file)
 rondel_add_folder(rondel src/train -Os assembly backprop builder checkpoint datasets fit layer layers losses optimizer

@@ -5,6 +5,7 @@ A step adds its gates' activations at their best rate, and is never shorter than
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -33,7 +34,7 @@ def _activations(count: int) -> float:
     return best_median(lambda: model.run(feeds), 3, 0.02) / 2048
 
 
-def _one_unit(cell: str, steps: int, training: bool) -> float:
+def _one_unit(cell: str, training: bool, steps: int) -> float:
     step = Step(Case("", cell, 1, 1, 1, steps), "rondel")
     if training:
         return best_median(step, 3, 0.02)
@@ -45,10 +46,7 @@ def floors_of(cases: Sequence[Case], threads: int, training: bool = False) -> di
     torch.set_num_threads(1)
     peak = max(_core.peak_flops(threads) for _ in range(5))
     activation = _fixed_and_each(_activations, 16)[1] / threads
-    latencies = {
-        cell: _fixed_and_each(lambda steps, cell=cell: _one_unit(cell, steps, training), 1000)
-        for cell in GATES
-    }  # type: ignore[misc]
+    latencies = {cell: _fixed_and_each(partial(_one_unit, cell, training), 1000) for cell in GATES}
 
     def floor(case: Case) -> float:
         rows, directions = Step(case, "torch").rows, 1 + case.bidirectional
@@ -69,6 +67,6 @@ def floors_of(cases: Sequence[Case], threads: int, training: bool = False) -> di
             ] * activation
             total += max(steps, case.steps * latency / min(threads, directions))
             total += (1 + (training and (layer > 0 or case.input_gradient))) * product(gates * size, 1)
-        return call + directions * total + training * 2 * everything * rows / peak
+        return float(call + directions * total + training * 2 * everything * rows / peak)
 
     return {case.name: floor(case) for case in cases}

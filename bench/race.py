@@ -80,7 +80,7 @@ def report(
     results: dict[str, dict[str, Result]], floors: dict[str, float] | None = None, precision: str = "ieee"
 ) -> None:
     """A table in ms, with Rondel's gain over the fastest peer. The first peer's results are the truth."""
-    engines = list(max(results.values(), key=len))
+    engines = list(sorted(results.values(), key=len)[-1])
     print_row("Case", *engines, "Gain", *(["Of the floor"] if floors else []))
     gains = []
     for name, row in results.items():

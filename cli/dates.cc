@@ -42,15 +42,18 @@ struct DateParts {
     const auto kind = [](unsigned char letter) {
       return std::isdigit(letter) != 0 ? 1 : letter > 127 || std::isalpha(letter) != 0 ? 2 : 0;
     };
+    int joined_numbers = 0;
     for (size_t begin = 0, end = 0; begin < text.size(); begin = end) {
       while (end < text.size() && kind(text[end]) == kind(text[begin])) ++end;
       const std::string word = text.substr(begin, end - begin);
       if (word == "am" || word == "pm") afternoon = word == "pm" ? 1 : 0;
       if (month_named(word) > 0) month = month_named(word);
+      if (end == begin + 1 && begin > 0 && kind(text[begin - 1]) == 1 && kind(text[end]) == 1 &&
+          word.find_first_of("/.-") == 0)
+        ++joined_numbers;
       if (kind(word[0]) == 1) take(word, begin == 0 ? ' ' : text[begin - 1], text[end]);
     }
-    // Beside 03/01/2023 it names a weekday.
-    if (std::ranges::count(text, '/') == 2 && numbers.size() + (year > 0 ? 1 : 0) == 3) month = 0;
+    if (joined_numbers >= 2) month = 0;  // beside 03/01/2023 it names a weekday
     if (numbers.size() + (year > 0 ? 1 : 0) + (month > 0 ? 1 : 0) > 3 && time.empty()) {
       time = {numbers.back()};
       numbers.pop_back();
@@ -68,6 +71,9 @@ struct DateParts {
     } else if (digits.size() == 4 && year == 0) {
       year = number;
       is_year_first = numbers.empty();
+    } else if (digits.size() == 8 && year == 0) {
+      take(digits.substr(0, 4), ' ', ' ');
+      numbers = {*number_in(digits.substr(4, 2)), *number_in(digits.substr(6))};
     } else if (digits.size() < 4) {
       numbers.push_back(number);
     }
@@ -142,7 +148,7 @@ std::optional<bool> DateOrder::falls() const {
   int64_t line = 0;
   for (const Reading& reading : readings_)
     line = reading.is_possible ? std::max({line, reading.moves().rise, reading.moves().fall}) : line;
-  if (!is_sorted && (!is_certain_ || line == 0)) return {};
+  if (line == 0 || (!is_sorted && !is_certain_)) return {};
   if (others_ > 0)
     fail("line ", first_other_line_, ", column ", column_, ": \"", first_other_,
          "\" is not a date, as the rest of the column is");

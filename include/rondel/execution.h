@@ -35,6 +35,7 @@ struct RunOptions {
   int threads = 0;
   // Runs on the OpenMP threads of the process, if it has loaded an OpenMP runtime. Set this inside a
   // program that uses OpenMP, whose idle workers would otherwise spin on the cores that Rondel needs.
+  // Whole models, and layers that compose, always use Rondel's own threads.
   bool borrow_openmp = false;
   // For tensors on a GPU: a call returns once its work is queued here.
   CudaStream stream = nullptr;

@@ -103,7 +103,7 @@ class Context {
   // A value that is carried from one batch or frame to the next, starting from zeros; undefined if none is.
   // In its shape, "batch" stands for the batch.
   Term state(const std::string& name, const std::vector<SymbolicSize>& shape);
-  void set_state(const std::string& name, const Term& next);
+  void set_next_state(const std::string& name, const Term& next);
 
   // x with zeros past the lengths.
   Term without_padding(const Term& x);

@@ -83,7 +83,7 @@ struct Framing {
   int64_t rate = 0;    // per second; 0 for any
   int64_t window = 0;  // in a frame, with those of the frame before; 0 if the model takes a clip whole
   int64_t hop = 0;
-  int64_t context = 0;  // put in front of the clip: zeros, or its reflection if there is an STFT
+  int64_t context = 0;  // in front of the clip: zeros, or its reflection for an STFT. Usually window - hop.
   // The window function of an STFT, which the `rondel` command applies: "hann", "sqrt-hann", "hamming" or
   // "rectangular". Empty if the model takes samples.
   std::string stft = {};

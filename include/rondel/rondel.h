@@ -84,7 +84,7 @@ rondel_status rondel_model_inputs(const rondel_model* model, const rondel_port**
 rondel_status rondel_model_outputs(const rondel_model* model, const rondel_port** ports, size_t* count);
 
 /* Each adds to what the model records, for its later streams and saves. No other thread may be using it. */
-rondel_status rondel_model_set_state(rondel_model* model, const char* input, const char* output);
+rondel_status rondel_model_add_state(rondel_model* model, const char* input, const char* output);
 rondel_status rondel_model_set_fixed(rondel_model* model, const char* input, const rondel_tensor* value);
 rondel_status rondel_model_set_shape(rondel_model* model, const char* input, const int64_t* shape,
                                      int64_t rank);

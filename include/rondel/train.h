@@ -59,7 +59,7 @@ class Optimizer {
   // Changes the parameters in place. If a gradient is not finite it throws, and changes nothing.
   void update(const NamedTensors& gradients);
   // The live tensors: the parameters, the moments and the count of steps.
-  const NamedTensors& state() const;
+  const NamedTensors& tensors() const;
 
  private:
   std::shared_ptr<struct OptimizerData> data_;
@@ -93,6 +93,7 @@ class Trainer {
   BatchLoss evaluate(const Batch& batch);
   // Zeroes what is carried from batch to batch.
   void reset_state();
+  void reset_evaluation_state();
 
   int64_t steps() const;
   const Layer& layer() const;
@@ -104,7 +105,7 @@ class Trainer {
 
   // The step for batches like this one, as a model whose streams carry state(). It also takes
   // "learning_rate".
-  Model graph(const Batch& batch) const;
+  Model to_model(const Batch& batch) const;
 
  private:
   std::shared_ptr<struct TrainerData> data_;

@@ -85,8 +85,8 @@ class Context:
         """A value carried from one batch or frame to the next, if any is. A size may be "batch"."""
         return self._context.state(name, list(shape)) or None
 
-    def set_state(self, name: str, value: Term) -> None:
-        self._context.set_state(name, value)
+    def set_next_state(self, name: str, value: Term) -> None:
+        self._context.set_next_state(name, value)
 
     def without_padding(self, x: Term) -> Term:
         """x with zeros past the lengths."""

@@ -89,9 +89,9 @@ class Optimizer:
         self._optimizer.update({name: as_values(value, np.float32) for name, value in gradients.items()})
 
     @property
-    def state(self) -> Arrays:
+    def tensors(self) -> Arrays:
         """The live arrays: the parameters, the moments and the count of steps."""
-        return as_arrays(self._optimizer.state())
+        return as_arrays(self._optimizer.tensors())
 
 
 class Trainer:
@@ -153,10 +153,10 @@ class Trainer:
         with self._alone() as trainer:
             trainer.set_state({name: as_tensor(value) for name, value in state.items()})
 
-    def graph(self, x: Any, y: Any, **rest: Any) -> Model:
+    def to_model(self, x: Any, y: Any, **rest: Any) -> Model:
         """The step for batches like this, as a model that also takes "learning_rate". Streams carry state."""
         with self._alone() as trainer:
-            return Model(trainer.graph(as_batch(x, y, **rest)))
+            return Model(trainer.to_model(as_batch(x, y, **rest)))
 
 
 class Dataset:

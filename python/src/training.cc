@@ -44,7 +44,7 @@ void bind_context(nb::module_& module) {
       .def("random", [](Context& self) { return self.random(); })
       .def("set_random", [](Context& self, const Term& next) { self.random() = next; })
       .def("state", &Context::state)
-      .def("set_state", &Context::set_state)
+      .def("set_next_state", &Context::set_next_state)
       .def("without_padding", &Context::without_padding);
 }
 
@@ -168,7 +168,7 @@ void bind_training(nb::module_& module) {
       .def("__init__", [](Optimizer* self, NamedTensors parameters, const UpdateOptions& options,
                           int threads) { new (self) Optimizer(std::move(parameters), options, {threads}); })
       .def("update", &Optimizer::update)
-      .def("state", [](const Optimizer& self) { return self.state(); });
+      .def("tensors", [](const Optimizer& self) { return self.tensors(); });
   nb::class_<Trainer>(module, "Trainer")
       .def("__init__",
            [](Trainer* self, const Layer& layer, const std::function<Term(Term, Term)>& loss,
@@ -184,7 +184,7 @@ void bind_training(nb::module_& module) {
       .def("steps", &Trainer::steps)
       .def("state", &Trainer::state)
       .def("set_state", &Trainer::set_state)
-      .def("graph", [](const Trainer& self, const Batch& batch) { return bound(self.graph(batch)); });
+      .def("to_model", [](const Trainer& self, const Batch& batch) { return bound(self.to_model(batch)); });
   bind_loop(module);
 }
 

@@ -183,7 +183,7 @@ rondel_status rondel_model_outputs(const rondel_model* model, const rondel_port*
   return guarded([&] { give(RONDEL_PRESENT(model)->outputs.ports, ports, count); });
 }
 
-rondel_status rondel_model_set_state(rondel_model* model, const char* input, const char* output) {
+rondel_status rondel_model_add_state(rondel_model* model, const char* input, const char* output) {
   return change_streaming(model, input, [&](Streaming& streaming, const std::string& name) {
     streaming.state[name] = RONDEL_PRESENT(output);
   });

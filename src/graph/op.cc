@@ -43,19 +43,18 @@ Dims Site::sizes(size_t input) {
 }
 
 std::vector<int64_t> Site::integers(size_t input) {
-  const Dim count = product(shape(input));
   if (plan::is_floating(dtype(input)))
     fail("input ", input, " is ", to_string(dtype(input)), ", expected integers");
-  if (count.is_number() && count.number() > kMaxValues)
-    fail("input ", input, " has ", count.number(), " values, expected a few");
-  return plan::numbers_in<int64_t>(values(input));
+  return plan::numbers_in<int64_t>(few_values(input));
 }
 
-std::vector<double> Site::reals(size_t input) {
+std::vector<double> Site::reals(size_t input) { return plan::numbers_in<double>(few_values(input)); }
+
+Tensor Site::few_values(size_t input) {
   const Dim count = product(shape(input));
   if (count.is_number() && count.number() > kMaxValues)
     fail("input ", input, " has ", count.number(), " values, expected a few");
-  return plan::numbers_in<double>(values(input));
+  return values(input);
 }
 
 int64_t Site::integer(std::string_view name) const {

@@ -43,6 +43,7 @@ class Site {
   Dims sizes(size_t input);
   std::vector<int64_t> integers(size_t input);
   std::vector<double> reals(size_t input);
+  Tensor few_values(size_t input);
 
   // Attributes. A list that is left out is empty.
   bool has(std::string_view name) const { return node.attributes.contains(name); }

@@ -164,7 +164,6 @@ Tensor Builder::known(const Value& x) {
 }
 
 std::vector<int64_t> Builder::known_integers(const Value& x) { return numbers_in<int64_t>(known(x)); }
-std::vector<double> Builder::known_reals(const Value& x) { return numbers_in<double>(known(x)); }
 
 Value Builder::packed(std::string recipe, const Values& sources, int64_t size,
                       const std::function<void(float*)>& fill) {

@@ -63,7 +63,6 @@ class Builder {
   // The values of x. If they vary, these are the example's, and the program gets a guard on them.
   Tensor known(const Value& x);
   std::vector<int64_t> known_integers(const Value& x);
-  std::vector<double> known_reals(const Value& x);
 
   // `size` floats that `fill` makes from constant `sources`, once for the model. `recipe` says how.
   Value packed(std::string recipe, const Values& sources, int64_t size,

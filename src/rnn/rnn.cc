@@ -52,8 +52,8 @@ void with_call(const Rnn& rnn, const RnnInput& input, const RnnTape& drawn, cons
     const double recurrent_dropout = drawn.training ? config.recurrent_dropout : 0.0;
     const bool has_variants = config.layer_norm || config.recurrent_dropout > 0.0 || input.resets.defined() ||
                               input.return_c_sequence;
-    const bool uses_library =
-        !has_variants && backend.library != nullptr && batch.schedule().steps <= backend.library->max_steps;
+    const bool uses_library = !has_variants && config.mode <= RnnMode::GRU && backend.library != nullptr &&
+                              batch.schedule().steps <= backend.library->max_steps;
     const Stack<T> stack{.config = config,
                          .backend = backend,
                          .weights = weights,

@@ -172,7 +172,7 @@ Term Context::state(const std::string& name, const std::vector<SymbolicSize>& sh
   return assembly_.states.emplace_back(Carried{path, graph().input({path, DType::float32, shape})}).now;
 }
 
-void Context::set_state(const std::string& name, const Term& next) {
+void Context::set_next_state(const std::string& name, const Term& next) {
   for (Carried& state : assembly_.states) {
     if (!state.next.defined() &&
         state.name.substr(0, state.name.find_last_not_of('_') + 1) == path_in(path_, name))

@@ -1,6 +1,7 @@
 // The inside of a Layer, and one pass over a tree of them that builds its graph.
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <set>
 
@@ -8,6 +9,9 @@
 #include "rondel/layers.h"
 
 namespace rondel::layers {
+
+// Moves on whenever any layer changes, as that changes the graphs of those around it.
+inline std::atomic<int> edition{0};
 
 inline void check_layer_depth(int depth) {
   constexpr int limit = 200;

@@ -33,7 +33,9 @@ Checkpoint parse_checkpoint(const Storage& bytes, const Metadata& settings, Trai
          ", and this release of Rondel reads version ", kCheckpointVersion);
   if (file.metadata["checksum"] != checksum_of(file.tensors)) fail("it is damaged: its checksum is wrong");
   Metadata stored = under(file.metadata, "settings.");
-  for (const auto& [key, value] : settings) {
+  Metadata wanted = settings;
+  for (const auto& entry : stored) wanted[entry.first];
+  for (const auto& [key, value] : wanted) {
     if (stored[key] != value)
       fail("it is of a run whose ", key, " was ", excerpt(stored[key]), ", not ", excerpt(value));
   }

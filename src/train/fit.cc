@@ -57,10 +57,15 @@ class Fitting {
       fail("epochs is ", options.epochs, " and patience is ", options.patience, ", expected 0 or more");
     if (options.patience > 0 && !options.validation) fail("patience needs data for validation");
     if (options.resume && options.checkpoint.empty()) fail("resume needs a checkpoint");
-    settings_.insert({{"examples", std::to_string(data.size)},
-                      {"batch_size", std::to_string(options.batch_size)},
-                      {"shuffle", options.shuffle ? "true" : "false"},
-                      {"seed", std::to_string(trainer.options().seed)}});
+    const Metadata own{{"examples", std::to_string(data.size)},
+                       {"batch_size", std::to_string(options.batch_size)},
+                       {"shuffle", options.shuffle ? "true" : "false"},
+                       {"validation", options.validation ? "true" : "false"},
+                       {"seed", std::to_string(trainer.options().seed)}};
+    for (const auto& setting : own) {
+      if (!settings_.insert(setting).second)
+        fail("the setting \"", setting.first, "\" is one that fit records itself");
+    }
     if (options.resume && std::filesystem::exists(options.checkpoint)) {
       done_ = load_checkpoint(options.checkpoint, settings_, trainer);
     } else {
@@ -118,9 +123,12 @@ class Fitting {
     return report();
   }
 
-  bool report() const {
+  bool report() try {
     return !options_.on_progress || options_.on_progress({epoch(), done_.batch, batches_.count(),
                                                           mean_of(done_.total), done_.history});
+  } catch (const Error&) {
+    save();  // this one is the callback's
+    throw;
   }
 
   void save() {
@@ -146,7 +154,7 @@ FitResult fit(Trainer& trainer, const Dataset& data, const FitOptions& options) 
 
 double evaluate(Trainer& trainer, const Dataset& data, int64_t batch_size) {
   const Batches batches(data, batch_size);
-  trainer.reset_state();
+  trainer.reset_evaluation_state();
   BatchLoss total;
   for (int64_t index = 0; index < batches.count(); ++index) add_to(total, trainer.evaluate(batches[index]));
   return mean_of(total);

@@ -16,9 +16,6 @@ struct LayerData::Models {
 
 namespace {
 
-// Moves on whenever any layer changes, as that changes the graphs of those around it.
-std::atomic<int> edition{0};
-
 int64_t classes_in(const Tensor& sample) {
   if (sample.dtype() != DType::int64 || sample.numel() == 0) return 0;
   return checked_add(std::ranges::max(sample.contiguous().values<const int64_t>()), 1);
@@ -76,6 +73,8 @@ struct Ran {
 Ran run_layer(const Layer& layer, const Batch& batch, bool training, bool differentiates,
               const RunOptions& options) {
   LayerData& data = LayerData::of(layer);
+  if (options.precision > Precision::ieee)
+    fail("a layer runs in ieee; for ", to_string(*options.precision), ", run its to_model()");
   int kind = options.threads;
   for (const bool flag : {training, differentiates, batch.lengths.defined(), batch.resets.defined()})
     kind = 2 * kind + (flag ? 1 : 0);

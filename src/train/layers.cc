@@ -53,8 +53,8 @@ Term after_its_past(Context& context, const Term& past, const Term& x) {
     fail("conv1d: its past cannot be carried in a batch that has lengths or resets");
   const GraphBuilder& graph = context.graph();
   Term whole = apply_op("Concat", {past, x}, {{"axis", 1}});
-  context.set_state("past", apply_op("Slice", {whole, graph.integers({-past.size(1)}),
-                                               graph.integers({INT64_MAX}), graph.integers({1})}));
+  context.set_next_state("past", apply_op("Slice", {whole, graph.integers({-past.size(1)}),
+                                                    graph.integers({INT64_MAX}), graph.integers({1})}));
   return whole;
 }
 
@@ -160,8 +160,8 @@ Layer recurrent(const RnnConfig& config, bool c_sequence) {
           }));
         }
         const Terms outputs = context.graph().add("rondel.Recurrent", inputs, recurrent_attributes(sized), 5);
-        context.set_state("h", outputs[1]);
-        context.set_state("c", outputs[2]);
+        context.set_next_state("h", outputs[1]);
+        context.set_next_state("c", outputs[2]);
         if (drops) context.random() = outputs[4];
         return transposed(
             c_sequence ? apply_op("Concat", {outputs[0], outputs[3]}, {{"axis", 2}}) : outputs[0], {1, 0, 2});

@@ -46,6 +46,6 @@ void Optimizer::update(const NamedTensors& gradients) {
   data_->stepper->commit(data_->state);
 }
 
-const NamedTensors& Optimizer::state() const { return data_->state; }
+const NamedTensors& Optimizer::tensors() const { return data_->state; }
 
 }  // namespace rondel::train

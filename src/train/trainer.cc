@@ -11,6 +11,12 @@ namespace {
 
 constexpr std::string_view kStatePrefix = "state.";
 
+void zero_carried(const NamedTensors& state) {
+  for (const auto& [name, tensor] : state) {
+    if (name.starts_with(kStatePrefix)) tensor.storage().fill({});
+  }
+}
+
 // Which of the terms of a loss count, and how much. Undefined if all do alike.
 Term weights_for(const layers::Assembly& made, const Term& mask) {
   const bool has_steps = made.y.rank() > 2 || (made.y.rank() == 2 && made.y.shape()[1].index() == 1);
@@ -65,6 +71,7 @@ struct TrainerData {
   NamedTensors state;
   NamedTensors evaluation_state;                      // the same parameters
   std::map<std::array<size_t, 6>, Pass> passes = {};  // by the kind of batch
+  int edition = 0;                                    // of the layers, when those were made
 };
 
 TrainerData::Pass TrainerData::build(const Batch& batch, bool training) const {
@@ -126,6 +133,7 @@ BatchLoss TrainerData::run(const Batch& batch, bool training) {
       fail("the batch has a tensor of shape ", bracketed(tensor->shape()), ", and x has ", batch.x.shape()[0],
            " rows");
   }
+  if (const int now = layers::edition; std::exchange(edition, now) != now) passes.clear();
   auto found = passes.find(kind);
   if (found == passes.end()) found = passes.emplace(kind, build(batch, training)).first;
   Pass& pass = found->second;
@@ -166,17 +174,16 @@ BatchLoss Trainer::step(const Batch& batch) { return data_->run(batch, true); }
 BatchLoss Trainer::evaluate(const Batch& batch) { return data_->run(batch, false); }
 
 void Trainer::reset_state() {
-  for (const NamedTensors* state : {&data_->state, &data_->evaluation_state}) {
-    for (const auto& [name, tensor] : *state) {
-      if (name.starts_with(kStatePrefix)) tensor.storage().fill({});
-    }
-  }
+  zero_carried(data_->state);
+  reset_evaluation_state();
 }
+
+void Trainer::reset_evaluation_state() { zero_carried(data_->evaluation_state); }
 
 int64_t Trainer::steps() const { return steps_in(data_->state); }
 const Layer& Trainer::layer() const { return data_->layer; }
 const TrainerOptions& Trainer::options() const { return data_->options; }
-Model Trainer::graph(const Batch& batch) const { return data_->build(batch, true).stepper.model(); }
+Model Trainer::to_model(const Batch& batch) const { return data_->build(batch, true).stepper.model(); }
 
 NamedTensors Trainer::state() const {
   NamedTensors copies = data_->state;

@@ -58,8 +58,8 @@ def test_public_headers_include_only_each_other_and_the_standard_library():
         )
 
 
-def test_the_bindings_and_examples_use_only_public_headers():
-    for path, name in includes("python", "examples"):
+def test_the_command_bindings_and_examples_use_only_public_headers():
+    for path, name in includes("cli", "python", "examples"):
         assert layer_of(name) not in LAYERS, f"{path}: {name}"
 
 

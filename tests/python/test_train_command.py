@@ -84,11 +84,13 @@ COMMAS = [str(value).replace(".", ",") for value in VALUES]
                 "%d. %B %Y",
                 "00:00 %d.%m.%Y",
                 "%G-W%V",
-                "mar. %d/%m/%Y",
+                "mar. %d.%m.%Y",
+                "%Y%m%d 00:00",
             ]
         ),
+        table("2024-01-01,00:{0:%m:%d},{1}", "Date,Time,Load", DAYS[::-1], VALUES[::-1]),
     ],
-    ids=range(18),
+    ids=range(20),
 )
 def test_csv_as_people_save_it_gives_the_same_model(text, tmp_path):
     assert (

@@ -107,7 +107,7 @@ def test_losses_and_their_masks(loss, theirs, masked):
 def test_a_saved_training_graph_replays_exactly(tmp_path):
     trainer = train.Trainer(text_net(0.3), train.cross_entropy, train.AdamW(0.01), carry_state=True)
     trainer.step(IDS[0], IDS[0])
-    trainer.graph(IDS[0], IDS[0]).save(tmp_path / "step.rondel")
+    trainer.to_model(IDS[0], IDS[0]).save(tmp_path / "step.rondel")
     stream = rondel.load(tmp_path / "step.rondel").stream(fixed={"learning_rate": 0.01})
     stream.set_state(trainer.get_state())
     for ids in IDS[:5]:
@@ -224,3 +224,25 @@ def test_labels_that_would_teach_nothing_are_refused():
         train.Trainer(layers.linear().initialize(x, y), train.cross_entropy).step(x, y)
     with pytest.raises(rondel.Error, match="masked values"):
         train.rows_of(x, np.ma.masked_equal(y, 0))
+
+
+def test_what_would_change_a_run_unseen(tmp_path):
+    def trainer():
+        return train.Trainer(text_net(), train.cross_entropy, carry_state=True)
+
+    plain, watched, data = trainer(), trainer(), train.rows_of(IDS[0], IDS[0])
+    for _ in range(2):
+        assert plain.step(IDS[0], IDS[0]) == watched.step(IDS[0], IDS[0])
+        train.evaluate(watched, data)
+    plain.layer.initialize(IDS[0], IDS[0])
+    with pytest.raises(rondel.Error, match="initialised again"):
+        plain.step(IDS[0], IDS[0])
+    options = {"checkpoint": tmp_path / "c", "resume": True, "validation": data, "settings": {"data": "a"}}
+    train.fit(trainer(), data, **options)
+    for change, message in [
+        ({"validation": None}, "validation was"),
+        ({"settings": {}}, "data was"),
+        ({"settings": {"seed": "1"}}, "records itself"),
+    ]:
+        with pytest.raises(rondel.Error, match=message):
+            train.fit(trainer(), data, **options | change)

@@ -40,6 +40,22 @@ class CInterface : public ::testing::Test {
   size_t count = 0;
 };
 
+TEST_F(CInterface, NamesItsPortsAndTakesAShapeAndAPrecision) {
+  const rondel_port* ports = nullptr;
+  EXPECT_EQ(rondel_version(), version());
+  EXPECT_EQ(rondel_model_set_precision(model, "int4"), RONDEL_BAD_INPUT);
+  ASSERT_EQ(rondel_model_set_precision(model, "int8"), RONDEL_OK);
+  const std::string input = sampler.model.inputs()[0].name;
+  ASSERT_EQ(rondel_model_set_shape(model, input.c_str(), sampler.shape.data(), 2), RONDEL_OK);
+  ASSERT_EQ(rondel_model_outputs(model, &ports, &count), RONDEL_OK);
+  ASSERT_EQ(count, sampler.model.outputs().size());
+  ASSERT_EQ(rondel_stream_create(model, streams), RONDEL_OK);
+  ASSERT_EQ(rondel_stream_outputs(streams[0], &ports, &count), RONDEL_OK);
+  EXPECT_EQ(count, sampler.model.outputs().size() - 1);
+  ASSERT_EQ(rondel_stream_state_ports(streams[0], &ports, &count), RONDEL_OK);
+  EXPECT_STREQ(ports[0].name, "h");
+}
+
 TEST_F(CInterface, ARunAStepAndABatchAgreeAndStateMoves) {
   const std::vector<float> zeros(6);
   const int64_t state_shape[] = {1, 1, 6};
@@ -71,7 +87,7 @@ TEST_F(CInterface, RecordsHowAModelStreams) {
   const int64_t gain = 2;
   const rondel_tensor fixed{&gain, RONDEL_INT64, 0, nullptr};
   const rondel_framing framing{8000, 16, 12, 4, nullptr};
-  ASSERT_EQ(rondel_model_set_state(model, "h", "h_next"), RONDEL_OK);
+  ASSERT_EQ(rondel_model_add_state(model, "h", "h_next"), RONDEL_OK);
   ASSERT_EQ(rondel_model_set_fixed(model, "gain", &fixed), RONDEL_OK);
   ASSERT_EQ(rondel_model_set_framing(model, &framing), RONDEL_OK);
   const TemporaryFolder folder;
@@ -95,7 +111,7 @@ TEST_F(CInterface, ErrorsAreStatusesWithMessages) {
   EXPECT_NE(std::string(rondel_last_error()).find("missing.onnx"), std::string::npos);
   EXPECT_EQ(rondel_model_load(nullptr, 1, &other), RONDEL_BAD_ARGUMENT);
   EXPECT_EQ(rondel_stream_step(nullptr, &frame, 1), RONDEL_BAD_ARGUMENT);
-  EXPECT_EQ(rondel_model_set_state(model, "h", "gone"), RONDEL_BAD_INPUT);
+  EXPECT_EQ(rondel_model_add_state(model, "h", "gone"), RONDEL_BAD_INPUT);
   ASSERT_EQ(rondel_stream_create(model, streams), RONDEL_OK);
   frame.rank = 1;
   EXPECT_EQ(rondel_stream_step(streams[0], &frame, 1), RONDEL_BAD_INPUT);

@@ -104,7 +104,7 @@ def at_other_sizes(
             doubled = larger
     yield at(doubled), None
 
-    tries = {}
+    tries: dict[tuple[Any, int], Any] = {}
     for guard in (tracer.replace(each.expr) for each in tracer.guards):
         numbers = [abs(int(atom)) for atom in guard.atoms() if atom.is_Integer]
         for symbol in guard.free_symbols if guard.free_symbols <= given.keys() else ():

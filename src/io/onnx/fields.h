@@ -4,7 +4,7 @@
 namespace rondel::onnx {
 
 namespace model_field {
-enum { kIrVersion = 1, kGraph = 7, kOpsets = 8, kMetadata = 14, kFunctions = 25 };
+enum { kGraph = 7, kOpsets = 8, kMetadata = 14, kFunctions = 25 };
 }
 namespace opset_field {
 enum { kDomain = 1, kVersion = 2 };
