@@ -34,7 +34,7 @@ def main() -> None:
                 times.append((off, best_median(lambda: streams[0].run_frames(clip), seconds=0.02)))
     off, on = 1e9 * np.min(times, 0) / len(clip["input"])
     print(
-        f"a step {off:.0f} ns, and {on:.0f} traced: {(on - off) / counts.ranges:.0f} ns for each of {counts.ranges} ranges"
+        f"a step {off:.0f} ns, traced {on:.0f}: {counts.ranges} ranges of {(on - off) / counts.ranges:.0f} ns"
     )
 
 
