@@ -8,9 +8,9 @@ namespace rondel::cli {
 
 struct Given {
   NamedTensors tensors;
-  ByName<Tensor> tables;  // from CSV, and not yet in their ports' shapes
-  std::optional<Audio> audio;
-  std::string audio_input;
+  ByName<Tensor> tables = {};  // from CSV, and not yet in their ports' shapes
+  std::optional<Audio> audio = {};
+  std::string audio_input = {};
 };
 
 // All of a file, or of the standard input for "-".
