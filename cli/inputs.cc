@@ -115,8 +115,8 @@ Given read_inputs(const std::vector<std::string>& files, const std::vector<Port>
                   const std::vector<Port>& open, std::optional<int> channel) {
   Given given;
   std::vector<std::string> ordered = files;
-  std::ranges::stable_partition(
-      ordered, [&](const std::string& file) { return split_at_port(file, ports).has_value(); });
+  std::stable_partition(ordered.begin(), ordered.end(),
+                        [&](const std::string& file) { return split_at_port(file, ports).has_value(); });
   for (const std::string& file : ordered) {
     const auto [port, path] = split_at_port(file, ports).value_or(std::pair(nullptr, file));
     if (port == nullptr && file.find('=') != std::string::npos && !std::filesystem::exists(file))

@@ -239,7 +239,8 @@ StreamingFields fields_of(const Streaming& how) {
 Streaming streaming_from(const StreamingFields& fields) {
   const auto& [state, fixed, shapes, batch_axes, framing] = fields;
   return {state, fixed, shapes, batch_axes,
-          framing ? std::optional(std::make_from_tuple<Framing>(*framing)) : std::nullopt};
+          framing ? std::optional(std::apply([](auto... each) { return Framing{each...}; }, *framing))
+                  : std::nullopt};
 }
 
 BoundModel load(const std::variant<Storage, std::filesystem::path>& source, int threads, nb::handle device,

@@ -15,7 +15,7 @@ template <class Items, class Write>
 std::string joined(char open, const Items& items, const Write& write) {
   std::string text(1, open);
   for (const auto& item : items) {
-    const std::string written = write(item);
+    const std::string& written = write(item);
     if (!written.empty()) text.append(text.size() > 1 ? "," : "").append(written);
   }
   return text + (open == '[' ? ']' : '}');

@@ -37,8 +37,7 @@ void infer_random(Site& site) {
 }
 
 Values drawn(math::DrawKind kind, double a, double b, const Value& x, const Value& random) {
-  const Values results{x.builder().allocate(x.dtype, x.shape),
-                       x.builder().allocate(random.dtype, random.shape)};
+  Values results{x.builder().allocate(x.dtype, x.shape), x.builder().allocate(random.dtype, random.shape)};
   Values read{dense(random)};
   if (kind == math::DrawKind::dropout) read.push_back(dense(x));
   x.builder().emit<DrawStep>(results, read, math::Draw{kind, x.dtype, {}, x.numel(), nullptr, a, b});

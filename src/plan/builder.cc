@@ -157,7 +157,7 @@ Tensor Builder::known(const Value& x) {
   evaluate(*whole.buffer);
   auto* const first = const_cast<std::byte*>(whole.buffer->data) + whole.offset * item_size(x.dtype);
   const int64_t nbytes = x.numel() * item_size(x.dtype);
-  const Tensor tensor(Storage::adopt({whole.buffer->storage.hold(), first}, nbytes), x.shape, x.dtype);
+  Tensor tensor(Storage::adopt({whole.buffer->storage.hold(), first}, nbytes), x.shape, x.dtype);
   if (x.buffer->varies) emit<Guard>(whole, tensor);
   decides_on_data = decides_on_data || x.buffer->from_data;
   return tensor;
@@ -181,7 +181,7 @@ Value Builder::packed(std::string recipe, const Values& sources, int64_t size,
   const std::string key = checksum(recipe.data(), std::ssize(recipe));
   const Shape shape{round_up(size, 16)};  // whole cache lines, so that a file can align them
   const auto make = [&] {
-    const Tensor tensor = fresh(shape, DType::float32);
+    Tensor tensor = fresh(shape, DType::float32);
     system::populate(tensor.raw_data(), tensor.nbytes());
     tensor.storage().fill({});
     // What `fill` makes on the way is freed at once, so that the next can use the same pages.

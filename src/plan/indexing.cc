@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <numeric>
 
@@ -104,7 +105,7 @@ class TopPositions : public Step {
     const T* row = at<T>(frame, 2);
     // NaN counts as the largest.
     const auto is_less = [](T a, T b) {
-      return a < b || (a == a && b != b);
+      return a < b || (!std::isnan(a) && std::isnan(b));
     };  // NOLINT(misc-redundant-expression)
     const auto comes_first = [&](int64_t i, int64_t j) {
       const T a = row[largest_ ? j : i];

@@ -101,7 +101,7 @@ Value packed_matrices(const Value& right, Precision precision) {
 
 // For the types that have no kernel. The axes of a and b past those of `shape` are summed.
 Value summed_term_by_term(const Value& a, const Value& b, const Shape& shape) {
-  const Value zeros = filled(a.builder(), 0, {a.dtype, shape});
+  Value zeros = filled(a.builder(), 0, {a.dtype, shape});
   if (a.numel() == 0 || b.numel() == 0) return zeros;
   const int64_t depth = product_of(std::span(a.shape).subspan(shape.size()));
   const auto terms_first = [&](const Value& x) {

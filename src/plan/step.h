@@ -84,6 +84,7 @@ class Step {
   template <class T = float>
   T* at(const Frame& frame, size_t operand) const {
     const Address& address = addresses[operand];
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): an absent operand has a base of 0
     return reinterpret_cast<T*>(frame.bases[address.base] +
                                 address.offset);  // NOLINT(performance-no-int-to-ptr)
   }

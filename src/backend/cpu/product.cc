@@ -244,8 +244,8 @@ __attribute__((noinline)) void multiply_widened(const Product& product, Range ro
 
 template <class Weight>
 void multiply_narrow(const Product& product, Range rows, Range depth, Range columns) {
-  (rows.size() <= 2 * kMaxNarrowRows ? multiply_packed<Weight> : multiply_widened<Weight>)(product, rows,
-                                                                                           depth, columns);
+  (rows.size() <= int64_t{2} * kMaxNarrowRows ? multiply_packed<Weight>
+                                              : multiply_widened<Weight>)(product, rows, depth, columns);
 }
 
 }  // namespace
