@@ -84,9 +84,8 @@ class Step {
   template <class T = float>
   T* at(const Frame& frame, size_t operand) const {
     const Address& address = addresses[operand];
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): an absent operand has a base of 0
-    return reinterpret_cast<T*>(frame.bases[address.base] +
-                                address.offset);  // NOLINT(performance-no-int-to-ptr)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr)
+    return reinterpret_cast<T*>(frame.bases[address.base] + address.offset);
   }
 
   Values operands;  // those that it writes come first; cleared once the program is built
