@@ -38,6 +38,12 @@ RONDEL_INLINE Ints load_ints(const void* from) {
   return result;
 }
 
+RONDEL_INLINE Ints all_ints(int32_t value) {
+  Ints result;
+  for (int32_t& lane : result.lane) lane = value;
+  return result;
+}
+
 inline Vec as_floats(Ints sums) {
   Vec result;
   for (int64_t i = 0; i < kLanes; ++i) result.lane[i] = static_cast<float>(sums.lane[i]);
@@ -69,11 +75,12 @@ using Ints = hn::Vec<IntTag>;
 RONDEL_INLINE Ints load_ints(const void* from) {
   return hn::LoadU(IntTag{}, static_cast<const int32_t*>(from));
 }
+RONDEL_INLINE Ints all_ints(int32_t value) { return hn::Set(IntTag{}, value); }
 RONDEL_INLINE Vec as_floats(Ints sums) { return hn::ConvertTo(Floats{}, sums); }
 
 struct BroadcastLeft {
   using Left = Ints;
-  RONDEL_INLINE static Left left(const int8_t* codes) { return hn::Set(IntTag{}, word_at(codes)); }
+  RONDEL_INLINE static Left left(const int8_t* codes) { return all_ints(word_at(codes)); }
 };
 
 #if HWY_ARCH_X86
@@ -103,7 +110,6 @@ struct PlainDot {
     Ints signs;
   };
 
-  RONDEL_INLINE static Ints all(int32_t value) { return hn::Set(IntTag{}, value); }
   RONDEL_INLINE static Left left(const int8_t* codes) {
     return {BroadcastLeft::left(codes), BroadcastLeft::left(codes + kSignsOffset)};
   }

@@ -50,12 +50,10 @@ __attribute__((noinline)) void multiply_tile(const Block& block, int64_t row, in
   Ints sums[Rows][Vectors];
   unrolled<Vectors>([&](auto v) RONDEL_LAMBDA {
     right[v] = reinterpret_cast<const int8_t*>(packed) + layout.byte_of(column + v * kLanes);
-    // What the offset will add is taken off first.
-    const Ints start =
-        Dot::kCoding == Coding::plus_128 ? load_ints(packed + layout.sums + column + v * kLanes) : Ints{};
+    // Each sum starts from what its coding will get wrong.
     unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
-      sums[r][v] = start;
-      if constexpr (Dot::kCoding == Coding::sizes_and_signs) sums[r][v] = Dot::all(block.shortfalls[row + r]);
+      sums[r][v] = Dot::kCoding == Coding::plus_128 ? load_ints(packed + layout.sums + column + v * kLanes)
+                                                    : all_ints(block.shortfalls[row + r]);
     });
   });
   unrolled<Rows>([&](auto r) RONDEL_LAMBDA { left[r] = block.codes + (row + r) * 4 * layout.groups; });
