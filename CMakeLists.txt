@@ -105,6 +105,10 @@ rondel_add_folder(rondel src/io -Os model_io model_reader model_writer trace_fil
 rondel_add_folder(rondel src/train -Os assembly backprop builder checkpoint datasets fit layer layers losses optimizer
   trainer update)
 
+# No time is spent in these.
+set_source_files_properties(src/capi/capi.cc src/io/npy.cc src/io/safetensors.cc src/io/state_dict.cc
+  src/backend/reference/reference.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
 # src/backend/cpu/dispatch.cc checks the CPU for the same features.
 rondel_add_kernels(rondel portable -DRONDEL_PORTABLE_LANES=4 -O2)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
