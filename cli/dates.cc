@@ -47,19 +47,22 @@ struct DateParts {
       while (end < text.size() && kind(text[end]) == kind(text[begin])) ++end;
       const std::string word = text.substr(begin, end - begin);
       if (word == "am" || word == "pm") afternoon = word == "pm" ? 1 : 0;
-      if (month_named(word) > 0) month = month_named(word);
+      if (const int named = month_named(word); named > 0) month = named;
       if (end == begin + 1 && begin > 0 && kind(text[begin - 1]) == 1 && kind(text[end]) == 1 &&
           word.find_first_of("/.-") == 0)
         ++joined_numbers;
       if (kind(word[0]) == 1) take(word, begin == 0 ? ' ' : text[begin - 1], text[end]);
     }
     if (joined_numbers >= 2) month = 0;  // beside 03/01/2023 it names a weekday
-    if (numbers.size() + (year > 0 ? 1 : 0) + (month > 0 ? 1 : 0) > 3 && time.empty()) {
+    if (count() > 3 && time.empty()) {
       time = {numbers.back()};
       numbers.pop_back();
     }
     if (afternoon >= 0 && !time.empty()) time[0] += (time[0] == 12 ? -12 : 0) + 12 * afternoon;
   }
+
+  // Of the parts that are not the time.
+  size_t count() const { return numbers.size() + (year > 0 ? 1 : 0) + (month > 0 ? 1 : 0); }
 
   void take(const std::string& digits, char before, char after) {
     const double number = number_in(digits).value_or(0);
@@ -83,7 +86,7 @@ struct DateParts {
   std::array<double, 3> day(int reading) const {
     std::vector<double> rest = numbers;
     double full_year = year;
-    if (year == 0 && !rest.empty() && (rest.size() + (month > 0 ? 1 : 0) == 3 || reading == 2)) {
+    if (year == 0 && !rest.empty() && (count() == 3 || reading == 2)) {
       const auto place = reading == 2 ? rest.begin() : rest.end() - 1;
       full_year = *place + (*place < 69 ? 2000 : 1900);
       rest.erase(place);
@@ -115,8 +118,7 @@ void DateOrder::add(const std::string& cell, int64_t line) {
   std::ranges::replace(plain, ',', '.');
   const std::optional<double> number = number_in(plain);
   DateParts parts(number ? "" : lower_case(cell));
-  const size_t count = parts.numbers.size() + (parts.year > 0 ? 1 : 0) + (parts.month > 0 ? 1 : 0);
-  if (number ? !is_named_ : count < 2 && parts.time.empty()) {
+  if (number ? !is_named_ : parts.count() < 2 && parts.time.empty()) {
     if (others_++ == 0) std::tie(first_other_, first_other_line_) = std::pair(cell.substr(0, 60), line);
     return;
   }

@@ -473,6 +473,11 @@ def _convolution(
     return step.Conv(x, weight, bias, group=groups, **attributes)
 
 
+def _pooling(kernel: Any, strides: Any, pads: Any, ceil_mode: bool, dilations: Any = 1) -> dict[str, Any]:
+    sliding = _sliding(2, strides or kernel, pads, dilations)
+    return {"kernel_shape": np.broadcast_to(kernel, 2), "ceil_mode": ceil_mode, **sliding}
+
+
 @converts("max_pool2d_with_indices")
 def _max_pool(
     step: Step,
@@ -483,8 +488,7 @@ def _max_pool(
     dilations: Any = 1,
     ceil_mode: bool = False,
 ) -> Any:
-    attributes = _sliding(2, strides or kernel, pads, dilations)
-    return (step.MaxPool(x, kernel_shape=np.broadcast_to(kernel, 2), ceil_mode=ceil_mode, **attributes),)
+    return (step.MaxPool(x, **_pooling(kernel, strides, pads, ceil_mode, dilations)),)
 
 
 @converts("avg_pool2d")
@@ -499,14 +503,7 @@ def _average_pool(
     divisor: Any = None,
 ) -> Term:
     refuse_if(divisor, "divisor_override")
-    attributes = _sliding(2, strides or kernel, pads)
-    return step.AveragePool(
-        x,
-        kernel_shape=np.broadcast_to(kernel, 2),
-        ceil_mode=ceil_mode,
-        count_include_pad=counts_pads,
-        **attributes,
-    )
+    return step.AveragePool(x, count_include_pad=counts_pads, **_pooling(kernel, strides, pads, ceil_mode))
 
 
 @converts("_adaptive_avg_pool2d")
@@ -580,24 +577,26 @@ def _group_norm(
     return (y if bias is None else y + step.Reshape(bias, by_channel),)
 
 
+def _affine(step: Step, weight: Any, bias: Any, channels: Callable[[], Term]) -> list[Term]:
+    """With ones and zeros for those that are left out."""
+    return [
+        step.Expand(step.cast(plain), channels()) if given is None else given
+        for given, plain in ((weight, 1), (bias, 0))
+    ]
+
+
 @converts("_native_batch_norm_legit_no_training")
 def _batch_norm(
     step: Step, x: Term, weight: Any, bias: Any, mean: Term, variance: Term, _momentum: float, eps: float
 ) -> Any:
-    weight, bias = (
-        step.Expand(step.cast(plain), step.Shape(mean)) if given is None else given
-        for given, plain in ((weight, 1), (bias, 0))
-    )
+    weight, bias = _affine(step, weight, bias, lambda: step.Shape(mean))
     return (step.BatchNormalization(x, weight, bias, mean, variance, epsilon=float(eps)),)
 
 
 @converts("_native_batch_norm_legit")
 def _norm_by_own_statistics(step: Step, x: Term, weight: Any, bias: Any, *rest: Any) -> Any:
     refuse_if(len(rest) > 3, "updating running statistics")
-    weight, bias = (
-        step.Expand(step.cast(plain), step.Shape(x, start=1, end=2)) if given is None else given
-        for given, plain in ((weight, 1), (bias, 0))
-    )
+    weight, bias = _affine(step, weight, bias, lambda: step.Shape(x, start=1, end=2))
     return (step.BatchNormalization(x, weight, bias, bias, weight, epsilon=float(rest[-1]), training_mode=1),)
 
 

@@ -31,6 +31,11 @@ def _path_of(node: torch.fx.Node) -> str:
     return str(stack[-1][0]) if stack else ""
 
 
+def _precisions(module: nn.Module) -> dict[str, str | None]:
+    """Those of frozen layers, by path."""
+    return {path: getattr(each, "_rondel_precision", None) for path, each in modules_of(module)}
+
+
 def _open_or_fixed(size: Any) -> Any:
     """The tracer bounds a size by 2 where the code asks for 1."""
     if isinstance(size, int):
@@ -44,6 +49,7 @@ class _Conversion:
         self, module: nn.Module, program: torch.export.ExportedProgram, names: Sequence[str]
     ) -> None:
         self.module, self.program, self.graph = module, program, GraphBuilder()
+        self.precisions = _precisions(module)
         self.values: dict[torch.fx.Node, Any] = {}
         self.problems: list[str] = []
         self.inputs: dict[str, Term] = {}
@@ -101,7 +107,7 @@ class _Conversion:
         arguments, options = torch.fx.node.map_arg((node.args, node.kwargs), self.values.__getitem__)
         work = functools.partial(converter, Step(self.graph, node), *arguments, **options)
         path = _path_of(node)
-        if precision := getattr(dict(self.module.named_modules()).get(path), "_rondel_precision", None):
+        if precision := self.precisions.get(path):
             work = functools.partial(self.graph.in_precision, precision, work)
         return self.graph.in_scope(path.replace(".", "/"), work)
 
@@ -167,9 +173,7 @@ def export(
     other sizes, to `tolerance` of an output's largest value: by default 1e-4, or 0.05 with narrow frozen
     layers.
     """
-    is_narrow = any(
-        getattr(each, "_rondel_precision", None) not in (None, "ieee") for _, each in modules_of(module)
-    )
+    is_narrow = any(each not in (None, "ieee") for each in _precisions(module).values())
     try:
         bound = inspect.signature(module.forward).bind(
             *([example_args] if isinstance(example_args, Tensor) else example_args), **(example_kwargs or {})
