@@ -7,9 +7,6 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
-#include <map>
-#include <string>
 #include <string_view>
 
 #include "rondel/error.h"
@@ -26,11 +23,9 @@ struct LoadOptions {
 Tensor load_npy(const std::filesystem::path& path, const LoadOptions& options = {});
 void save_npy(const std::filesystem::path& path, const Tensor& tensor);
 
-using NamedTensors = std::map<std::string, Tensor, std::less<>>;
-
 struct TensorFile {
   NamedTensors tensors = {};
-  std::map<std::string, std::string, std::less<>> metadata = {};
+  Metadata metadata = {};
 };
 
 TensorFile load_safetensors(const std::filesystem::path& path, const LoadOptions& options = {});

@@ -6,7 +6,6 @@
 
 #include <filesystem>
 #include <functional>
-#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -56,10 +55,6 @@ struct Port {
 // As in: float32 [batch, 576]
 std::string type_of(const Port& port);
 
-template <class T>
-using ByName = std::map<std::string, T, std::less<>>;
-using Metadata = ByName<std::string>;
-
 struct NodeInfo {
   std::string path;  // "nodes[3]", or "nodes[3].graphs[0].nodes[1]" in a branch or a loop
   std::string op;
@@ -80,10 +75,10 @@ struct WeightInfo {
 
 // How a clip of audio is cut into the frames that a model takes. Sizes are in samples.
 struct Framing {
-  int64_t rate = 0;    // per second; 0 for any
   int64_t window = 0;  // in a frame, with those of the frame before; 0 if the model takes a clip whole
   int64_t hop = 0;
   int64_t context = 0;  // in front of the clip: zeros, or its reflection for an STFT. Usually window - hop.
+  int64_t rate = 0;     // per second; 0 for any
   // The window function of an STFT, which the `rondel` command applies: "hann", "sqrt-hann", "hamming" or
   // "rectangular". Empty if the model takes samples.
   std::string stft = {};

@@ -56,10 +56,10 @@ typedef struct rondel_port {
 
 /* How a clip is cut into frames, in samples. */
 typedef struct rondel_framing {
-  int64_t rate;
   int64_t window;
   int64_t hop;
   int64_t context;
+  int64_t rate;
   const char* stft; /* null if the model takes samples; valid until the model is changed or freed */
 } rondel_framing;
 

@@ -3,8 +3,11 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -104,5 +107,10 @@ class Tensor {
   DType dtype_ = DType::float32;
   bool defined_ = false;
 };
+
+template <class T>
+using ByName = std::map<std::string, T, std::less<>>;
+using NamedTensors = ByName<Tensor>;
+using Metadata = ByName<std::string>;
 
 }  // namespace rondel

@@ -70,7 +70,7 @@ def _fields(how: Streaming) -> "_core._Streaming":
         window, hop, context, rate, stft = astuple(how.framing)
         if stft and context is None:
             context = window // 2
-        framing = (rate or 0, window, hop, window - hop if context is None else context, stft or "")
+        framing = (window, hop, window - hop if context is None else context, rate or 0, stft or "")
     fixed = {name: as_tensor(value) for name, value in how.fixed.items()}
     return dict(how.state), fixed, dict(how.shapes), dict(how.batch_axes), framing
 
@@ -181,7 +181,7 @@ class Model:
         state, fixed, shapes, batch_axes, fields = self._model.streaming()
         framing = None
         if fields is not None:
-            rate, window, hop, context, stft = fields
+            window, hop, context, rate, stft = fields
             framing = Framing(window, hop, context, rate or None, stft or None)
         values = {name: value.numpy() for name, value in fixed.items()}
         view = MappingProxyType

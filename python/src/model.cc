@@ -231,7 +231,7 @@ StreamingFields fields_of(const Streaming& how) {
   for (const auto& [name, value] : how.fixed) fixed[name] = value.clone();
   std::optional<FramingFields> framing;
   if (how.framing)
-    framing = {how.framing->rate, how.framing->window, how.framing->hop, how.framing->context,
+    framing = {how.framing->window, how.framing->hop, how.framing->context, how.framing->rate,
                how.framing->stft};
   return {how.state, fixed, how.shapes, how.batch_axes, framing};
 }

@@ -213,7 +213,7 @@ rondel_status rondel_model_set_precision(rondel_model* model, const char* precis
 
 rondel_status rondel_model_set_framing(rondel_model* model, const rondel_framing* framing) {
   return change_streaming(model, "", [&](Streaming& streaming, const std::string&) {
-    streaming.framing = {RONDEL_PRESENT(framing)->rate, framing->window, framing->hop, framing->context,
+    streaming.framing = {RONDEL_PRESENT(framing)->window, framing->hop, framing->context, framing->rate,
                          framing->stft == nullptr ? "" : framing->stft};
   });
 }
@@ -222,7 +222,7 @@ rondel_status rondel_model_get_framing(const rondel_model* model, rondel_framing
   return guarded([&] {
     *RONDEL_PRESENT(framing) = {};
     if (const std::optional<Framing>& own = RONDEL_PRESENT(model)->model.streaming().framing)
-      *framing = {own->rate, own->window, own->hop, own->context,
+      *framing = {own->window, own->hop, own->context, own->rate,
                   own->stft.empty() ? nullptr : own->stft.c_str()};
   });
 }

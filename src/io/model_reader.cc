@@ -151,8 +151,8 @@ Streaming read_streaming(Field field, const TensorFile& file) {
                       field["fixed"].named([&](Field each) { return read_tensor(each, file); }),
                       field["shapes"].named(&Field::integers), field["batch_axes"].named(&Field::integer)};
   if (const Field framing = field["framing"])
-    streaming.framing = {framing["rate"].integer(), framing["window"].integer(), framing["hop"].integer(),
-                         framing["context"].integer(), framing["stft"].text()};
+    streaming.framing = {framing["window"].integer(), framing["hop"].integer(), framing["context"].integer(),
+                         framing["rate"].integer(), framing["stft"].text()};
   return streaming;
 }
 

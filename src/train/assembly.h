@@ -13,6 +13,9 @@ namespace rondel::layers {
 // Moves on whenever any layer changes, as that changes the graphs of those around it.
 inline std::atomic<int> edition{0};
 
+// What a parameter is called as an input, and in a checkpoint.
+inline std::string parameter_key(const std::string& name) { return "parameters." + name; }
+
 inline void check_layer_depth(int depth) {
   constexpr int limit = 200;
   if (depth > limit) fail("layers are nested deeper than the limit of ", limit);

@@ -1,6 +1,5 @@
 // Reverse-mode differentiation: a gradient node for each node between the sources and the outputs.
 #include <algorithm>
-#include <set>
 
 #include "ops/table.h"
 #include "train/draft.h"
@@ -92,19 +91,6 @@ Terms GraphBuilder::gradients(const Terms& outputs, const Terms& upstream, const
                           : apply_op("Expand", {number(0, source.dtype()), apply_op("Shape", {source})}));
   }
   return results;
-}
-
-Terms read_from_outside(const GraphBuilder& graph, size_t first_node) {
-  GraphDraft& draft = GraphDraft::of(graph);
-  std::set<ValueId> known{kAbsent};
-  Terms terms;
-  for (const graph::Node& node : std::span(draft.network.graph.nodes).subspan(first_node)) {
-    for (const ValueId id : node.inputs) {
-      if (known.insert(id).second && !draft.network.constants.contains(id)) terms.push_back(draft.term(id));
-    }
-    known.insert(node.outputs.begin(), node.outputs.end());
-  }
-  return terms;
 }
 
 }  // namespace rondel

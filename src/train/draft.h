@@ -29,7 +29,4 @@ struct GraphDraft : std::enable_shared_from_this<GraphDraft> {
   std::map<Label, Label> backprop_ranges;
 };
 
-// In backprop.cc: the values, constants aside, that the nodes from `first_node` on read and do not make.
-Terms read_from_outside(const GraphBuilder& graph, size_t first_node);
-
 }  // namespace rondel

@@ -1,6 +1,7 @@
 // Running a Layer by itself.
 #include <algorithm>
 #include <atomic>
+#include <set>
 
 #include "train/assembly.h"
 #include "train/draft.h"
@@ -15,6 +16,20 @@ struct LayerData::Models {
 };
 
 namespace {
+
+// The values, constants aside, that the nodes from `first_node` on read and do not make.
+Terms read_from_outside(const GraphBuilder& graph, size_t first_node) {
+  GraphDraft& draft = GraphDraft::of(graph);
+  std::set<ValueId> known{kAbsent};
+  Terms terms;
+  for (const graph::Node& node : std::span(draft.network.graph.nodes).subspan(first_node)) {
+    for (const ValueId id : node.inputs) {
+      if (known.insert(id).second && !draft.network.constants.contains(id)) terms.push_back(draft.term(id));
+    }
+    known.insert(node.outputs.begin(), node.outputs.end());
+  }
+  return terms;
+}
 
 int64_t classes_in(const Tensor& sample) {
   if (sample.dtype() != DType::int64 || sample.numel() == 0) return 0;
@@ -39,8 +54,8 @@ LayerData::Models make_models(const Layer& layer, const Assembly::Options& optio
   NamedTensors parameters;
   NamedTerms sources;
   for (const auto& [name, term] : made.parameters) {
-    parameters["parameters." + name] = made.parameter_values[sources.size()];
-    sources.push_back(inputs.emplace_back("parameters." + name, term));
+    parameters[parameter_key(name)] = made.parameter_values[sources.size()];
+    sources.push_back(inputs.emplace_back(parameter_key(name), term));
   }
   if (!differentiates)
     return {current, made.graph.model(inputs, outputs, {threads, Precision::ieee}), {}, parameters};

@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "train/stepper.h"
 #include "train/update.h"
 
 namespace rondel::train {

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/team.h"
+#include "train/stepper.h"
 #include "train/update.h"
 
 namespace rondel::train {
@@ -102,7 +103,7 @@ TrainerData::Pass TrainerData::build(const Batch& batch, bool training) const {
   }
   Terms parameters;
   for (const auto& [name, term] : made.parameters) {
-    const auto own = state.find("parameters." + name);
+    const auto own = state.find(layers::parameter_key(name));
     if (own == state.end() || own->second.raw_data() != made.parameter_values[parameters.size()].raw_data())
       fail("the layer has been initialised again; make a new trainer");
     parameters.push_back(term);

@@ -50,15 +50,6 @@ Rule rule_of(const AdamW& adam, const Term& rate, const Term& step) {
   };
 }
 
-Model stepping_model(const GraphBuilder& graph, NamedTerms inputs, NamedTerms outputs,
-                     const std::vector<Carried>& carried, Streaming& streaming) {
-  for (const Carried& each : carried) {
-    inputs.emplace_back(each.name, each.now);
-    outputs.emplace_back(streaming.state[each.name] = each.name + ".next", each.next);
-  }
-  return graph.model(inputs, outputs, {.precision = Precision::ieee});
-}
-
 }  // namespace
 
 NamedTensors initial_state(const NamedTensors& parameters, const UpdateOptions& options) {
@@ -80,7 +71,7 @@ NamedTensors initial_state(const NamedTensors& parameters, const UpdateOptions& 
   for (const auto& [name, tensor] : parameters) {
     if (tensor.dtype() != DType::float32 || !tensor.is_contiguous())
       fail("the parameter ", excerpt(name), " is not contiguous float32");
-    state["parameters." + name] = tensor;
+    state[layers::parameter_key(name)] = tensor;
     for (const std::string& moment : moments_of(options))
       state[moment + name] = Tensor::zeros(tensor.shape());
   }
@@ -110,7 +101,7 @@ Update add_update(const GraphBuilder& graph, const UpdateOptions& options, const
           {moment + name, graph.input({moment + name, DType::float32, parameter.shape()})});
     const Term next = rule(parameter, options.clip_norm > 0 ? gradients[k] * clipping : gradients[k],
                            std::span(update.carried).subspan(first));
-    update.carried.push_back({"parameters." + name, parameter, next});
+    update.carried.push_back({layers::parameter_key(name), parameter, next});
   }
   return update;
 }
@@ -133,31 +124,6 @@ LearningSchedule cosine_schedule(int64_t steps, int64_t warmup, double last) {
     // The C library's cosine may differ from CPU to CPU.
     return last + (1 - last) * (1 + math::sincos_of_turns(part / 2).cos) / 2;
   };
-}
-
-Stepper::Stepper(const GraphBuilder& graph, NamedTerms inputs, NamedTerms numbers,
-                 const std::vector<Carried>& carried, int threads)
-    : model_(stepping_model(graph, std::move(inputs), std::move(numbers), carried, streaming_)),
-      stream_(model_, {.threads = threads}),
-      views_(model_.inputs().size()) {}
-
-std::span<const TensorView> Stepper::run(std::span<const TensorView> given, const NamedTensors& state) {
-  std::ranges::copy(given, views_.begin());
-  for (size_t i = given.size(); i < views_.size(); ++i)
-    views_[i] = view_of(state.at(model_.inputs()[i].name));
-  return stream_.step(views_);
-}
-
-void Stepper::commit(const NamedTensors& state) const {
-  const std::span<const TensorView> results = stream_.results();
-  for (int64_t back = 1; back <= std::ssize(streaming_.state); ++back) {
-    const std::string& name = model_.inputs().end()[-back].name;
-    const TensorView& next = results.end()[-back];
-    const Tensor& tensor = state.at(name);
-    if (next.dtype != tensor.dtype() || !std::ranges::equal(next.shape, tensor.shape()))
-      fail("the state ", excerpt(name), " changes its shape");
-    std::copy_n(static_cast<const std::byte*>(next.data), tensor.nbytes(), tensor.raw_data());
-  }
 }
 
 }  // namespace rondel::train

@@ -86,7 +86,7 @@ TEST_F(CInterface, RecordsHowAModelStreams) {
   ASSERT_EQ(rondel_model_parse(bytes.data(), bytes.size(), 1, &model), RONDEL_OK);
   const int64_t gain = 2;
   const rondel_tensor fixed{&gain, RONDEL_INT64, 0, nullptr};
-  const rondel_framing framing{8000, 16, 12, 4, nullptr};
+  const rondel_framing framing{16, 12, 4, 8000, nullptr};
   ASSERT_EQ(rondel_model_add_state(model, "h", "h_next"), RONDEL_OK);
   ASSERT_EQ(rondel_model_set_fixed(model, "gain", &fixed), RONDEL_OK);
   ASSERT_EQ(rondel_model_set_framing(model, &framing), RONDEL_OK);
