@@ -58,6 +58,7 @@ add_library(rondel
   src/io/safetensors.cc
   src/base/barrier.cc
   src/base/checksum.cc
+  src/base/pace.cc
   src/base/team.cc
   src/backend/executor.cc
   src/backend/host.cc
@@ -103,7 +104,7 @@ rondel_add_folder(rondel src/runtime -O2 batching clips model peaks plan ports p
 rondel_add_folder(rondel src/io/onnx -Os import message order tensors upgrade)
 rondel_add_folder(rondel src/io -Os model_io model_reader model_writer trace_file)
 rondel_add_folder(rondel src/train -Os assembly backprop builder checkpoint datasets fit layer layers losses optimizer
-  trainer update)
+  stepper trainer update)
 
 # No time is spent in these.
 set_source_files_properties(src/capi/capi.cc src/io/npy.cc src/io/safetensors.cc src/io/state_dict.cc

@@ -21,6 +21,7 @@ endfunction()
 
 rondel_add_tests(rondel_tests
   support/cases.cc
+  base/pace_test.cc
   base/system_test.cc
   base/team_test.cc
   cast/cast_test.cc

@@ -53,6 +53,9 @@ struct Schedule {
   int64_t rows() const { return start(steps); }
 };
 
+// A step that reads fewer weights is too short for threads to divide.
+inline constexpr int64_t kWeightsWorthABarrier = 48 << 10;
+
 // Weights, or their gradients. Those that the layer lacks, or nobody wants, are null.
 template <class T>
 struct LayerWeights {

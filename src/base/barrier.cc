@@ -1,7 +1,8 @@
 #include "base/barrier.h"
 
-#include <chrono>
+#include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "base/crew.h"
 
@@ -11,7 +12,10 @@ namespace {
 // About 10 microseconds of spinning. Yielding after that lets a partner that shares this core run, and
 // costs little if none does; waking from sleep takes far longer than either.
 constexpr int kSpins = 512;
-constexpr std::chrono::microseconds kYieldingTime{500};
+constexpr int kFewestSpins = 8;
+
+// Halved whenever spinning was in vain, as it always is for a partner on this core.
+thread_local int spins = kSpins;
 
 void spin_once() {
 #if defined(__x86_64__)
@@ -31,11 +35,13 @@ void Signal::advance() {
 }
 
 void Signal::wait_past(uint32_t seen) {
-  for (int spin = 0; spin < kSpins; ++spin) {
+  const int limit = std::exchange(spins, kSpins);
+  for (int spin = 0; spin < limit; ++spin) {
     if (count() != seen) return;
     spin_once();
   }
-  const auto deadline = std::chrono::steady_clock::now() + kYieldingTime;
+  spins = std::max(limit / 2, kFewestSpins);
+  const auto deadline = std::chrono::steady_clock::now() + kAwakeTime;
   while (std::chrono::steady_clock::now() < deadline) {
     if (count() != seen) return;
     std::this_thread::yield();

@@ -2,9 +2,13 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 
 namespace rondel {
+
+// How long a thread waits before it sleeps.
+inline constexpr std::chrono::microseconds kAwakeTime{500};
 
 // A counter that one thread advances and others wait on. It has a cache line to itself.
 class alignas(64) Signal {

@@ -42,7 +42,8 @@ class StackStep : public Step {
     for (const Values* list : {&written, &read}) {
       for (const Value& x : *list) places_.push_back(x ? place++ : -1);
     }
-    threads = std::min(useful_threads(config_, schedule_), call.x.builder().threads());
+    work = work_of(config_, schedule_);
+    threads = std::min(useful_threads(config_, schedule_, true), call.x.builder().threads());
     for (int64_t layer = 0; layer < config_.num_layers; ++layer) {
       const LayerShape shape = layer_shape(config_, layer);
       const auto units = static_cast<double>(config_.directions());

@@ -47,7 +47,10 @@ void compile(Steps steps, int scope, int ports, Routine& routine) {
     }
     step->operands = Values();
     const bool is_epilogue = !program.steps.empty() && program.steps.back()->epilogue == step.get();
-    if (!is_epilogue) program.threads = std::max(program.threads, step->threads);
+    if (!is_epilogue && step->threads > 1) {
+      program.threads = std::max(program.threads, step->threads);
+      program.shared_work += step->work;
+    }
     (is_epilogue ? program.epilogues : program.steps).push_back(std::move(step));
   }
   auto nbytes = static_cast<double>(program.arena_bytes);

@@ -1,6 +1,5 @@
 #include "plan/program.h"
 
-#include "base/team.h"
 #include "plan/observer.h"
 
 namespace rondel::plan {
@@ -27,7 +26,7 @@ Fault Program::run(std::byte* arena) const {
   Fault fault;
   const uintptr_t* const bases = bases_in(arena);
   const bool is_observed = ranges_are_on();
-  run_on_threads(threads, false, [&](const Crew& crew) {
+  pace->run(threads, shared_work, false, [&](const Crew& crew) {
     if (crew.size == 1 && !is_observed) return run_nested(arena, fault);
     Observer observer;
     const auto take = [&](const Step& step, const Crew& members) {

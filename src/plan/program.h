@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "base/pace.h"
 #include "plan/step.h"
 
 namespace rondel::plan {
@@ -15,6 +16,8 @@ struct Program {
   std::vector<Storage> constants;
   int64_t arena_bytes = 0;
   int threads = 1;
+  double shared_work = 0;
+  std::unique_ptr<Pace> pace = std::make_unique<Pace>();
 
   // The arena begins with the addresses of the ports, which the caller sets before a run.
   static constexpr int kFirstPort = 2;

@@ -32,7 +32,8 @@ Step::Step(Values written, const Values& read)
   operands.insert(operands.end(), read.begin(), read.end());
 }
 
-void Step::share_out(double work, int64_t pieces) {
+void Step::share_out(double multiply_adds, int64_t pieces) {
+  work = multiply_adds;
   constexpr double work_per_thread = 1 << 19;  // about 12 microseconds
   const int64_t most = std::min<int64_t>(pieces, operands.front().builder().threads());
   threads = static_cast<int>(std::max(1.0, std::min(work / work_per_thread, static_cast<double>(most))));

@@ -92,14 +92,15 @@ class Step {
   size_t writes;
   std::vector<Address> addresses;
   int threads = 1;  // as many as it has work for
+  double work = 0;  // that they share, in multiply-adds
   const Map* epilogue = nullptr;
   const Origin* origin = nullptr;
   size_t sequence = 0;
   Cost cost;
 
  protected:
-  // Sets `threads` for about this many multiply-adds.
-  void share_out(double work, int64_t pieces);
+  // Sets `work` and `threads`.
+  void share_out(double multiply_adds, int64_t pieces);
 
   const GraphKernels& kernels_;
 };

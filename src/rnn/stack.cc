@@ -110,20 +110,27 @@ bool wants_any(const LayerShape& shape, const LayerWeights<T>& wanted) {
   return any;
 }
 
+double weights_per_direction(const RnnConfig& config) {
+  return static_cast<double>(layer_shape(config, 0).all_weights()) +
+         static_cast<double>(config.num_layers - 1) *
+             static_cast<double>(layer_shape(config, 1).all_weights());
+}
+
 }  // namespace
 
-int useful_threads(const RnnConfig& config, const Schedule& schedule) {
-  constexpr double multiply_adds_per_thread = 1 << 20;  // about 25 microseconds
+double work_of(const RnnConfig& config, const Schedule& schedule) {
   constexpr double rows_to_read_weights = 3;
-  const double weights =
-      static_cast<double>(layer_shape(config, 0).all_weights()) +
-      static_cast<double>(config.num_layers - 1) * static_cast<double>(layer_shape(config, 1).all_weights());
-  const double work = (static_cast<double>(schedule.rows()) + rows_to_read_weights) * weights *
-                      static_cast<double>(config.directions());
+  return (static_cast<double>(schedule.rows()) + rows_to_read_weights) * weights_per_direction(config) *
+         static_cast<double>(config.directions());
+}
+
+int useful_threads(const RnnConfig& config, const Schedule& schedule, bool is_paced) {
+  const double multiply_adds_per_thread = is_paced ? 1 << 18 : 1 << 20;  // about 6 or 25 microseconds
+  const double work = work_of(config, schedule);
   // A small layer's step is too short to divide, and passing its gates to another core costs more than the
   // products that could be shared.
-  constexpr double small_layer = 48 << 10;
-  const bool is_small = weights <= small_layer * static_cast<double>(config.num_layers);
+  const bool is_small =
+      weights_per_direction(config) <= static_cast<double>(kWeightsWorthABarrier * config.num_layers);
   const double independent = is_small ? static_cast<double>(schedule.batch * config.directions()) : work;
   return static_cast<int>(
       std::clamp<double>(std::min(work / multiply_adds_per_thread, independent), 1, kMaxThreads));

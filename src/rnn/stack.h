@@ -65,8 +65,11 @@ struct StackVariants {
   const T* h_masks = nullptr;  // [units, batch, state_size]
 };
 
-// How many threads have enough work to repay waking them.
-int useful_threads(const RnnConfig& config, const Schedule& schedule);
+// The multiply-adds of a forward pass, and as many again as reading the weights is worth.
+double work_of(const RnnConfig& config, const Schedule& schedule);
+
+// How many threads have enough work. Less is enough where a Pace sees to it that they are awake.
+int useful_threads(const RnnConfig& config, const Schedule& schedule, bool is_paced = false);
 
 template <class T>
 class StackForward {

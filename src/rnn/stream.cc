@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/pace.h"
 #include "base/precision.h"
-#include "base/team.h"
 #include "rnn/call.h"
 #include "rnn/config.h"
 #include "rondel/rnn_stream.h"
@@ -105,6 +105,7 @@ struct RnnStream::State {
   Schedule longest;
   int threads;
   bool borrow_openmp;
+  Pace pace;
   Workspace<float, StackForward<float>> layers;
 };
 
@@ -136,14 +137,15 @@ void RnnStream::step(std::span<const float> x, std::span<float> y) {
   }
   auto* const h = reinterpret_cast<float*>(state.h_bytes.get());
   auto* const c = reinterpret_cast<float*>(state.c_bytes.get());
-  run_on_threads(std::min(useful_threads(config, {steps, batch}), state.threads), state.borrow_openmp,
-                 [&](const Crew& crew) {
-                   for (int64_t done = 0; done < steps; done += state.longest.steps) {
-                     const Schedule piece{std::min(state.longest.steps, steps - done), batch};
-                     state.layers->run(state.weights->stack(piece),
-                                       {&x[done * x_step], &y[done * y_step], h, c, nullptr}, crew);
-                   }
-                 });
+  const Schedule whole{steps, batch};
+  state_->pace.run(std::min(useful_threads(config, whole, true), state.threads), work_of(config, whole),
+                   state.borrow_openmp, [&](const Crew& crew) {
+                     for (int64_t done = 0; done < steps; done += state.longest.steps) {
+                       const Schedule piece{std::min(state.longest.steps, steps - done), batch};
+                       state.layers->run(state.weights->stack(piece),
+                                         {&x[done * x_step], &y[done * y_step], h, c, nullptr}, crew);
+                     }
+                   });
 }
 
 void RnnStream::reset() noexcept {

@@ -126,11 +126,13 @@ class ForwardLoop {
     const int64_t many_sequences =
         std::max<int64_t>(crew_.size == 1 ? 48 : 0, crew_.size * rows_to_repay(operands_.ih.packed_size()));
     const bool hoists = share.crew.size > 1 || run.rows.size() < many_sequences * run.steps.size();
-    if (hoists) {
-      multiply_share(input_product(run.rows, scratch_.input), crew_);
-      crew_.sync();
-    }
+    // Threads that share sequences meet before and after each cell pass anyway.
+    const bool work_apart = share.crew.size < crew_.size;
+    if (hoists) multiply_share(input_product(run.rows, scratch_.input), crew_);
+    if (hoists && work_apart) crew_.sync();
     const Matrix<float> recurrent = scratch_.recurrent.from(share.sequences.begin);
+    const bool is_plain = args_.resets == nullptr && !args_.h_mask && args_.shape.projection == 0;
+    if (is_plain && hoists && schedule.batch == 1 && crew_.size == 1) return take_lone_steps(run);
     for (int64_t index = 0; index < run.steps.size(); ++index) {
       const int64_t step = run.step(index);
       for_each_block(share.sequences.below(schedule.live(step)), [&](Range block) RONDEL_LAMBDA {
@@ -141,7 +143,25 @@ class ForwardLoop {
         take_step(block, row, input, recurrent, step % 2 == 1, share.crew);
       });
     }
-    crew_.sync();
+    if (work_apart) crew_.sync();
+  }
+
+  // take_step for one sequence on one thread.
+  void take_lone_steps(const Run& run) const {
+    const LayerTape<float>& tape = args_.tape;
+    Product product{1, args_.h, operands_.hh, scratch_.recurrent, {weights_.bias_hh, 0}};
+    for (int64_t index = 0; index < run.steps.size(); ++index) {
+      const int64_t row = run.step(index);
+      product.backwards = row % 2 == 1;
+      if (tape.saved) {
+        copy(args_.h.data, args_.h.stride, tape.h.row(row));
+        copy(args_.c.data, args_.c.stride, tape.c.row(row));
+      }
+      multiply(product, {0, operands_.hh.columns});
+      apply_cell_(CellRows<float>::of(args_, norms_, 0, row, scratch_.input.from(row - run.rows.begin),
+                                      scratch_.recurrent, {}),
+                  {0, 1});
+    }
   }
 
   // Advances the sequences of `block`, the first of which is at `row`.

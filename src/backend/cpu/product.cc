@@ -178,6 +178,26 @@ void multiply_packed(const Product& product, Range rows, Range depth, Range colu
   }
 }
 
+// The same for one row, with less to work out: in a narrow layer that would take as long as a tile.
+template <class Weight>
+void multiply_packed_row(const Product& product, Range columns) {
+  const int64_t depth = product.right.depth;
+  const int64_t panels = ceil_div(columns.size(), kPanelWidth);
+  const int64_t groups = ceil_div(panels, std::min(kAccumulators, kMaxVectors) / kPanelVectors);
+  const int64_t width = kPanelWidth * (groups == 1 ? panels : ceil_div(panels, groups));
+  for (int64_t group = 0; group < groups; ++group) {
+    const int64_t column = columns.begin + (product.backwards ? groups - 1 - group : group) * width;
+    const int64_t count = std::min(width, columns.end - column);
+    const int64_t vectors = ceil_div(count, kLanes);
+    for (int64_t k = 0; k < depth; k += kSumBlock) {
+      Strip strip = strip_at(product, 0, k, column);
+      strip.right = reinterpret_cast<const Weight*>(product.right.packed) + column * depth + k * kPanelWidth;
+      strip.last_lanes = count - (vectors - 1) * kLanes;
+      kTiles<Weight>.kernel[vectors][1](strip, 1);
+    }
+  }
+}
+
 // One row times whole vectors of columns of a transposed operand, which is transposed in registers and
 // never stored. Returns the first column that it left.
 int64_t multiply_row_in_place(const Product& product, int64_t row, Range depth, Range columns) {
@@ -254,6 +274,11 @@ void multiply(const Product& product, Range columns) {
   if (product.rows <= 0 || columns.empty()) return;
   const Precision precision = product.right.precision;
   if (precision == Precision::int8) return multiply_integers(product, columns);
+  if (product.rows == 1 && product.right.packed != nullptr) {
+    return precision == Precision::fp16   ? multiply_packed_row<Half>(product, columns)
+           : precision == Precision::bf16 ? multiply_packed_row<Brain>(product, columns)
+                                          : multiply_packed_row<float>(product, columns);
+  }
   const auto multiply_block = product.right.packed == nullptr ? multiply_unpacked
                               : precision == Precision::fp16  ? multiply_narrow<Half>
                               : precision == Precision::bf16  ? multiply_narrow<Brain>

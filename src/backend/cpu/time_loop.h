@@ -54,13 +54,12 @@ struct StepShare {
 inline StepShare share_steps(const LayerShape& shape, const Schedule& schedule, const Run& run,
                              const Crew& crew) {
   constexpr int64_t cached_weights = 96 << 10;
-  constexpr int64_t weights_worth_a_barrier = 48 << 10;
   if (crew.size == 1) return {{0, schedule.batch}, crew};
   const int64_t live = schedule.live(run.step(run.steps.size() / 2));
   const int64_t weights = shape.recurrent_weights();
-  const int64_t enough = weights > cached_weights            ? rows_to_repay(weights)
-                         : weights > weights_worth_a_barrier ? 1
-                                                             : 0;
+  const int64_t enough = weights > cached_weights          ? rows_to_repay(weights)
+                         : weights > kWeightsWorthABarrier ? 1
+                                                           : 0;
   if (live < enough * crew.size) return {{0, schedule.batch}, crew};
   Range sequences = crew.share(live);
   if (crew.rank + 1 == crew.size) sequences.end = schedule.batch;

@@ -1,0 +1,49 @@
+#include "base/pace.h"
+
+#include <gtest/gtest.h>
+
+namespace rondel {
+namespace {
+
+using Microseconds = std::chrono::microseconds;
+
+// A job of 50 microseconds on one thread, on a clock of its own.
+struct Paced {
+  Pace pace;
+  Pace::Clock::time_point now{std::chrono::hours(1)};
+
+  // How many of a thousand runs are shared.
+  int shared_runs(int pause, int time_if_shared) {
+    int count = 0;
+    for (int run = 0; run < 1000; ++run) {
+      const bool shares = pace.begin(now += Microseconds(pause));
+      pace.end(now += Microseconds(shares ? time_if_shared : 50));
+      count += shares ? 1 : 0;
+    }
+    return count;
+  }
+};
+
+TEST(Pace, SharesOnlyWhileRunsComeWithoutPauses) {
+  Paced job;
+  EXPECT_EQ(job.shared_runs(10000, 30), 1);
+  EXPECT_GE(job.shared_runs(5, 30), 1000 - Pace::kRunsAlone);
+  EXPECT_EQ(job.shared_runs(10000, 30), 0);
+}
+
+TEST(Pace, StopsSharingWhileThatIsSlower) {
+  Paced job;
+  EXPECT_LT(job.shared_runs(5, 100), 50);
+  EXPECT_GT(job.shared_runs(5, 30), 750);
+  EXPECT_LT(job.shared_runs(5, 1000), 10);
+}
+
+TEST(Pace, AlwaysSharesALongJob) {
+  Pace pace;
+  std::atomic<int> members = 0;
+  for (int run = 0; run < 3; ++run) pace.run(2, Pace::kBriefWork, false, [&](const Crew&) { ++members; });
+  EXPECT_EQ(members, 6);
+}
+
+}  // namespace
+}  // namespace rondel
