@@ -25,8 +25,8 @@ endfunction()
 # Compiles the CPU kernels into namespace rondel::cpu::<isa> with the remaining arguments as options, and
 # adds them to `target`.
 function(rondel_add_kernels target isa)
-  set(sources backward.cc cast.cc ceilings.cc draw.cc elementwise.cc forward.cc integer_product.cc kernels.cc
-    narrow_floats.cc panels.cc product.cc weight_gradients.cc windows.cc)
+  set(sources backward.cc cast.cc ceilings.cc draw.cc elementwise.cc forward.cc in_place_product.cc
+    integer_product.cc kernels.cc narrow_floats.cc panels.cc product.cc weight_gradients.cc windows.cc)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/src/backend/cpu/)
   set(kernels rondel_${isa})
   add_library(${kernels} OBJECT ${sources})

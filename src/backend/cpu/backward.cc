@@ -1,5 +1,6 @@
 // The backward time loop. The gate gradients of a run of steps go to scratch memory, and feed the
 // gradients of the input and the weights while they are in cache. The tape is only read.
+#include "backend/cpu/in_place_product.h"
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/time_loop.h"
 #include "backend/cpu/vector_row.h"
@@ -89,9 +90,7 @@ class BackwardLoop {
         })) {}
 
   void run() {
-    if (args_.dx) pack_share(operands_.ih, scratch_.ih, crew_);
-    if (args_.wants_dh || args_.schedule.steps > 1) pack_share(operands_.hh, scratch_.hh, crew_);
-    pack_share(operands_.hr, scratch_.hr, crew_);
+    pack_weights();
     bool first_run = true;
     for_each_run(args_.schedule, !args_.reverse, run_limit(args_.shape), [&](const Run& run) {
       crew_.sync();
@@ -104,6 +103,15 @@ class BackwardLoop {
   }
 
  private:
+  // Not those that meet only a few rows, and those in one product.
+  void pack_weights() {
+    const bool many_rows = args_.schedule.rows() > kRowsInPlace;
+    if (args_.dx && many_rows) pack_share(operands_.ih, scratch_.ih, crew_);
+    if (args_.schedule.steps > 1 || (args_.wants_dh && many_rows))
+      pack_share(operands_.hh, scratch_.hh, crew_);
+    if (args_.schedule.steps > 1 || many_rows) pack_share(operands_.hr, scratch_.hr, crew_);
+  }
+
   void take_steps(const Run& run) const {
     const Schedule& schedule = args_.schedule;
     const StepShare share = share_steps(args_.shape, schedule, run, crew_);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backend/cpu/in_place_product.h"
 #include "backend/cpu/integer_product.h"
 #include "backend/cpu/tile.h"
 
@@ -138,13 +139,12 @@ void multiply_strip(Strip& strip, int64_t rows, int64_t columns) {
 
 // The strip of `product` at this corner, but for where its right side lies.
 RONDEL_INLINE Strip strip_at(const Product& product, int64_t row, int64_t k, int64_t column) {
-  const Matrix<float> out = product.out.from(row, column);
   return {.depth = std::min(kSumBlock, product.right.depth - k),
           .left = product.left.from(row, k),
           .right = nullptr,
           .panel_stride = product.right.depth * kPanelWidth,
-          .out = out,
-          .addend = k == 0 ? product.addend.from(row, column) : Matrix<const float>(out),
+          .out = product.out.from(row, column),
+          .addend = product.addend_at(k).from(row, column),
           .last_lanes = 0,
           .ahead = nullptr,
           .ahead_step = 0,
@@ -198,82 +198,57 @@ void multiply_packed_row(const Product& product, Range columns) {
   }
 }
 
-// One row times whole vectors of columns of a transposed operand, which is transposed in registers and
-// never stored. Returns the first column that it left.
-int64_t multiply_row_in_place(const Product& product, int64_t row, Range depth, Range columns) {
-  constexpr int vectors = 2;
-  const float* const left = product.left.row(row);
-  const Matrix<const float> source = product.right.source;
-  int64_t column = columns.begin;
-  for (; column + kPanelWidth <= columns.end; column += kPanelWidth) {
-    for (int64_t first = column; first < column + kPanelWidth; first += vectors * kLanes) {
-      for (int64_t block = depth.begin; block < depth.end; block += kSumBlock) {
-        const Strip strip = strip_at(product, row, block, first);
-        Vec sums[1][vectors] = {{Vec(0.0F), Vec(0.0F)}};
-        for (int64_t k = block; k < block + strip.depth; k += 4) {
-          unrolled<vectors>([&](auto v) RONDEL_LAMBDA {
-            Vec weights[4];
-            load_columns(source.row(first + v * kLanes) + k, source.stride, weights);
-            unrolled<4>([&](auto i) RONDEL_LAMBDA {
-              sums[0][v] = mul_add(Vec(left[k + i]), weights[i], sums[0][v]);
-            });
-          });
-        }
-        store_tile(sums, strip.addend, strip.out, AllLanes{});
-      }
-    }
-  }
-  return column;
-}
-
-// Not inlined, so that streams, whose weights are packed, do not need stack for the panel.
-__attribute__((noinline)) void multiply_unpacked(const Product& product, Range rows, Range depth,
-                                                 Range columns) {
-  if (rows.size() == 1 && product.right.transposed && depth.size() % 4 == 0) {
-    columns.begin = multiply_row_in_place(product, rows.begin, depth, columns);
-  }
+// Calls fill(depth, column, panel), which returns what to fetch meanwhile, and multiplies by that panel.
+// Not inlined, so that streams, whose weights are packed, do not need stack for it.
+template <class Fill>
+__attribute__((noinline)) void multiply_by_panels(const Product& product, Range rows, Range depth,
+                                                  Range columns, const Fill& fill) {
   alignas(64) float panel[kSumBlock * kPanelWidth];
   for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
     for (int64_t k = depth.begin; k < depth.end; k += kSumBlock) {
       Strip strip = strip_at(product, rows.begin, k, column);
-      pack_panel(product.right, {k, k + strip.depth}, column, panel);
       strip.right = panel;
-      strip.ahead = reinterpret_cast<const char*>(panel);
+      strip.ahead = static_cast<const char*>(fill(Range{k, k + strip.depth}, column, panel));
       multiply_strip(strip, rows.size(), std::min(kPanelWidth, columns.end - column));
     }
   }
 }
 
-template <class Weight>
-__attribute__((noinline)) void multiply_widened(const Product& product, Range rows, Range depth,
-                                                Range columns) {
-  alignas(64) float panel[kSumBlock * kPanelWidth];
-  for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
-    for (int64_t k = depth.begin; k < depth.end; k += kSumBlock) {
-      Strip strip = strip_at(product, rows.begin, k, column);
-      const Weight* const narrow = reinterpret_cast<const Weight*>(product.right.packed) +
-                                   column * product.right.depth + k * kPanelWidth;
-      const int64_t count = strip.depth * kPanelWidth;
-      for (int64_t i = 0; i < count; i += kLanes) load_weights(narrow + i).store(panel + i);
-      strip.right = panel;
-      strip.ahead = reinterpret_cast<const char*>(narrow + count);
-      multiply_strip(strip, rows.size(), std::min(kPanelWidth, columns.end - column));
-    }
-  }
+void multiply_unpacked(const Product& product, Range rows, Range depth, Range columns) {
+  multiply_by_panels(product, rows, depth, columns,
+                     [&](Range terms, int64_t column, float* panel) -> const void* {
+                       pack_panel(product.right, terms, column, panel);
+                       return panel;
+                     });
 }
 
 template <class Weight>
 void multiply_narrow(const Product& product, Range rows, Range depth, Range columns) {
-  (rows.size() <= int64_t{2} * kMaxNarrowRows ? multiply_packed<Weight>
-                                              : multiply_widened<Weight>)(product, rows, depth, columns);
+  if (rows.size() <= int64_t{2} * kMaxNarrowRows)
+    return multiply_packed<Weight>(product, rows, depth, columns);
+  multiply_by_panels(product, rows, depth, columns,
+                     [&](Range terms, int64_t column, float* panel) -> const void* {
+                       const Weight* const narrow = reinterpret_cast<const Weight*>(product.right.packed) +
+                                                    column * product.right.depth + terms.begin * kPanelWidth;
+                       const int64_t count = terms.size() * kPanelWidth;
+                       for (int64_t i = 0; i < count; i += kLanes) load_weights(narrow + i).store(panel + i);
+                       return narrow + count;
+                     });
 }
 
 }  // namespace
 
 void multiply(const Product& product, Range columns) {
-  if (product.rows <= 0 || columns.empty()) return;
+  if (product.rows <= 0) return;
+  if (product.right.packed == nullptr) columns.begin = multiply_in_place(product, columns);
+  if (columns.empty()) return;
   const Precision precision = product.right.precision;
   if (precision == Precision::int8) return multiply_integers(product, columns);
+  const int64_t depth = product.right.depth;
+  if (product.prefetcher != nullptr) {
+    const int64_t vectors = product.rows * ceil_div(columns.size(), kLanes);
+    product.prefetcher->spread_over(ceil_div(vectors, kAccumulators) * ceil_div(depth, kSumBlock));
+  }
   if (product.rows == 1 && product.right.packed != nullptr) {
     return precision == Precision::fp16   ? multiply_packed_row<Half>(product, columns)
            : precision == Precision::bf16 ? multiply_packed_row<Brain>(product, columns)
@@ -283,11 +258,6 @@ void multiply(const Product& product, Range columns) {
                               : precision == Precision::fp16  ? multiply_narrow<Half>
                               : precision == Precision::bf16  ? multiply_narrow<Brain>
                                                               : multiply_packed<float>;
-  const int64_t depth = product.right.depth;
-  if (product.prefetcher != nullptr) {
-    const int64_t vectors = product.rows * ceil_div(columns.size(), kLanes);
-    product.prefetcher->spread_over(ceil_div(vectors, kAccumulators) * ceil_div(depth, kSumBlock));
-  }
   const int64_t blocks = ceil_div(product.rows, kRowBlock);
   for (int64_t block = 0; block < blocks; ++block) {
     const Range rows = Range{0, product.rows}.piece(block, blocks, tallest_tile(kPanelVectors));

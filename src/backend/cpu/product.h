@@ -27,6 +27,11 @@ struct Product {
   // Walks the panels from the last. A caller that alternates starts with what is still in cache.
   bool backwards = false;
   Prefetcher* prefetcher = nullptr;
+
+  // What the block that starts at term k is added to.
+  RONDEL_INLINE Matrix<const float> addend_at(int64_t k) const {
+    return k == 0 ? addend : Matrix<const float>(out);
+  }
 };
 
 // Computes the given columns of the product, which start at a panel's edge.
