@@ -24,7 +24,8 @@ PAUSE = 0.003  # long enough for workers to fall asleep, as between frames of au
 
 def mean_seconds(call: Callable[[], object], pause: float = 0.0) -> float:
     call()
-    samples, end = [], time.perf_counter() + 0.25
+    samples: list[float] = []
+    end = time.perf_counter() + 0.25
     while len(samples) < 2 or time.perf_counter() < end:
         if pause:
             time.sleep(pause)

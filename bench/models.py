@@ -1,5 +1,6 @@
 """Published ONNX models beside ONNX Runtime and OpenVINO: a call, a stream's frame, or each precision."""
 
+import argparse
 import tempfile
 from dataclasses import dataclass, field
 from functools import partial
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from engines import call_of, session
-from race import TOLERANCES, Result, Work, flags, print_row, race, report
+from race import TOLERANCES, Results, Work, flags, print_row, race, report
 
 import rondel
 
@@ -85,7 +86,7 @@ def frame(folder: Path, case: Published, engine: str, threads: int) -> Work:
     return Work(step, lambda: first)
 
 
-def print_precisions(folder: Path, results: dict[str, dict[str, Result]]) -> None:
+def print_precisions(folder: Path, results: Results) -> None:
     print_row("Model", "KB", *(f"{name}: size | speed | error" for name in list(TOLERANCES)[1:]))
     for case in (each for each in MODELS if each.name in results):
         sizes, cells = [], []
@@ -102,24 +103,22 @@ def print_precisions(folder: Path, results: dict[str, dict[str, Result]]) -> Non
         print_row(case.name, sizes[0] // 1000, *cells[3:])
 
 
+def race_calls(args: argparse.Namespace) -> Results:
+    return race(partial(call, args.folder), MODELS, ["ONNX Runtime", "OpenVINO", "Rondel"], args)
+
+
+def race_streams(args: argparse.Namespace) -> Results:
+    cases = [each for each in MODELS if each.state]
+    return race(partial(frame, args.folder), cases, ["ONNX Runtime", "Rondel"], args)
+
+
 if __name__ == "__main__":
     parser = flags(__doc__)
     parser.add_argument("folder", type=Path, help="holds the files that MODELS names")
     parser.add_argument("what", choices=["calls", "streams", "precisions"])
     args = parser.parse_args()
-    if args.what == "calls":
-        report(race(partial(call, args.folder), MODELS, ["ONNX Runtime", "OpenVINO", "Rondel"], args))
-    elif args.what == "streams":
-        report(
-            race(
-                partial(frame, args.folder),
-                [each for each in MODELS if each.state],
-                ["ONNX Runtime", "Rondel"],
-                args,
-            )
-        )
+    if args.what == "precisions":
+        engines = [f"Rondel:{name}" for name in TOLERANCES]
+        print_precisions(args.folder, race(partial(call, args.folder), MODELS, engines, args))
     else:
-        print_precisions(
-            args.folder,
-            race(partial(call, args.folder), MODELS, [f"Rondel:{name}" for name in TOLERANCES], args),
-        )
+        report(race_calls(args) if args.what == "calls" else race_streams(args))

@@ -34,6 +34,7 @@ class Result(NamedTuple):
         return max(float(np.linalg.norm(a - b) / max(float(np.linalg.norm(b)), 1e-3)) for a, b in pairs)
 
 
+Results = dict[str, dict[str, Result]]  # by case and engine
 # From a case, an engine and its threads. None if the engine cannot run the case.
 Prepare = Callable[[Any, str, int], Work | None]
 
@@ -56,13 +57,11 @@ def _measure(prepare: Prepare, cases: Sequence[Any], engine: str, threads: int) 
     return results
 
 
-def race(
-    prepare: Prepare, cases: Sequence[Any], engines: Sequence[str], args: argparse.Namespace
-) -> dict[str, dict[str, Result]]:
-    """By case and engine. Those whose names start with "Rondel" get just the threads that were asked for."""
+def race(prepare: Prepare, cases: Sequence[Any], engines: Sequence[str], args: argparse.Namespace) -> Results:
+    """Engines whose names start with "Rondel" get just the threads that were asked for."""
     cases = [case for case in cases if not args.only or case.name in args.only]
     os.environ.update(KEEP_PAGES)
-    best: dict[str, dict[str, Result]] = {case.name: {} for case in cases}
+    best: Results = {case.name: {} for case in cases}
     for engine in [*engines] * args.rounds:
         for threads in {args.threads} if engine.startswith("Rondel") else {1, args.threads}:
             for name, result in in_own_process(threads, _measure, prepare, cases, engine, threads).items():
@@ -76,20 +75,25 @@ def print_row(*cells: object) -> None:
     print("|", " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells), "|")
 
 
-def report(
-    results: dict[str, dict[str, Result]], floors: dict[str, float] | None = None, precision: str = "ieee"
-) -> None:
-    """A table in ms, with Rondel's gain over the fastest peer. The first peer's results are the truth."""
+def gain_of(name: str, row: dict[str, Result], precision: str = "ieee") -> float:
+    """Rondel's, over the fastest peer. The first peer's results are the truth."""
+    ours, peers = row["Rondel"], [result for engine, result in row.items() if engine != "Rondel"]
+    if not (distance := ours.distance(peers[0])) < TOLERANCES[precision]:
+        raise SystemExit(f"{name}: the results differ by {distance:.1e}")
+    return min(peer.seconds for peer in peers) / ours.seconds
+
+
+def times_of(row: dict[str, Result], engines: Sequence[str]) -> list[float | str]:
+    return [1e3 * row[engine].seconds if engine in row else "" for engine in engines]
+
+
+def report(results: Results, floors: dict[str, float] | None = None, precision: str = "ieee") -> None:
+    """A table in ms."""
     engines = list(sorted(results.values(), key=len)[-1])
     print_row("Case", *engines, "Gain", *(["Of the floor"] if floors else []))
     gains = []
     for name, row in results.items():
-        ours, peers = row["Rondel"], [result for engine, result in row.items() if engine != "Rondel"]
-        if not (distance := ours.distance(peers[0])) < TOLERANCES[precision]:
-            raise SystemExit(f"{name}: the results differ by {distance:.1e}")
-        gains.append(min(peer.seconds for peer in peers) / ours.seconds)
-        times = [1e3 * row[engine].seconds if engine in row else "" for engine in engines]
-        print_row(
-            name, *times, f"{gains[-1]:.2f}", *([f"{floors[name] / ours.seconds:.0%}"] if floors else [])
-        )
+        gains.append(gain_of(name, row, precision))
+        of_floor = [f"{floors[name] / row['Rondel'].seconds:.0%}"] if floors else []
+        print_row(name, *times_of(row, engines), f"{gains[-1]:.2f}", *of_floor)
     print(f"geometric mean {statistics.geometric_mean(gains):.2f}, least {min(gains):.2f}")

@@ -1,0 +1,67 @@
+"""Every race on one thread and on more: prints the table of docs/performance.md, and draws its chart."""
+
+import argparse
+import statistics
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import infer
+import models
+from cases import CASES, Case
+from chart import Groups, draw
+from floors import floors_of
+from race import Results, flags, gain_of, print_row, race, times_of
+
+import train
+
+ENGINES = ["PyTorch", "ONNX Runtime", "OpenVINO", "Rondel"]
+
+
+class Suite(NamedTuple):
+    title: str
+    run: Callable[[argparse.Namespace], Results]
+    layers: Sequence[Case] = ()  # those that have a floor
+    training: bool = False
+
+
+def inference(title: str, cases: Sequence[Case]) -> Suite:
+    return Suite(title, partial(race, partial(infer.prepare, "ieee"), cases, ENGINES), cases)
+
+
+SUITES = [
+    Suite("A frame of a stream", models.race_streams),
+    Suite("A call of a model", models.race_calls),
+    inference("Inference of a layer", [*infer.STEPS, *CASES]),
+    inference("DeepBench", infer.DEEPBENCH),
+    Suite("A training step", partial(race, train.prepare, CASES, ["PyTorch", "Rondel"]), CASES, True),
+]
+
+
+def print_suite(suite: Suite, args: argparse.Namespace) -> dict[str, tuple[float, float]]:
+    """Returns each case's two gains."""
+    one, more = suite.run(argparse.Namespace(**vars(args) | {"threads": 1})), suite.run(args)
+    floors = floors_of(suite.layers, 1, suite.training) if suite.layers else {}
+    gains = {name: (gain_of(name, one[name]), gain_of(name, more[name])) for name in one}
+    means = [f"**{statistics.geometric_mean(each):.2f}**" for each in zip(*gains.values(), strict=True)]
+    print_row(f"**{suite.title}**", *[""] * len(ENGINES), means[0], "", "", means[1])
+    for name, (alone, shared) in gains.items():
+        of_floor = f"{floors[name] / one[name]['Rondel'].seconds:.0%}" if floors else ""
+        ours = times_of(more[name], ["Rondel"])
+        print_row(name, *times_of(one[name], ENGINES), f"{alone:.2f}", of_floor, *ours, f"{shared:.2f}")
+    return gains
+
+
+if __name__ == "__main__":
+    parser = flags(__doc__)
+    parser.set_defaults(threads=2)
+    parser.add_argument("folder", type=Path, help="holds the files that models.py names")
+    parser.add_argument("--chart", type=Path, default=Path(__file__).parent.parent / "docs/gains.svg")
+    args = parser.parse_args()
+    if args.only:
+        parser.error("for some of the cases, run infer, train or models")
+    print_row("Case", *ENGINES, "Gain", "Of the floor", f"Rondel, {args.threads} threads", "Gain")
+    print("|---" + "|--:" * (len(ENGINES) + 4) + "|")
+    groups: Groups = {suite.title: print_suite(suite, args) for suite in SUITES}
+    args.chart.write_text(draw(groups, ("one thread", f"{args.threads} threads")), encoding="utf-8")
