@@ -33,18 +33,40 @@ struct Strip {
   Prefetcher* prefetcher;
 };
 
-template <int Rows, int Vectors, class LastLanes>
-RONDEL_INLINE void store_tile(const Vec (&sums)[Rows][Vectors], Matrix<const float> addend, Matrix<float> out,
-                              LastLanes last) {
+// The first Count of each row.
+template <int Count, int Rows, int Vectors>
+RONDEL_INLINE void store_vectors(const Vec (&sums)[Rows][Vectors], Matrix<const float> addend,
+                                 Matrix<float> out) {
+  const auto store = [&](const auto& value_at) RONDEL_LAMBDA {
+    unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
+      unrolled<Count>([&](auto v) RONDEL_LAMBDA { value_at(r, v).store(out.row(r) + v * kLanes); });
+    });
+  };
   if (addend) {
-    for_each_sum<Rows, Vectors>(last, [&](auto r, auto v, auto lanes) RONDEL_LAMBDA {
-      lanes.store(lanes.load(addend.row(r) + v * kLanes) + sums[r][v], out.row(r) + v * kLanes);
-    });
+    store([&](int r, int v) RONDEL_LAMBDA { return Vec::load(addend.row(r) + v * kLanes) + sums[r][v]; });
   } else {
-    for_each_sum<Rows, Vectors>(last, [&](auto r, auto v, auto lanes) RONDEL_LAMBDA {
-      lanes.store(sums[r][v], out.row(r) + v * kLanes);
-    });
+    store([&](int r, int v) RONDEL_LAMBDA { return sums[r][v]; });
   }
+}
+
+// The last vector of each row, where it is not whole. A copy in each kind of tile would be a tenth of the
+// library.
+__attribute__((noinline)) void store_edge(const Strip& strip, int rows, int64_t column, const float* sums) {
+  const FirstLanes lanes{strip.last_lanes};
+  for (int row = 0; row < rows; ++row) {
+    const Vec sum = Vec::load(sums + row * kLanes);
+    lanes.store(strip.addend ? lanes.load(strip.addend.row(row) + column) + sum : sum,
+                strip.out.row(row) + column);
+  }
+}
+
+template <int Rows, int Vectors>
+RONDEL_INLINE void store_tile(const Vec (&sums)[Rows][Vectors], const Strip& strip) {
+  if (strip.last_lanes == kLanes) return store_vectors<Vectors>(sums, strip.addend, strip.out);
+  store_vectors<Vectors - 1>(sums, strip.addend, strip.out);
+  alignas(64) float edge[Rows * kLanes];
+  unrolled<Rows>([&](auto r) RONDEL_LAMBDA { sums[r][Vectors - 1].store(edge + r * kLanes); });
+  store_edge(strip, Rows, (Vectors - 1) * kLanes, edge);
 }
 
 // Computes the first `count` tiles of Rows rows, and moves the strip past them.
@@ -77,11 +99,7 @@ void multiply_tiles(Strip& strip, int64_t count) {
         ahead += ahead_step;
       }
     });
-    if (strip.last_lanes == kLanes) {
-      store_tile(sums, strip.addend, strip.out, AllLanes{});
-    } else {
-      store_tile(sums, strip.addend, strip.out, FirstLanes{strip.last_lanes});
-    }
+    store_tile(sums, strip);
     strip.left = strip.left.from(Rows);
     strip.out = strip.out.from(Rows);
     strip.addend = strip.addend.from(Rows);
