@@ -28,7 +28,7 @@ if cmake -S "$root" -B bare -DCMAKE_IGNORE_PATH=/usr/include -DFETCHCONTENT_FULL
 fi
 grep 'sudo apt install libhwy-dev' error
 
-echo "--- pip install from git, with Highway through FetchContent"
+echo "--- a wheel built from git, with Highway through FetchContent"
 # The release that FetchContent pins where conda-forge can supply it, else the system's headers.
 highway=/usr/include
 if command -v micromamba >/dev/null; then
@@ -36,11 +36,25 @@ if command -v micromamba >/dev/null; then
   highway=$work/highway/include
 fi
 /usr/bin/python3 -m venv venv
-venv/bin/pip install -q "git+file://$root" \
+venv/bin/pip wheel -q --no-deps --wheel-dir wheels "git+file://$root" \
   --config-settings=cmake.define.FETCHCONTENT_SOURCE_DIR_HIGHWAY="$highway"
+venv/bin/pip install -q wheels/rondel-*.whl
 for isa in $(venv/bin/python -c 'import rondel; print(*rondel.available_isas())'); do
   RONDEL_ISA=$isa venv/bin/python "$root/tests/package/print_digest.py"
 done | tee digests
 [[ $(sort -u digests | wc -l) == 1 ]]
 venv/bin/python "$root/examples/stream.py" "$model" <samples | cmp - results
 venv/bin/rondel inspect "$model" | cmp - summary
+
+if [[ -n ${RONDEL_CORPUS:-} ]]; then
+  echo "--- Silero VAD hears speech, with the same bits from each"
+  silero=$RONDEL_CORPUS/models/silero-vad
+  prefix/bin/rondel convert "$silero/silero_vad.onnx" vad.rondel --state state=stateN --fix sr=16000 --window 576 --hop 512
+  python3 - "$silero/test.wav" >speech <<'PYTHON'
+import array, sys, wave
+array.array("f", [x / 32768 for x in array.array("h", wave.open(sys.argv[1]).readframes(160000))]).tofile(sys.stdout.buffer)
+PYTHON
+  examples/stream vad.rondel <speech >heard
+  awk '{ speech += $1 > 0.5 } END { print speech, "of", NR, "frames"; exit !(speech > NR / 2 && speech < NR) }' heard
+  venv/bin/python "$root/examples/stream.py" vad.rondel <speech | cmp - heard
+fi

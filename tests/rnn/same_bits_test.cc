@@ -102,6 +102,17 @@ TEST(SameBits, WhenASingleStepReadsTheWeightsWhereTheyLie) {
   }
 }
 
+TEST(SameBits, WhenTheGradientOfASingleStepPacksNoWeights) {
+  const Case many = make_case({.mode = RnnMode::GRU, .input_size = 701, .hidden_size = 131}, 1, 12);
+  const Tensor dx = run(many)[3];
+  for (const int64_t batch : {1, 7}) {
+    Case few = many;
+    for (Tensor* const tensor : {&few.input.x, &few.input.h, &few.upstream.y, &few.upstream.h})
+      *tensor = slice(*tensor, 1, 0, batch);
+    for_each_isa([&] { EXPECT_TRUE(same_bits(run(few)[3], slice(dx, 1, 0, batch))); });
+  }
+}
+
 TEST(SameBits, PackedOrPadded) {
   Case padded = make_case({.mode = RnnMode::LSTM,
                            .input_size = 2,

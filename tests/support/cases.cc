@@ -77,6 +77,10 @@ std::vector<Case> threaded_cases() {
                 3),
       // One step, which packs weights as it goes.
       make_case({.mode = RnnMode::GRU, .input_size = 270, .hidden_size = 130}, 1, 23),
+      // And one with so few rows that its gradient packs none.
+      make_case({.mode = RnnMode::GRU, .input_size = 701, .hidden_size = 131}, 1, 7),
+      // Rows that all last, so that threads need not meet between runs.
+      make_case({.mode = RnnMode::LSTM, .input_size = 6, .hidden_size = 33, .num_layers = 2}, 9, 120),
   };
 }
 

@@ -143,7 +143,8 @@ class ForwardLoop {
         take_step(block, row, input, recurrent, step % 2 == 1, share.crew);
       });
     }
-    if (work_apart) crew_.sync();
+    // Unless sequences end, each thread has the same ones in the next run.
+    if (work_apart && (hoists || schedule.starts != nullptr)) crew_.sync();
   }
 
   // take_step for one sequence on one thread.

@@ -41,7 +41,7 @@ void for_each_run(const Schedule& schedule, bool descending, int64_t limit, cons
 }
 
 // How many rows repay one thread for reading this many weights: more, the further from it they lie.
-inline int64_t rows_to_repay(int64_t weights) { return std::clamp<int64_t>(weights >> 14, 16, 96); }
+inline int64_t rows_to_repay(int64_t weights) { return std::clamp<int64_t>(weights >> 15, 8, 96); }
 
 // This thread's part in the steps of a run.
 struct StepShare {
