@@ -1,21 +1,12 @@
-"""The layers that the benchmarks train, and how one engine is measured on one of them."""
+"""The layers that the benchmarks train."""
 
-import multiprocessing
-import os
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import rondel.torch as rt
-
-Result = TypeVar("Result")
-
-# For a peer's process: a malloc that keeps its pages.
-KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 33)}
 
 
 @dataclass(frozen=True)
@@ -77,19 +68,3 @@ class Step:
         output = self.module(self.x)[0]
         y = output if isinstance(output, torch.Tensor) else output.data
         return [y.detach(), *torch.autograd.grad(y, self.leaves, y.detach())]
-
-
-def _with_threads(threads: int, function: Callable[..., Result], *args: Any) -> Result:
-    torch.set_num_threads(threads)
-    return function(*args)
-
-
-def in_own_process(threads: int, function: Callable[..., Result], *args: Any) -> Result:
-    """Pinned to as many cores as it has threads. Another engine's idle workers would spin on them."""
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, sorted(cores)[-threads:])
-    try:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            return process.submit(_with_threads, threads, function, *args).result()
-    finally:
-        os.sched_setaffinity(0, cores)

@@ -7,7 +7,7 @@ import os
 from functools import partial
 
 import torch
-from cases import KEEP_PAGES, in_own_process
+from processes import KEEP_PAGES, in_own_process
 from timing import best_median
 
 import rondel

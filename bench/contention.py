@@ -14,7 +14,8 @@ from contextlib import contextmanager
 
 import infer
 import torch
-from cases import CASES, Case, in_own_process
+from cases import CASES, Case
+from processes import in_own_process
 from race import flags, print_row
 
 import train

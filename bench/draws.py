@@ -6,7 +6,7 @@ PyTorch gets a malloc that keeps its pages.
 import os
 
 import torch
-from cases import KEEP_PAGES, in_own_process
+from processes import KEEP_PAGES, in_own_process
 from timing import best_median
 
 from rondel.random import Generator

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from cases import KEEP_PAGES, in_own_process
+from processes import KEEP_PAGES, in_own_process
 from torch import nn
 
 from rondel import layers, train

@@ -4,6 +4,7 @@ A product takes the longer of its arithmetic at the peak and of reading its weig
 A step adds its gates' activations at their best rate, and is never shorter than that of a layer of one unit.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 
@@ -42,7 +43,8 @@ def _one_unit(cell: str, training: bool, steps: int) -> float:
     return best_median(lambda: model.run(feeds), 3, 0.02)
 
 
-def floors_of(cases: Sequence[Case], threads: int, training: bool = False) -> dict[str, float]:
+def _floors_now(cases: Sequence[Case], threads: int, training: bool) -> dict[str, float]:
+    warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     peak = max(_core.peak_flops(threads) for _ in range(5))
     activation = _fixed_and_each(_activations, 16)[1] / threads
@@ -70,3 +72,9 @@ def floors_of(cases: Sequence[Case], threads: int, training: bool = False) -> di
         return float(call + directions * total + training * 2 * everything * rows / peak)
 
     return {case.name: floor(case) for case in cases}
+
+
+def floors_of(cases: Sequence[Case], threads: int, training: bool = False) -> dict[str, float]:
+    """The least of a few, since a ceiling that is measured on a busy machine would flatter."""
+    tries = [_floors_now(cases, threads, training) for _ in range(5)]
+    return {case.name: min(each[case.name] for each in tries) for case in cases}

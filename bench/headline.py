@@ -12,7 +12,7 @@ import models
 from cases import CASES, Case
 from chart import Groups, draw
 from floors import floors_of
-from race import Results, flags, gain_of, print_row, race, times_of
+from race import Results, flags, gain_of, print_row, race_on_both, times_of
 
 import train
 
@@ -21,13 +21,13 @@ ENGINES = ["PyTorch", "ONNX Runtime", "OpenVINO", "Rondel"]
 
 class Suite(NamedTuple):
     title: str
-    run: Callable[[argparse.Namespace], Results]
+    run: Callable[[argparse.Namespace], tuple[Results, Results]]
     layers: Sequence[Case] = ()  # those that have a floor
     training: bool = False
 
 
 def inference(title: str, cases: Sequence[Case]) -> Suite:
-    return Suite(title, partial(race, partial(infer.prepare, "ieee"), cases, ENGINES), cases)
+    return Suite(title, partial(race_on_both, partial(infer.prepare, "ieee"), cases, ENGINES), cases)
 
 
 SUITES = [
@@ -35,13 +35,13 @@ SUITES = [
     Suite("A call of a model", models.race_calls),
     inference("Inference of a layer", [*infer.STEPS, *CASES]),
     inference("DeepBench", infer.DEEPBENCH),
-    Suite("A training step", partial(race, train.prepare, CASES, ["PyTorch", "Rondel"]), CASES, True),
+    Suite("A training step", partial(race_on_both, train.prepare, CASES, ["PyTorch", "Rondel"]), CASES, True),
 ]
 
 
 def print_suite(suite: Suite, args: argparse.Namespace) -> dict[str, tuple[float, float]]:
     """Returns each case's two gains."""
-    one, more = suite.run(argparse.Namespace(**vars(args) | {"threads": 1})), suite.run(args)
+    one, more = suite.run(args)
     floors = floors_of(suite.layers, 1, suite.training) if suite.layers else {}
     gains = {name: (gain_of(name, one[name]), gain_of(name, more[name])) for name in one}
     means = [f"**{statistics.geometric_mean(each):.2f}**" for each in zip(*gains.values(), strict=True)]

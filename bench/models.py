@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from engines import call_of, session
-from race import TOLERANCES, Results, Work, flags, print_row, race, report
+from race import TOLERANCES, Results, Work, flags, print_row, race, race_on_both, report
 
 import rondel
 
@@ -103,13 +103,13 @@ def print_precisions(folder: Path, results: Results) -> None:
         print_row(case.name, sizes[0] // 1000, *cells[3:])
 
 
-def race_calls(args: argparse.Namespace) -> Results:
-    return race(partial(call, args.folder), MODELS, ["ONNX Runtime", "OpenVINO", "Rondel"], args)
+def race_calls(args: argparse.Namespace) -> tuple[Results, Results]:
+    return race_on_both(partial(call, args.folder), MODELS, ["ONNX Runtime", "OpenVINO", "Rondel"], args)
 
 
-def race_streams(args: argparse.Namespace) -> Results:
+def race_streams(args: argparse.Namespace) -> tuple[Results, Results]:
     cases = [each for each in MODELS if each.state]
-    return race(partial(frame, args.folder), cases, ["ONNX Runtime", "Rondel"], args)
+    return race_on_both(partial(frame, args.folder), cases, ["ONNX Runtime", "Rondel"], args)
 
 
 if __name__ == "__main__":
@@ -121,4 +121,4 @@ if __name__ == "__main__":
         engines = [f"Rondel:{name}" for name in TOLERANCES]
         print_precisions(args.folder, race(partial(call, args.folder), MODELS, engines, args))
     else:
-        report(race_calls(args) if args.what == "calls" else race_streams(args))
+        report((race_calls if args.what == "calls" else race_streams)(args)[1])

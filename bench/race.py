@@ -1,7 +1,7 @@
 """Engines take turns at the same cases, each in a process of its own, and their results are compared.
 
-A case's time is the best of its per-round medians. Peers get their best chance: one thread where that is
-faster, and a malloc that keeps its pages.
+Turns are short, so all meet the same noise, and a case's time is the best of its per-round medians.
+Peers get their best chance: one thread where that is faster, and a malloc that keeps its pages.
 """
 
 import argparse
@@ -9,11 +9,12 @@ import os
 import statistics
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 import numpy as np
-from cases import KEEP_PAGES, in_own_process
 from numpy.typing import NDArray
+from processes import KEEP_PAGES, own_process
 from timing import best_median
 
 TOLERANCES = {"ieee": 2e-4, "fp16": 3e-3, "bf16": 2e-2, "int8": 5e-2}
@@ -42,33 +43,58 @@ Prepare = Callable[[Any, str, int], Work | None]
 def flags(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--only", nargs="+", metavar="CASE")
     return parser
 
 
-def _measure(prepare: Prepare, cases: Sequence[Any], engine: str, threads: int) -> dict[str, Result]:
+_work: Work | None = None  # in an engine's process
+
+
+def _prepare(prepare: Prepare, case: Any, engine: str, threads: int) -> bool:
+    global _work
     warnings.simplefilter("ignore")
-    results = {}
-    for case in cases:
-        if work := prepare(case, engine, threads):
-            seconds = best_median(work.timed, seconds=0.2)
-            results[case.name] = Result(seconds, [np.array(each) for each in (work.compared or work.timed)()])
-    return results
+    _work = prepare(case, engine, threads)
+    return _work is not None
+
+
+def _seconds() -> float:
+    assert _work is not None
+    return best_median(_work.timed, seconds=0.1)
+
+
+def _outputs() -> list[NDArray[Any]]:
+    assert _work is not None
+    return [np.array(each) for each in (_work.compared or _work.timed)()]
+
+
+def race_on_both(
+    prepare: Prepare, cases: Sequence[Any], engines: Sequence[str], args: argparse.Namespace
+) -> tuple[Results, Results]:
+    """On one thread, and on as many as were asked for. A peer keeps its better time."""
+    os.environ.update(KEEP_PAGES)
+    one: Results = {}
+    more: Results = {}
+    with ExitStack() as stack:
+        processes = {
+            (engine, threads): stack.enter_context(own_process(threads))
+            for engine in engines
+            for threads in sorted({1, args.threads})
+        }
+        for case in (each for each in cases if not args.only or each.name in args.only):
+            able = {key: call for key, call in processes.items() if call(_prepare, prepare, case, *key)}
+            rounds = [{key: call(_seconds) for key, call in able.items()} for _ in range(args.rounds)]
+            alone, shared = one.setdefault(case.name, {}), more.setdefault(case.name, {})
+            for (engine, threads), call in able.items():
+                result = Result(min(each[engine, threads] for each in rounds), call(_outputs))
+                first = alone.setdefault(engine, result)
+                keeps_first = first.seconds < result.seconds and not engine.startswith("Rondel")
+                shared[engine] = first if keeps_first else result
+    return one, more
 
 
 def race(prepare: Prepare, cases: Sequence[Any], engines: Sequence[str], args: argparse.Namespace) -> Results:
-    """Engines whose names start with "Rondel" get just the threads that were asked for."""
-    cases = [case for case in cases if not args.only or case.name in args.only]
-    os.environ.update(KEEP_PAGES)
-    best: Results = {case.name: {} for case in cases}
-    for engine in [*engines] * args.rounds:
-        for threads in {args.threads} if engine.startswith("Rondel") else {1, args.threads}:
-            for name, result in in_own_process(threads, _measure, prepare, cases, engine, threads).items():
-                best[name][engine] = min(
-                    best[name].get(engine, result), result, key=lambda each: each.seconds
-                )
-    return best
+    return race_on_both(prepare, cases, engines, args)[1]
 
 
 def print_row(*cells: object) -> None:

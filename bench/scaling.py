@@ -10,7 +10,8 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-from cases import CASES, Case, Step, in_own_process
+from cases import CASES, Case, Step
+from processes import in_own_process
 
 
 def resident_megabytes(field: str) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from cases import in_own_process
+from processes import in_own_process
 from timing import best_median
 from torch import Tensor
 from torch.nn import functional
