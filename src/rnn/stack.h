@@ -65,7 +65,7 @@ struct StackVariants {
   const T* h_masks = nullptr;  // [units, batch, state_size]
 };
 
-// The multiply-adds of a forward pass, and as many again as reading the weights is worth.
+// The multiply-adds of a forward pass, with an allowance for reading the weights.
 double work_of(const RnnConfig& config, const Schedule& schedule);
 
 // How many threads have enough work. Less is enough where a Pace sees to it that they are awake.
