@@ -3,6 +3,8 @@
 // In each struct the matrices start at the same sequence, and functions take an index from there.
 #pragma once
 
+#include <initializer_list>
+
 #include "backend/layer.h"
 #include "backend/norms.h"
 #include "math/row.h"
@@ -55,6 +57,7 @@ struct StepStart {
 template <class T>
 struct CellRows {
   int64_t hidden;
+  int64_t units;        // that it works on
   Matrix<T> input;      // W_ih x, with the bias unless there is a norm
   Matrix<T> recurrent;  // W_hh h likewise; overwritten
   Matrix<T> saved;      // may be `input`
@@ -72,6 +75,7 @@ struct CellRows {
     const LayerTape<T>& tape = args.tape;
     const bool projects = args.shape.projection > 0;
     return {args.shape.hidden,
+            args.shape.hidden,
             inputs,
             recurrents,
             tape.saved ? tape.saved.from(row) : inputs,
@@ -83,6 +87,13 @@ struct CellRows {
             args.c_sequence.from(row),
             tape.norms.from(row),
             args.shape.layer_norm ? &layer_norms : nullptr};
+  }
+
+  // Not with norms, which need whole rows.
+  RONDEL_INLINE void keep_units(int64_t first, int64_t count) {
+    units = count;
+    for (Matrix<T>* const each : {&input, &recurrent, &saved, &h, &c, &y, &c_sequence})
+      *each = each->from(0, first);
   }
 
   template <class Row>
@@ -106,7 +117,7 @@ struct CellRows {
     const T* const input_row = input.row(index);
     const T* const recurrent_row = recurrent.row(index);
     T* const saved_row = saved.row(index);
-    Row::for_each(width, [&](int64_t unit, auto lanes) RONDEL_LAMBDA {
+    Row::for_each(units, [&](int64_t unit, auto lanes) RONDEL_LAMBDA {
       V inputs[Cell::kGates];
       V recurrents[Cell::kGates];
       V values[Cell::kSaved];
@@ -126,7 +137,7 @@ struct CellRows {
     T* const h_row = h ? h.row(index) : y_row;
     T* const c_row = c.row(index);
     const auto for_each_unit = [&](const auto& body) RONDEL_LAMBDA {
-      Row::for_each(width, [&](int64_t unit, auto lanes) RONDEL_LAMBDA {
+      Row::for_each(units, [&](int64_t unit, auto lanes) RONDEL_LAMBDA {
         V values[Cell::kSaved];
         math::load_blocks(lanes, saved_row + unit, width, values);
         body(values, unit, lanes);
@@ -155,7 +166,7 @@ struct CellRows {
       });
     }
     if (!Cell::kHasC || !c_sequence) return;
-    Row::for_each(width, [&](int64_t unit, auto lanes) RONDEL_LAMBDA {
+    Row::for_each(units, [&](int64_t unit, auto lanes) RONDEL_LAMBDA {
       lanes.store(lanes.load(c_row + unit), c_sequence.row(index) + unit);
     });
   }

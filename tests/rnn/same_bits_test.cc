@@ -30,7 +30,7 @@ TEST(SameBits, OnAnyNumberOfThreads) {
 }
 
 TEST(SameBits, WhenManyThreadsCallOneLayer) {
-  const Case test = threaded_cases()[2];
+  const Case test = threaded_cases()[4];
   const Results expected = run(test);
   std::vector<std::jthread> callers;
   callers.reserve(4);
@@ -141,7 +141,7 @@ TEST(SameBits, PackedOrPadded) {
 }
 
 TEST(SameBits, WhateverTheFloatingPointModeOfTheCallersThreads) {
-  const Case test = threaded_cases()[2];
+  const Case test = threaded_cases()[4];
   // Subnormal inputs that matter, which denormals-are-zero would drop.
   for (float& value : test.input.x.values()) value *= 0x1p-127F;
   for (float& value : test.rnn.weights()[0].values()) value *= 0x1p127F;

@@ -60,6 +60,9 @@ std::vector<Case> threaded_cases() {
       // Columns, at batch 1 and with a projection.
       make_case({.mode = RnnMode::LSTM, .input_size = 5, .hidden_size = 117}, 70, 1),
       make_case({.mode = RnnMode::LSTM, .input_size = 9, .hidden_size = 230, .proj_size = 101}, 8, 5, true),
+      // Units, over several runs and in both directions.
+      make_case({.mode = RnnMode::LSTM, .input_size = 5, .hidden_size = 224, .num_layers = 2}, 40, 1),
+      make_case({.mode = RnnMode::GRU, .input_size = 4, .hidden_size = 192, .bidirectional = true}, 14, 3),
       // Rows: a few each with the input product hoisted, then many each, over several runs.
       make_case({.mode = RnnMode::GRU, .input_size = 19, .hidden_size = 45, .batch_first = true}, 90, 7),
       make_case({.mode = RnnMode::GRU, .input_size = 7, .hidden_size = 21, .num_layers = 2, .dropout = 0.2},
@@ -118,7 +121,9 @@ Case random_variant_case(uint32_t seed) {
 
 std::vector<Case> threaded_variant_cases() {
   std::vector<Case> cases = threaded_cases();
+  const Case by_units = with_variants(cases[2], 8);
   for (Case& test : cases) test = with_variants(test, 15);
+  cases.push_back(by_units);
   return cases;
 }
 

@@ -121,6 +121,7 @@ class ForwardLoop {
   void take_run(const Run& run) const {
     const Schedule& schedule = args_.schedule;
     const StepShare share = share_steps(args_.shape, schedule, run, crew_);
+    if (goes_by_units(share)) return take_by_units(run);
     // A thread with many sequences of its own forms their input products as it goes, and keeps them
     // in its own cache.
     const int64_t many_sequences =
@@ -131,8 +132,6 @@ class ForwardLoop {
     if (hoists) multiply_share(input_product(run.rows, scratch_.input), crew_);
     if (hoists && work_apart) crew_.sync();
     const Matrix<float> recurrent = scratch_.recurrent.from(share.sequences.begin);
-    const bool is_plain = args_.resets == nullptr && !args_.h_mask && args_.shape.projection == 0;
-    if (is_plain && hoists && schedule.batch == 1 && crew_.size == 1) return take_lone_steps(run);
     for (int64_t index = 0; index < run.steps.size(); ++index) {
       const int64_t step = run.step(index);
       for_each_block(share.sequences.below(schedule.live(step)), [&](Range block) RONDEL_LAMBDA {
@@ -147,21 +146,48 @@ class ForwardLoop {
     if (work_apart && (hoists || schedule.starts != nullptr)) crew_.sync();
   }
 
-  // take_step for one sequence on one thread.
-  void take_lone_steps(const Run& run) const {
+  // Whether a few sequences, with nothing but a product and a cell in each step, can go by take_by_units.
+  bool goes_by_units(const StepShare& share) const {
+    const LayerShape& shape = args_.shape;
+    const Schedule& schedule = args_.schedule;
+    if (args_.resets != nullptr || args_.h_mask || shape.projection > 0) return false;
+    if (crew_.size == 1) return schedule.batch == 1;
+    return share.crew.size > 1 && schedule.batch <= 16 && schedule.starts == nullptr && !shape.layer_norm &&
+           shape.hidden % kPanelWidth == 0 && shape.hidden >= 4 * kLanes * crew_.size;
+  }
+
+  RONDEL_INLINE void multiply_units(const Product& product, Range units) const {
+    if (crew_.size == 1) return multiply(product, {0, product.right.columns});
+    const int64_t hidden = args_.shape.hidden;
+    for (int64_t done = 0; done < product.right.columns; done += hidden) {
+      const int64_t gate = product.backwards ? product.right.columns - hidden - done : done;
+      multiply(product, {gate + units.begin, gate + units.end});
+    }
+  }
+
+  // Each thread has all the gates of some units, so only h passes between cores, at one barrier a step.
+  void take_by_units(const Run& run) const {
     const LayerTape<float>& tape = args_.tape;
-    Product product{1, args_.h, operands_.hh, scratch_.recurrent, {weights_.bias_hh, 0}};
+    const int64_t batch = args_.schedule.batch;
+    const Range units = crew_.share(args_.shape.hidden, kPanelWidth);
+    multiply_units(input_product(run.rows, scratch_.input), units);
+    Product product{batch, args_.h, operands_.hh, scratch_.recurrent, {weights_.bias_hh, 0}};
     for (int64_t index = 0; index < run.steps.size(); ++index) {
-      const int64_t row = run.step(index);
-      product.backwards = row % 2 == 1;
-      if (tape.saved) {
-        copy(args_.h.data, args_.h.stride, tape.h.row(row));
-        copy(args_.c.data, args_.c.stride, tape.c.row(row));
+      const int64_t row = run.step(index) * batch;
+      for (int64_t i = 0; tape.saved && i < batch; ++i) {
+        copy(args_.h.row(i) + units.begin, units.size(), tape.h.row(row + i) + units.begin);
+        if (args_.shape.c_size() > 0)
+          copy(args_.c.row(i) + units.begin, units.size(), tape.c.row(row + i) + units.begin);
       }
-      multiply(product, {0, operands_.hh.columns});
-      apply_cell_(CellRows<float>::of(args_, norms_, 0, row, scratch_.input.from(row - run.rows.begin),
-                                      scratch_.recurrent, {}),
-                  {0, 1});
+      product.backwards = run.step(index) % 2 == 1;
+      multiply_units(product, units);
+      if (index == 0) crew_.sync();  // the cell overwrites h; later steps read its copy in y
+      auto cell = CellRows<float>::of(args_, norms_, 0, row, scratch_.input.from(row - run.rows.begin),
+                                      scratch_.recurrent, {});
+      if (crew_.size > 1) cell.keep_units(units.begin, units.size());
+      apply_cell_(cell, {0, batch});
+      product.left = args_.y.from(row);
+      crew_.sync();
     }
   }
 
