@@ -20,7 +20,7 @@ inline constexpr int64_t kLanes = hn::MaxLanes(Floats{});
 inline constexpr bool kNativeVectors = true;
 inline constexpr int kRegisters = HWY_TARGET == HWY_AVX2 ? 16 : 32;
 
-// Partial loads and stores go by halves: masked ones may fault, or are slow, on some CPUs.
+// Short of AVX-512, partial loads and stores go by halves: on some CPUs masked ones fault, or are slow.
 template <class Tag>
 RONDEL_INLINE hn::Vec<Tag> load_halves(Tag tag, const float* from, int64_t count) {
   constexpr int64_t half = hn::MaxLanes(Tag{}) / 2;
@@ -80,10 +80,19 @@ struct Vec {
     return hn::BitCast(Floats{}, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToUnsigned<Floats>{}, codes)));
   }
 
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  RONDEL_INLINE static Vec load_first(const float* from, int64_t count) {
+    return hn::MaskedLoad(hn::FirstN(Floats{}, count), Floats{}, from);
+  }
+  RONDEL_INLINE void store_first(float* to, int64_t count) const {
+    hn::BlendedStore(raw, hn::FirstN(Floats{}, count), Floats{}, to);
+  }
+#else
   RONDEL_INLINE static Vec load_first(const float* from, int64_t count) {
     return load_halves(Floats{}, from, count);
   }
   RONDEL_INLINE void store_first(float* to, int64_t count) const { store_halves(Floats{}, raw, to, count); }
+#endif
 };
 
 struct Mask {
