@@ -126,6 +126,10 @@ void Map::prepare() {
                                      [&](const Loop& loop) { return loop.strides[k] == 1; });
       if (std::abs(columns.strides[k]) > 1 && unit != loops_.end() - 1) std::swap(*unit, rows);
     }
+    // Finding a tiny block takes longer than copying it.
+    constexpr int64_t tiny_block = 32;
+    if (is_copy() && rows.size * columns.size < tiny_block)
+      std::swap(*std::ranges::max_element(loops_.begin(), loops_.end() - 1, {}, &Loop::size), rows);
   }
 
   code_ = instructions_;

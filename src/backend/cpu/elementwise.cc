@@ -25,7 +25,11 @@ void transpose_grid(Matrix<const float> from, int64_t rows, int64_t columns, Mat
       cover(run, kLanes, [&](int64_t i) RONDEL_LAMBDA {
         Vec block[4];
         load_columns(from.row(first + i) + j, from.stride, block);
-        unrolled<4>([&](auto c) RONDEL_LAMBDA { block[c].store(to.row(j + c) + first + i); });
+        unrolled<4>([&](auto c) RONDEL_LAMBDA {
+          float* const place = to.row(j + c) + first + i;
+          __builtin_prefetch(place + run, 1, 2);  // there are more rows than a CPU will follow by itself
+          block[c].store(place);
+        });
       });
     });
   });
@@ -58,6 +62,10 @@ void copy_words(Grid<const void> from, Grid<void> to, int64_t rows, int64_t colu
     transpose_grid({source, from.column_stride}, columns, rows, {target, to.row_stride});
   } else if (to.row_stride == 1 && rows >= kLanes && from.column_stride == 1 && columns >= 4) {
     transpose_grid({source, from.row_stride}, rows, columns, {target, to.column_stride});
+  } else if (to.column_stride == 1 && from.column_stride == 1 && columns >= 4) {
+    const FirstLanes lanes{columns};
+    for (int64_t row = 0; row < rows; ++row)
+      lanes.store(lanes.load(source + row * from.row_stride), target + row * to.row_stride);
   } else {
     copy_one_by_one<4>(from, to, rows, columns);
   }
