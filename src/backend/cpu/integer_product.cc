@@ -57,7 +57,7 @@ __attribute__((noinline)) void multiply_tile(const Block& block, int64_t row, in
     });
   });
   unrolled<Rows>([&](auto r) RONDEL_LAMBDA { left[r] = block.codes + (row + r) * 4 * layout.groups; });
-#pragma GCC unroll 2
+#pragma GCC unroll 1  // unrolled, g++ stores every sum on each turn
   for (int64_t k = 0; k < 4 * layout.groups; k += 4) {
     Ints weights[Vectors];
     unrolled<Rows>([&](auto r) RONDEL_LAMBDA {
@@ -69,13 +69,15 @@ __attribute__((noinline)) void multiply_tile(const Block& block, int64_t row, in
     });
   }
   const Matrix<float> out = block.product.out.from(block.first + row, column);
-  const Matrix<const float> addend = block.product.addend.from(block.first + row, column);
+  static constexpr float zeros[Vectors * kLanes] = {};
+  const Matrix<const float> addend = block.product.addend
+                                         ? block.product.addend.from(block.first + row, column)
+                                         : Matrix<const float>{zeros, 0};
   const float* const scales = block.scales + row;
   for_each_sum<Rows, Vectors>(last, [&](auto r, auto v, auto lanes) RONDEL_LAMBDA {
     const Vec scale = Vec(scales[r]) * Vec::load(packed + layout.scales + column + v * kLanes);
-    lanes.store(
-        mul_add(as_floats(sums[r][v]), scale, addend ? lanes.load(addend.row(r) + v * kLanes) : Vec(0.0F)),
-        out.row(r) + v * kLanes);
+    lanes.store(mul_add(as_floats(sums[r][v]), scale, lanes.load(addend.row(r) + v * kLanes)),
+                out.row(r) + v * kLanes);
   });
 }
 
