@@ -1,4 +1,4 @@
-"""The layers that the benchmarks train."""
+"""The layer shapes that the benchmarks run, and a training step for each."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -40,7 +40,7 @@ CASES = [
 
 
 class Step:
-    """Forward and backward through the stock module ("torch") or the swapped one ("rondel")."""
+    """A forward and backward pass through PyTorch's module (engine "torch") or the drop-in ("rondel")."""
 
     def __init__(self, case: Case, engine: str, device: str = "cpu") -> None:
         torch.manual_seed(0)

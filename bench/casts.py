@@ -1,6 +1,7 @@
-"""Times casts beside PyTorch's on one thread, each into a fresh result, at a size in cache and one beyond.
+"""Times Rondel's casts and PyTorch's on one thread, at a size that fits in cache and one that does not.
 
-The two take turns in one process, whose malloc keeps its pages for PyTorch.
+Each cast allocates its result. The two engines take turns in one process, whose malloc keeps freed pages so
+that PyTorch does not pay for page faults.
 """
 
 import os
@@ -13,10 +14,10 @@ from timing import best_median
 import rondel
 
 COUNTS = 1 << 16, 1 << 22
-NARROW = ["float16", "bfloat16", *(name for name in rondel.dtypes if name.startswith("float8"))]
+LOW_PRECISION = ["float16", "bfloat16", *(name for name in rondel.dtypes if name.startswith("float8"))]
 OTHERS = ["float64", "int32", "int64", "uint8"]
 PAIRS = [
-    *(pair for name in NARROW + OTHERS for pair in (("float32", name), (name, "float32"))),
+    *(pair for name in LOW_PRECISION + OTHERS for pair in (("float32", name), (name, "float32"))),
     ("bfloat16", "float16"),
 ]
 

@@ -1,10 +1,10 @@
-"""Gains as bars on a scale of ratios, in SVG."""
+"""Draws Rondel's gains as an SVG bar chart with a logarithmic axis."""
 
 import math
 from collections.abc import Mapping
 from html import escape
 
-Groups = Mapping[str, Mapping[str, tuple[float, float]]]  # two gains for each case, under titles
+Groups = Mapping[str, Mapping[str, tuple[float, float]]]  # by group title and case: the two gains
 
 _COLORS = ("#1f5fa8", "#e69f00")
 _ROW, _TOP, _LEVEL, _PER_DOUBLING, _WIDTH = 18, 58, 250, 130, 740

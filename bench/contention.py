@@ -1,6 +1,6 @@
-"""What a second thread gives, and what it costs when calls come with pauses or a neighbour takes a core.
+"""Measures the gain from a second thread: in a tight loop, with pauses, and beside a busy process.
 
-Times are means, since a stall that is rare still counts.
+Times are means rather than medians, so that rare stalls count.
 """
 
 import os
@@ -15,8 +15,8 @@ from contextlib import contextmanager
 import infer
 import torch
 from cases import CASES, Case
+from comparison import flags, print_row
 from processes import in_own_process
-from race import flags, print_row
 
 import train
 

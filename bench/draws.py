@@ -1,6 +1,6 @@
-"""Times draws of 4M float32 values beside PyTorch's CPU ops, each into a fresh result.
+"""Times sampling 4M random values in Rondel and in PyTorch on the CPU. Each call allocates its result.
 
-PyTorch gets a malloc that keeps its pages.
+PyTorch gets a malloc that keeps freed pages.
 """
 
 import os

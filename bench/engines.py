@@ -1,17 +1,17 @@
-"""One call of an ONNX file in each engine."""
+"""Prepares a call of an ONNX file in Rondel, OpenVINO or ONNX Runtime."""
 
 import tempfile
 from pathlib import Path
 from typing import Any
 
 import onnxruntime
+from comparison import Work
 from onnxruntime.quantization import quantize_dynamic
-from race import Work
 
 import rondel
 
 
-def session(path: Path, threads: int) -> Any:
+def session(path: Path | bytes, threads: int) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])

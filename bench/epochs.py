@@ -1,6 +1,6 @@
-"""An epoch of each of the command's two recipes, in Rondel and in PyTorch.
+"""Times an epoch of each of the two `rondel train` recipes, in Rondel and in PyTorch.
 
-With --epochs N the text model also trains that long in both, for its validation loss.
+With --epochs N, it also trains the text model for N epochs in both, and prints the validation losses.
 """
 
 import argparse
@@ -22,7 +22,7 @@ Epoch = Callable[[], Any]
 
 
 def forecaster(path: Path, threads: int) -> tuple[Epoch, Epoch]:
-    """A GRU of 64 on windows of 96, for 24 steps ahead, in batches of 128."""
+    """Rondel's epoch and PyTorch's, for a GRU of 64 that forecasts 24 steps from 96, in batches of 128."""
     series = np.loadtxt(path, np.float32, delimiter=",", skiprows=1, usecols=-1)
     windows = np.lib.stride_tricks.sliding_window_view(series[: len(series) * 7 // 10] / series.std(), 120)
     windows = windows - windows[:, 95:96]
@@ -50,7 +50,10 @@ def forecaster(path: Path, threads: int) -> tuple[Epoch, Epoch]:
 
 
 def text_model(path: Path, threads: int, share: float = 1) -> tuple[Epoch, Epoch]:
-    """An embedding of 128 and two LSTMs of 128, on 50 lanes of 50 steps. Each returns its validation loss."""
+    """Rondel's epoch and PyTorch's, each returning its validation loss, on this `share` of the text.
+
+    The model is an embedding of 128 and two LSTM layers of 128, on batches of 50 sequences of 50 steps.
+    """
     characters, ids = np.unique(np.frombuffer(path.read_bytes(), np.uint8), return_inverse=True)
     ids = ids[: int(len(ids) * share)]
     parts = np.split(ids, [len(ids) - len(ids) // 20])

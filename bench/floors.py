@@ -1,7 +1,8 @@
-"""The least time that a layer could take on this machine, from ceilings that are measured on the spot.
+"""Estimates a layer's floor: the least time that it could take, from peak rates measured on this machine.
 
-A product takes the longer of its arithmetic at the peak and of reading its weights from wherever they fit.
-A step adds its gates' activations at their best rate, and is never shorter than that of a layer of one unit.
+A GEMM takes the longer of two times: its arithmetic at the peak rate, and reading its weights from the level
+of memory that they fit in. A step adds its gates' activations at their best rate, and is never faster than a
+step of a layer with one hidden unit.
 """
 
 import warnings
@@ -22,11 +23,13 @@ ACTIVATIONS = {"LSTM": 5, "GRU": 3, "RNN": 1}
 
 
 def _fixed_and_each(seconds: Callable[[int], float], count: int) -> tuple[float, float]:
+    """Splits the time `seconds(n)` into the time at n = 1 and the cost of each further item."""
     fixed = seconds(1)
     return fixed, (seconds(count + 1) - fixed) / count
 
 
 def _activations(count: int) -> float:
+    """The seconds per element for a chain of `count` sigmoids."""
     graph = GraphBuilder()
     y = x = graph.input("x", [2048])
     for _ in range(count):
@@ -36,6 +39,7 @@ def _activations(count: int) -> float:
 
 
 def _one_unit(cell: str, training: bool, steps: int) -> float:
+    """The seconds for a layer with one hidden unit, which is all overhead and latency."""
     step = Step(Case("", cell, 1, 1, 1, steps), "rondel")
     if training:
         return best_median(step, 3, 0.02)
@@ -61,7 +65,7 @@ def _floors_now(cases: Sequence[Case], threads: int, training: bool) -> dict[str
             rate = _core.peak_bytes_per_second(4 * (weights if times > 1 else everything), threads)
             return max(2 * weights * rows / peak, 4 * weights * times / rate)
 
-        # Training repeats each product for the gradient of its input, and forms that of its weights.
+        # Training adds two GEMMs for each forward one: for the gradients of its input and of its weights.
         total, (call, latency) = 0.0, latencies[case.cell]
         for layer, size in enumerate(inputs):
             steps = (1 + training) * product(recurrent, case.steps) + rows * case.hidden * ACTIVATIONS[
@@ -75,6 +79,6 @@ def _floors_now(cases: Sequence[Case], threads: int, training: bool) -> dict[str
 
 
 def floors_of(cases: Sequence[Case], threads: int, training: bool = False) -> dict[str, float]:
-    """The least of a few, since a ceiling that is measured on a busy machine would flatter."""
+    """Each case's floor in seconds. It is the least of five tries, as a busy machine would flatter Rondel."""
     tries = [_floors_now(cases, threads, training) for _ in range(5)]
     return {case.name: min(each[case.name] for each in tries) for case in cases}

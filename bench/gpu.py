@@ -1,4 +1,4 @@
-"""Times a training step on a GPU: standard cells beside PyTorch's cuDNN call, variants beside its loop."""
+"""Times training steps on a GPU: standard cells against PyTorch's cuDNN call, variants against a loop."""
 
 import statistics
 import warnings
@@ -40,7 +40,7 @@ def compare(title: str, steps: dict[str, tuple[Callable[[], object], Callable[[]
             found.append(their_time / our_time)
             print(f"{their_time * 1e3:14.2f}{our_time * 1e3:9.2f}{found[-1]:7.2f}", end="")
         print(flush=True)
-    set_precision("ieee")  # for the checks that come with the next steps
+    set_precision("ieee")  # building the next steps checks their results, which needs float32
     print(
         f"{'geometric mean':28}"
         + "".join(f"{statistics.geometric_mean(found):30.2f}" for found in ratios.values())

@@ -1,4 +1,4 @@
-"""Every race on one thread and on more: prints the table of docs/performance.md, and draws its chart."""
+"""Runs the main benchmarks on one thread and on several, for the table and chart of docs/performance.md."""
 
 import argparse
 import statistics
@@ -11,8 +11,8 @@ import infer
 import models
 from cases import CASES, Case
 from chart import Groups, draw
+from comparison import Results, compare_on_both, flags, gain_of, print_row, times_of
 from floors import floors_of
-from race import Results, flags, gain_of, print_row, race_on_both, times_of
 
 import train
 
@@ -22,25 +22,27 @@ ENGINES = ["PyTorch", "ONNX Runtime", "OpenVINO", "Rondel"]
 class Suite(NamedTuple):
     title: str
     run: Callable[[argparse.Namespace], tuple[Results, Results]]
-    layers: Sequence[Case] = ()  # those that have a floor
+    layers: Sequence[Case] = ()  # the cases for which a floor is estimated
     training: bool = False
 
 
 def inference(title: str, cases: Sequence[Case]) -> Suite:
-    return Suite(title, partial(race_on_both, partial(infer.prepare, "ieee"), cases, ENGINES), cases)
+    return Suite(title, partial(compare_on_both, partial(infer.prepare, "ieee"), cases, ENGINES), cases)
 
 
 SUITES = [
-    Suite("A frame of a stream", models.race_streams),
-    Suite("A call of a model", models.race_calls),
+    Suite("A frame of a stream", models.compare_streams),
+    Suite("A call of a model", models.compare_calls),
     inference("Inference of a layer", [*infer.STEPS, *CASES]),
     inference("DeepBench", infer.DEEPBENCH),
-    Suite("A training step", partial(race_on_both, train.prepare, CASES, ["PyTorch", "Rondel"]), CASES, True),
+    Suite(
+        "A training step", partial(compare_on_both, train.prepare, CASES, ["PyTorch", "Rondel"]), CASES, True
+    ),
 ]
 
 
 def print_suite(suite: Suite, args: argparse.Namespace) -> dict[str, tuple[float, float]]:
-    """Returns each case's two gains."""
+    """Runs a suite and prints its rows. Returns each case's gain on one thread and on several."""
     one, more = suite.run(args)
     floors = floors_of(suite.layers, 1, suite.training) if suite.layers else {}
     gains = {name: (gain_of(name, one[name]), gain_of(name, more[name])) for name in one}

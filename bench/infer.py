@@ -1,6 +1,6 @@
-"""One inference call of each layer, with its state in and out, beside PyTorch, ONNX Runtime and OpenVINO.
+"""Times inference of each layer, with state in and out, against PyTorch, ONNX Runtime and OpenVINO.
 
-With --precision int8, ONNX Runtime's own dynamic quantisation is a peer too.
+With --precision int8, ONNX Runtime's own dynamic quantisation is compared too.
 """
 
 import logging
@@ -10,9 +10,9 @@ from pathlib import Path
 
 import torch
 from cases import CASES, Case, Step
+from comparison import TOLERANCES, Work, compare, flags, report
 from engines import call_of
 from floors import floors_of
-from race import TOLERANCES, Work, flags, race, report
 from torch.utils._pytree import tree_leaves
 
 import rondel.torch as rt
@@ -46,7 +46,7 @@ def prepare(precision: str, case: Case, engine: str, threads: int) -> Work | Non
             return [y.data if case.ragged else y, *tree_leaves(last)]
 
         return Work(call)
-    if case.ragged or case.projection:  # which ONNX's ops lack
+    if case.ragged or case.projection:  # ONNX's recurrent ops have no packed input or projection
         return None
     feeds = {
         name: value.detach().numpy() for name, value in zip("xhc", tree_leaves((x, state)), strict=False)
@@ -69,5 +69,5 @@ if __name__ == "__main__":
         "ONNX Runtime int8" if args.precision == "int8" else "OpenVINO",
         "Rondel",
     ]
-    results = race(partial(prepare, args.precision), cases, engines, args)
+    results = compare(partial(prepare, args.precision), cases, engines, args)
     report(results, floors_of(cases, args.threads) if args.precision == "ieee" else None, args.precision)

@@ -1,4 +1,4 @@
-"""Published ONNX models beside ONNX Runtime and OpenVINO: a call, a stream's frame, or each precision."""
+"""Times published ONNX models against ONNX Runtime and OpenVINO: by call, by frame or by precision."""
 
 import argparse
 import tempfile
@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from comparison import TOLERANCES, Results, Work, compare, compare_on_both, flags, print_row, report
 from engines import call_of, session
-from race import TOLERANCES, Results, Work, flags, print_row, race, race_on_both, report
 
 import rondel
 
@@ -63,7 +63,7 @@ def call(folder: Path, case: Published, engine: str, threads: int) -> Work | Non
 
 
 def frame(folder: Path, case: Published, engine: str, threads: int) -> Work:
-    """What is compared is the first frame's result."""
+    """The work of one frame of a stream. Only the first frame's outputs are compared between engines."""
     feeds = case.feeds(folder)
     if engine == "Rondel":
         stream = rondel.load(folder / case.file).stream(case.state, threads=threads)
@@ -103,13 +103,13 @@ def print_precisions(folder: Path, results: Results) -> None:
         print_row(case.name, sizes[0] // 1000, *cells[3:])
 
 
-def race_calls(args: argparse.Namespace) -> tuple[Results, Results]:
-    return race_on_both(partial(call, args.folder), MODELS, ["ONNX Runtime", "OpenVINO", "Rondel"], args)
+def compare_calls(args: argparse.Namespace) -> tuple[Results, Results]:
+    return compare_on_both(partial(call, args.folder), MODELS, ["ONNX Runtime", "OpenVINO", "Rondel"], args)
 
 
-def race_streams(args: argparse.Namespace) -> tuple[Results, Results]:
+def compare_streams(args: argparse.Namespace) -> tuple[Results, Results]:
     cases = [each for each in MODELS if each.state]
-    return race_on_both(partial(frame, args.folder), cases, ["ONNX Runtime", "Rondel"], args)
+    return compare_on_both(partial(frame, args.folder), cases, ["ONNX Runtime", "Rondel"], args)
 
 
 if __name__ == "__main__":
@@ -119,6 +119,6 @@ if __name__ == "__main__":
     args = parser.parse_args()
     if args.what == "precisions":
         engines = [f"Rondel:{name}" for name in TOLERANCES]
-        print_precisions(args.folder, race(partial(call, args.folder), MODELS, engines, args))
+        print_precisions(args.folder, compare(partial(call, args.folder), MODELS, engines, args))
     else:
-        report((race_calls if args.what == "calls" else race_streams)(args)[1])
+        report((compare_calls if args.what == "calls" else compare_streams)(args)[1])

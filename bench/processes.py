@@ -10,13 +10,16 @@ from typing import Any
 
 import torch
 
-# For a peer's process: a malloc that keeps its pages.
+# Makes glibc's malloc keep freed pages, so that other engines do not pay for page faults at each call.
 KEEP_PAGES = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(1 << 33)}
 
 
 @contextmanager
 def own_process(threads: int) -> Iterator[Callable[..., Any]]:
-    """Gives call(function, *args). Between calls the process is stopped, or its idle workers would spin."""
+    """Yields call(function, *args), which runs the function in a new process.
+
+    The process is stopped between calls, or its idle workers would spin and slow the other engines.
+    """
     cores = os.sched_getaffinity(0)
     with ProcessPoolExecutor(
         1, multiprocessing.get_context("spawn"), torch.set_num_threads, (threads,)

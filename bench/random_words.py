@@ -1,4 +1,4 @@
-"""Writes raw words to stdout without end, for dieharder: one stream, or several split ones interleaved."""
+"""Writes raw random words to stdout for dieharder, endlessly: one stream, or split streams interleaved."""
 
 import argparse
 import contextlib

@@ -19,7 +19,7 @@ def resident_megabytes(field: str) -> float:
 
 
 def measure(case: Case, engine: str) -> tuple[float, float, int]:
-    """Seconds, megabytes and rows."""
+    """Returns a training step's best time in seconds, its peak megabytes, and its rows of input."""
     warnings.simplefilter("ignore")
     Step(
         replace(case, input=2, hidden=4, projection=min(case.projection, 2), steps=2), engine

@@ -1,4 +1,4 @@
-"""Silero VAD on one thread: many streams in one call, and the cost of tracing."""
+"""Times Silero VAD on one thread: `step_many` against one batch, and a step with tracing on and off."""
 
 import argparse
 import tempfile

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 
 def best_median(call: Callable[[], object], rounds: int = 1, seconds: float = 0.3) -> float:
-    """After one call to warm up: the least of the rounds' medians, in seconds."""
+    """The seconds that `call` takes: the least of the rounds' medians, after one call to warm up."""
     call()
     medians = []
     for _ in range(rounds):

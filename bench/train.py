@@ -1,8 +1,8 @@
-"""A training step of each layer, in PyTorch and in Rondel's drop-in."""
+"""Times a training step of each layer, in PyTorch and in Rondel's drop-in."""
 
 from cases import CASES, Case, Step
+from comparison import Work, compare, flags, report
 from floors import floors_of
-from race import Work, flags, race, report
 from torch import Tensor
 
 
@@ -18,4 +18,6 @@ def prepare(case: Case, engine: str, _threads: int) -> Work:
 
 if __name__ == "__main__":
     args = flags(__doc__).parse_args()
-    report(race(prepare, CASES, ["PyTorch", "Rondel"], args), floors_of(CASES, args.threads, training=True))
+    report(
+        compare(prepare, CASES, ["PyTorch", "Rondel"], args), floors_of(CASES, args.threads, training=True)
+    )

@@ -1,7 +1,7 @@
-"""Times a training step of each variant beside the PyTorch loop that it replaces, and checks they agree.
+"""Times a training step of each variant against the PyTorch loop that it replaces, and checks they agree.
 
-The loop is a careful one: it uses PyTorch's cell op where the variant allows, and otherwise forms the input
-products of all steps at once.
+The loop is an efficient one: it uses PyTorch's cell op where the variant allows, and otherwise does the input
+GEMM for all steps at once.
 """
 
 import argparse
@@ -72,7 +72,7 @@ def gate_loop(layer: Any, x: Tensor, mask: Tensor | None) -> list[Tensor]:
 
 
 def pair(cell: str, variant: str, device: str = "cpu") -> tuple[Step, Step]:
-    """The loop's step and the layer's, over the same weights."""
+    """Returns two training steps over the same weights: the PyTorch loop's and the Rondel layer's."""
     torch.manual_seed(0)
     options = {
         "layer_norm": variant == "layer_norm",

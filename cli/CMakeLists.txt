@@ -1,21 +1,29 @@
-rondel_find_headers(cli11
-  HEADER CLI/CLI.hpp APT libcli11-dev GIT https://github.com/CLIUtils/CLI11.git TAG v2.1.2 FOLDER include)
+rondel_header_library(cli11 PACKAGE CLI11 TARGET CLI11::CLI11
+  APT libcli11-dev GIT https://github.com/CLIUtils/CLI11.git TAG v2.1.2 FOLDER include)
 
 find_path(RONDEL_KISSFFT_INCLUDE_DIR kissfft.hh PATH_SUFFIXES kissfft)
-find_library(RONDEL_SNDFILE sndfile)
-find_library(RONDEL_CSV NAMES libcsv.a csv)
-if(NOT RONDEL_KISSFFT_INCLUDE_DIR OR NOT RONDEL_SNDFILE OR NOT RONDEL_CSV)
-  message(FATAL_ERROR "The rondel command needs libsndfile, libcsv and KISS FFT. Run\n"
-    "  sudo apt install libsndfile1-dev libcsv-dev libkissfft-dev\n"
+set(libraries "")
+foreach(name sndfile mpg123 ogg csv utf8proc)
+  find_library(RONDEL_LIBRARY_${name} ${name})
+  list(APPEND libraries ${RONDEL_LIBRARY_${name}})
+endforeach()
+if(NOT RONDEL_KISSFFT_INCLUDE_DIR OR libraries MATCHES NOTFOUND)
+  message(FATAL_ERROR "The rondel command needs libsndfile, mpg123, libogg, libcsv, utf8proc and KISS FFT. Run\n"
+    "  sudo apt install libsndfile1-dev libmpg123-dev libogg-dev libcsv-dev libutf8proc-dev libkissfft-dev\n"
     "or leave the command out with -DRONDEL_BUILD_COMMAND=OFF (for pip, -Ccmake.define.RONDEL_BUILD_COMMAND=OFF).")
 endif()
 
-add_executable(rondel_command main.cc)
-set_property(SOURCE main.cc PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O1>)
-rondel_add_folder(rondel_command cli -O2 audio bench characters chart convert dates demo forecast inputs inspect outputs
-  profile progress rows run series setup spectra table text training)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
+add_executable(rondel_command ${sources})
 rondel_set_options(rondel_command)
+rondel_compile_quickly(rondel_command -O2)
+# Parsing the flags takes no time to run, and long to optimise.
+rondel_compile_apart(main.cc $<$<CONFIG:Release>:-O1>)
+target_include_directories(rondel_command PRIVATE .)
 target_include_directories(rondel_command SYSTEM PRIVATE ${RONDEL_KISSFFT_INCLUDE_DIR})
-target_link_libraries(rondel_command PRIVATE rondel::rondel rondel_cli11 rondel_json rondel_xxhash ${RONDEL_SNDFILE} ${RONDEL_CSV})
+target_link_libraries(rondel_command PRIVATE rondel::rondel rondel_cli11 rondel_json rondel_xxhash ${libraries})
 set_target_properties(rondel_command PROPERTIES OUTPUT_NAME rondel)
-install(TARGETS rondel_command DESTINATION $<IF:$<BOOL:${SKBUILD}>,${SKBUILD_SCRIPTS_DIR},${CMAKE_INSTALL_BINDIR}>)
+install(TARGETS rondel_command)
+if(SKBUILD)
+  install(TARGETS rondel_command DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python EXCLUDE_FROM_ALL)
+endif()

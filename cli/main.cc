@@ -1,25 +1,51 @@
 // The command line. Only this file sees CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <iostream>
 
-#include "commands.h"
+#include "commands/commands.h"
 #include "rondel/trace.h"
-#include "text.h"
+#include "support/files.h"
+#include "support/text.h"
 
 namespace rondel::cli {
 namespace {
 
-// A flag that takes one value each time it is given.
+// Adds a flag that may be repeated, and takes one value each time.
 void add_list(CLI::App& command, const char* name, std::vector<std::string>& values, const char* form,
               const char* help) {
   command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
 }
 
+// CLI11 would read 010 as octal and 0x10 as hexadecimal, and let -1 wrap around to an unsigned number.
+void make_integers_decimal(CLI::App& command) {
+  for (CLI::Option* const option : command.get_options()) {
+    const bool is_unsigned = option->get_type_name().starts_with("UINT");
+    if (!is_unsigned && !option->get_type_name().starts_with("INT")) continue;
+    const auto respell = [is_unsigned](std::string& text) -> std::string {
+      const std::string digits = trimmed(text.starts_with('+') ? text.substr(1) : text);
+      const auto read = [&](auto number) {
+        const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+        if (error != std::errc() || *end != '\0')
+          return printable(text) + " is not a whole decimal number in range";
+        text = std::to_string(number);
+        return std::string();
+      };
+      return is_unsigned ? read(uint64_t{}) : read(int64_t{});
+    };
+    option->transform(CLI::Validator(respell, ""));
+  }
+  for (CLI::App* const inner : command.get_subcommands({})) make_integers_decimal(*inner);
+}
+
 void perform(void (*action)(const Flags&), const Flags& flags) {
-  check_files_differ(flags, action == convert);
+  if (!flags.model.empty()) note_input(flags.model, "the model");
+  if (!flags.data.empty()) note_input(flags.data, "the data");
   if (flags.trace.empty()) return action(flags);
+  claim_trace(flags.trace);
   Trace trace(flags.trace);
   action(flags);
+  std::cout.flush();  // the trace may go to the same place
   if (const TraceCounts counts = trace.finish(); counts.dropped > 0)
     std::cerr << "rondel: the trace has the first " << counts.ranges << " ranges, and no room for "
               << counts.dropped << " more\n";
@@ -105,7 +131,10 @@ void add_streaming(CLI::App& command, Flags& flags) {
            "The shape of an input, where the model leaves it open");
   add_list(command, "--batch-axis", flags.batch_axes, "NAME=AXIS",
            "The axis along which streams are batched");
-  command.add_option("--rate", flags.rate, "The sample rate that the audio must have");
+  command.add_flag("--independent", flags.independent,
+                   "Frames are separate windows: a recurrent layer with no --state starts again at each");
+  command.add_option("--rate", flags.rate,
+                     "The sample rate that the model was made for, which the audio must have");
   command.add_option("--window", flags.window,
                      "Samples in a frame, with those that it shares with the frame before");
   command.add_option("--hop", flags.hop, "Samples from one frame to the next; by default the window");
@@ -167,6 +196,7 @@ int main(int count, char** words) {
     add_streaming(*timing, flags);
   }
   add_training(app, flags);
+  make_integers_decimal(app);
 
   try {
     app.parse(count, words);

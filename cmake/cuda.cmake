@@ -16,15 +16,14 @@ find_path(RONDEL_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS ${toolkit} REQUIRED)
 find_library(RONDEL_CUBLAS_LIBRARY libcublas.so.${cuda_major} HINTS ${toolkit} REQUIRED)
 find_library(RONDEL_CUDNN_LIBRARY libcudnn.so.9 HINTS ${toolkit} REQUIRED)
 
-set(sources cudnn_layers.cc cudnn_plan.cc ipc.cc launch.cu launcher.cc loops.cc memory.cc module.cc queue.cc)
+set(sources context.cc cudnn_layers.cc cudnn_plan.cc ipc.cc launch.cu launcher.cc loops.cc memory.cc module.cc queue.cc)
 list(TRANSFORM sources PREPEND src/backend/cuda/)
-add_library(rondel_cuda SHARED ${sources})
+add_library(rondel_cuda SHARED ${sources} src/base/fail.cc)
 add_library(rondel::cuda ALIAS rondel_cuda)
 rondel_set_options(rondel_cuda)
 set_target_properties(rondel_cuda PROPERTIES
   EXPORT_NAME cuda CUDA_STANDARD 20 CUDA_EXTENSIONS OFF
   CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden INSTALL_RPATH_USE_LINK_PATH ON)
-target_compile_definitions(rondel_cuda PRIVATE RONDEL_VERSION="${PROJECT_VERSION}")
 target_include_directories(rondel_cuda PRIVATE include src)
 target_include_directories(rondel_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES}
   ${RONDEL_CUBLAS_INCLUDE_DIR} ${RONDEL_CUDNN_INCLUDE_DIR} ${RONDEL_NVTX_INCLUDE_DIR})

@@ -1,7 +1,8 @@
 // Streams raw float32 samples from the standard input through a model, and prints a result for each frame.
 //
-//   rondel convert silero_vad.onnx vad.rondel --state state=stateN --fix sr=16000 --window 576 --hop 512
-//   sox speech.wav -t f32 - | ./stream vad.rondel
+//   rondel convert silero_vad.onnx vad.rondel --state state=stateN --fix sr=16000 --rate 16000
+//       --window 576 --hop 512
+//   sox speech.wav -r 16000 -c 1 -t f32 - | ./stream vad.rondel
 #include <rondel/stream.h>
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-"""stream.cc, in Python: sox speech.wav -t f32 - | python stream.py vad.rondel"""
+"""stream.cc, in Python: sox speech.wav -r 16000 -c 1 -t f32 - | python stream.py vad.rondel"""
 
 import sys
 

@@ -9,9 +9,10 @@
 
 namespace rondel {
 
-// A contiguous tensor in memory of its own, from one on the CPU. A quantised dtype needs `quantization`.
-// Packing or unpacking divides or multiplies the last axis.
-Tensor cast(const Tensor& tensor, DType dtype, std::optional<Quantization> quantization = {},
-            const RunOptions& options = {});
+// Converts a tensor on the CPU to `dtype`, and returns a contiguous copy. A quantised dtype needs
+// `quantization`. Casting to a packed dtype divides the size of the last axis, and casting from one
+// multiplies it.
+RONDEL_API Tensor cast(const Tensor& tensor, DType dtype, std::optional<Quantization> quantization = {},
+                       const RunOptions& options = {});
 
 }  // namespace rondel

@@ -3,11 +3,14 @@
 
 #include <complex>
 #include <cstdint>
-#include <span>
 #include <string_view>
+
+#include "rondel/export.h"
 
 namespace rondel {
 
+// The type of a tensor's elements. float4_e2m1fn_x2, quint4x2 and quint2x4 are packed: each one-byte element
+// holds several values.
 enum class DType : uint8_t {
   float32,
   float64,
@@ -38,40 +41,6 @@ enum class DType : uint8_t {
   quint2x4,
 };
 
-enum class DTypeKind : uint8_t {
-  boolean,
-  signed_integer,
-  unsigned_integer,
-  floating,
-  complex,
-  signed_quantized,
-  unsigned_quantized
-};
-
-struct DTypeInfo {
-  DType dtype;
-  std::string_view name;
-  DTypeKind kind;
-  int item_size;        // bytes per element
-  int values_per_item;  // more than 1 in a packed type, whose first value has the lowest bits
-  // What other formats call it: -1, 0 or empty where they have no such type.
-  int dlpack_code;
-  char numpy_kind;
-  std::string_view safetensors_name;
-
-  // The bytes of one number: half an element of a complex type. Elements are aligned to this.
-  int word_size() const { return kind == DTypeKind::complex ? item_size / 2 : item_size; }
-
-  bool is_quantized() const {
-    return kind == DTypeKind::signed_quantized || kind == DTypeKind::unsigned_quantized;
-  }
-  // The range of a quantised type's integers.
-  int64_t least_code() const {
-    return kind == DTypeKind::signed_quantized ? -(int64_t{1} << (8 * item_size - 1)) : 0;
-  }
-  int64_t most_code() const { return least_code() + (int64_t{1} << (8 * item_size / values_per_item)) - 1; }
-};
-
 // A quantised integer q stands for (q - zero_point) * scale.
 struct Quantization {
   double scale = 1;
@@ -80,21 +49,18 @@ struct Quantization {
   friend bool operator==(const Quantization&, const Quantization&) = default;
 };
 
-// Every dtype, in the order of the enum.
-std::span<const DTypeInfo> dtype_infos();
-const DTypeInfo& dtype_info(DType dtype);
-
-std::string_view to_string(DType dtype);
+RONDEL_API std::string_view to_string(DType dtype);
 
 // The dtype with this name, such as "bfloat16" or "torch.bfloat16".
-DType parse_dtype(std::string_view name);
+RONDEL_API DType parse_dtype(std::string_view name);
 
 // Bytes per element.
-int64_t item_size(DType dtype);
+RONDEL_API int64_t item_size(DType dtype);
 
-// dtype_of<float> is DType::float32. It does not compile for a type that has no DType.
+// Maps a C++ type to its DType. Use it through dtype_of.
 template <class T>
 struct DTypeOf;
+// The DType of a C++ type: `dtype_of<float>` is DType::float32. A type that has no DType does not compile.
 template <class T>
 inline constexpr DType dtype_of = DTypeOf<T>::value;
 

@@ -3,10 +3,12 @@
 
 #include <stdexcept>
 
+#include "rondel/export.h"
+
 namespace rondel {
 
-// The message names the thing, what was expected and what came.
-class Error : public std::runtime_error {
+// Thrown for bad input. The message names the thing at fault, what was expected and what came.
+class RONDEL_API Error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };

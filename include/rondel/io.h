@@ -1,9 +1,7 @@
 // Tensors in .npy and safetensors files.
 //
-// Loading maps the file, so processes share its pages, and writes to a tensor stay in the process. If another
-// program cuts a mapped file short, reading past the cut is SIGBUS: load with `copy` where that can happen.
-// Saving writes beside the file, flushes to the disk and renames, so the file is always whole, and whoever
-// has the old one mapped keeps the old bytes.
+// Loading copies the file's bytes by default, so the tensors stay valid whatever becomes of the file. Saving
+// writes a new file, flushes it to the disk and renames it over the old one, so the file is always whole.
 #pragma once
 
 #include <filesystem>
@@ -15,44 +13,47 @@
 
 namespace rondel {
 
+// How a file of tensors is brought into memory.
 struct LoadOptions {
-  bool copy = false;  // reads the file into memory
+  // Whether to read the file into private memory. False maps it instead, so that processes share its pages.
+  // Nothing may then write into the file while the tensors live: that changes their values, and reading past
+  // the end of a truncated file raises SIGBUS. Rondel's own saves are safe.
+  bool copy = true;
 };
 
-// A file in Fortran order gives strides to match, and one in the other byte order a copy.
-Tensor load_npy(const std::filesystem::path& path, const LoadOptions& options = {});
-void save_npy(const std::filesystem::path& path, const Tensor& tensor);
+// Loads a .npy file. One in Fortran order gives a tensor with strides to match, and one in the other byte
+// order a byte-swapped copy.
+RONDEL_API Tensor load_npy(const std::filesystem::path& path, const LoadOptions& options = {});
+// Saves a tensor as a .npy file. Throws for a dtype that NumPy lacks.
+RONDEL_API void save_npy(const std::filesystem::path& path, const Tensor& tensor);
 
+// The contents of a safetensors file.
 struct TensorFile {
   NamedTensors tensors = {};
   Metadata metadata = {};
 };
 
-TensorFile load_safetensors(const std::filesystem::path& path, const LoadOptions& options = {});
-void save_safetensors(const std::filesystem::path& path, const TensorFile& file);
+RONDEL_API TensorFile load_safetensors(const std::filesystem::path& path, const LoadOptions& options = {});
+RONDEL_API void save_safetensors(const std::filesystem::path& path, const TensorFile& file);
 
-// From a file's bytes, which the tensors are then views of, unless they are misaligned there.
-Tensor parse_npy(const Storage& bytes);
-TensorFile parse_safetensors(const Storage& bytes);
+// Reads a .npy file from its bytes. The tensor is a view of them, unless it would be misaligned there.
+RONDEL_API Tensor parse_npy(const Storage& bytes);
+// Reads a safetensors file from its bytes. Each tensor is a view of them, unless it would be misaligned
+// there.
+RONDEL_API TensorFile parse_safetensors(const Storage& bytes);
 
-// The bytes that saving would write.
-Storage npy_bytes(const Tensor& tensor);
-Storage safetensors_bytes(const TensorFile& file);
-
-// Saves any bytes in the same safe way.
-void save_bytes(const std::filesystem::path& path, const Storage& bytes);
-
-// What a state dict does not say about a layer.
+// The settings of a layer that its state dict does not record. All but `relu` are as in RnnConfig.
 struct StateDictOptions {
-  bool relu = false;  // for a plain RNN; else tanh
+  std::optional<bool> relu = {};  // true for ReLU and false for tanh; required for a plain RNN
   bool batch_first = false;
   double dropout = 0.0;
   double recurrent_dropout = 0.0;
 };
 
-// The layer or cell whose weights PyTorch saved under `prefix`, such as "encoder.lstm". Its mode and sizes
-// follow from their names and shapes. It shares float32 weights, and casts other floats to float32.
-Rnn rnn_from_state_dict(const NamedTensors& tensors, std::string_view prefix = "",
-                        const StateDictOptions& options = {});
+// Builds the layer or cell whose weights PyTorch saved under `prefix`, such as "encoder.lstm". The mode and
+// the sizes follow from the weights' names and shapes. float32 weights are shared, and other floats are cast
+// to float32.
+RONDEL_API Rnn rnn_from_state_dict(const NamedTensors& tensors, std::string_view prefix = "",
+                                   const StateDictOptions& options = {});
 
 }  // namespace rondel

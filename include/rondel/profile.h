@@ -1,4 +1,4 @@
-// Where a model's time goes, and how fast this machine could be.
+// Where a model's time goes.
 #pragma once
 
 #include <cstdint>
@@ -10,24 +10,20 @@
 
 namespace rondel {
 
-// The totals for one op in one layer. Elementwise ops that are fused into a product count as part of it.
+// The totals for one op in one layer. Elementwise ops that are fused into a matmul count as part of it.
 struct ProfileRow {
-  std::string layer;  // its scope, or where it has none the node's name
+  std::string layer;  // the node's scope, or its name if it has no scope
   std::string op;
   int64_t calls = 0;
   double seconds = 0;
-  double flops = 0;
-  double nbytes = 0;        // read and written
-  int64_t working_set = 0;  // the bytes that pass between two reads of the same ones
-  int threads = 1;
+  double flops = 0;         // floating-point operations, over all the calls
+  double nbytes = 0;        // bytes read and written, over all the calls
+  int64_t working_set = 0;  // the bytes that are touched between two reads of the same data
+  int threads = 1;          // the most that any call used
 };
 
-// Calls `work`, and times the runs and steps of models that it makes on this thread. The slowest comes first.
-std::vector<ProfileRow> profile(const std::function<void()>& work);
-
-// Each measures for some milliseconds. Multiply-adds in float32, counted as two; and reads of this much
-// memory.
-double peak_flops(const RunOptions& options = {});
-double peak_bytes_per_second(int64_t working_set, const RunOptions& options = {});
+// Calls `work`, and times every model run and stream step that it makes on this thread. Returns the rows with
+// the slowest first.
+RONDEL_API std::vector<ProfileRow> profile(const std::function<void()>& work);
 
 }  // namespace rondel

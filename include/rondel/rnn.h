@@ -30,36 +30,41 @@ struct RnnPacking {
   std::vector<int64_t> sorted_indices = {};
 };
 
+// The inputs of a forward pass. All but x may be left out.
 struct RnnInput {
-  // [steps, batch, input_size]; [batch, steps, input_size] if batch_first; [rows, input_size] if packed.
+  // The sequences: [steps, batch, input_size]; [batch, steps, input_size] if batch_first; or [rows,
+  // input_size] if packed.
   Tensor x = {};
-  Tensor h = {};  // [num_layers * directions, batch, state_size]; zeros if left out
-  Tensor c = {};  // [num_layers * directions, batch, hidden_size], LSTM only; zeros if left out
-  // [batch] the steps of each row, from 0 to all. Past them x is not read and y is zero.
-  std::optional<std::vector<int64_t>> lengths = {};
-  std::optional<RnnPacking> packing = {};
-  bool training = false;    // applies dropout, and has `forward` keep a tape
-  RandomState random = {};  // where dropout starts to draw
-  // bool, shaped as x without its features. A marked step starts an episode: every layer's state is zeroed
-  // before it, and the reverse direction's after it, so that nothing crosses the boundary.
-  Tensor resets = {};
-  bool return_c_sequence = false;  // LSTM only
-};
-
-// What the backward pass needs from the forward pass. Valid for this release only.
-struct RnnTape {
-  Tensor values = {};  // of Rnn::tape_shape
-  // The input's, as they were for the forward pass.
-  bool training = false;
-  RandomState random = {};
-};
-
-struct RnnOutput {
-  Tensor y = {};  // shaped as x, with output_size features
-  Tensor h = {};  // the state after each row's own last step
+  // The initial hidden state, [num_layers * directions, batch, state_size]; zeros if left out.
+  Tensor h = {};
+  // An LSTM's initial cell state, [num_layers * directions, batch, hidden_size]; zeros if left out.
   Tensor c = {};
-  RnnTape tape = {};
-  // Where dropout stopped. Pass it in with the next batch, or that batch gets the same masks.
+  // The length of each sequence in the batch, from 0 to all the steps. Past it, x is not read and y is zero.
+  std::optional<std::vector<int64_t>> lengths = {};
+  // The layout of x, if x is packed.
+  std::optional<RnnPacking> packing = {};
+  bool training = false;    // applies dropout, and has Rnn::forward keep a tape
+  RandomState random = {};  // the state that dropout samples its masks from
+  // Marks the steps that start an episode: bool, shaped as x without its features. Every layer's state is
+  // zeroed before a marked step, and the reverse direction's after it, so that nothing crosses the boundary.
+  Tensor resets = {};
+  bool return_c_sequence = false;  // whether to compute RnnOutput::c_sequence; LSTM only
+};
+
+// What the backward pass needs from the forward pass. Only the release that made a tape can read it.
+struct RnnTape {
+  Tensor values = {};       // shaped as Rnn::tape_shape says
+  bool training = false;    // RnnInput::training, as it was for the forward pass
+  RandomState random = {};  // RnnInput::random, as it was for the forward pass
+};
+
+// The results of a forward pass.
+struct RnnOutput {
+  Tensor y = {};      // shaped as x, with output_size features
+  Tensor h = {};      // the hidden state after each sequence's own last step
+  Tensor c = {};      // the cell state after each sequence's own last step; LSTM only
+  RnnTape tape = {};  // for Rnn::backward
+  // The random state after dropout. Pass it in with the next batch, or that batch gets the same masks.
   RandomState random = {};
   // The last layer's c after each step, shaped as x with directions * hidden_size features.
   Tensor c_sequence = {};
@@ -87,12 +92,14 @@ struct RnnDropoutMasks {
   Tensor recurrent = {};                    // shaped as h
 };
 
-class Rnn {
+// A stack of recurrent layers and its weights.
+class RONDEL_API Rnn {
  public:
-  // float32 weights, uniform in +-1/sqrt(hidden_size); gains are 1 and shift_c is 0.
+  // Makes new float32 weights, uniform in +-1/sqrt(hidden_size). With layer_norm, gains are 1 and shift_c is
+  // 0.
   explicit Rnn(const RnnConfig& config, uint64_t seed = 0);
 
-  // Shares `weights`, which follow weight_infos(config).
+  // Uses the given weights without copying them. They must match weight_infos(config), in order.
   Rnn(const RnnConfig& config, std::vector<Tensor> weights);
 
   const RnnConfig& config() const { return config_; }
@@ -100,30 +107,38 @@ class Rnn {
 
   Device device() const { return weights_.front().device(); }
 
-  // With copies of the weights, unless they are there already.
+  // Returns the layer on another device. The weights are copied, unless they are on that device already.
   Rnn to(Device device) const;
 
-  // Change their values between calls to train; each call reads them afresh.
+  // The weights, in the order of weight_infos. To train, change their values between calls; each call reads
+  // them afresh.
   const std::vector<Tensor>& weights() const { return weights_; }
+  // The weight with this name, such as "weight_hh_l0".
   const Tensor& weight(std::string_view name) const;
 
+  // Runs the layers over a batch of sequences, and returns the results in new tensors.
   RnnOutput forward(const RnnInput& input, const RunOptions& options = {}) const;
 
-  // x, the lengths, the resets and the weights must be as they were for `forward`. The tape is not changed.
+  // Computes the gradients of the inputs and the weights from `upstream`, those of the outputs. x, the
+  // lengths, the resets and the weights must be as they were for `forward`. The tape is not changed.
   RnnGradients backward(const RnnInput& input, const RnnTape& tape, const RnnOutputGradients& upstream,
                         const RunOptions& options = {}) const;
 
-  // The same into the caller's tensors, which must not overlap each other or the inputs. Any may be left
-  // out, and work that only it needs is then skipped; `gradients.weights` may also be empty. A tape is kept
-  // if `output.tape.values` is there, also outside training.
+  // As `forward`, but writes to the caller's tensors, which must not overlap each other or the inputs. Any
+  // output may be left out, and work that only it needs is then skipped. A tape is kept if
+  // `output.tape.values` is defined, even outside training.
   void forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options = {}) const;
+  // As `backward`, but writes to the caller's tensors, which must not overlap each other or the inputs. Any
+  // gradient may be left out, and work that only it needs is then skipped; `gradients.weights` may also be
+  // empty.
   void backward_into(const RnnInput& input, const RnnTape& tape, const RnnOutputGradients& upstream,
                      const RnnGradients& gradients, const RunOptions& options = {}) const;
 
-  // What `forward_into` expects of a tape: [rows of x, tape_width(config)], or one axis for cuDNN.
+  // The shape of the tape that `forward_into` expects: [rows of x, tape_width(config)], or one axis for
+  // cuDNN.
   Shape tape_shape(const RnnInput& input, const RunOptions& options = {}) const;
 
-  // Those that `forward` draws for this input; empty where no dropout applies.
+  // The dropout masks that `forward` applies for this input; empty where no dropout applies.
   RnnDropoutMasks dropout_masks(const RnnInput& input, const RunOptions& options = {}) const;
 
  private:

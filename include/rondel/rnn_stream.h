@@ -1,5 +1,5 @@
 // Inference: weights that are packed once, and streams that step through a sequence as it arrives.
-// In ieee, both give the bits that Rnn::forward gives.
+// In the precision ieee, both give the same bits as Rnn::forward.
 #pragma once
 
 #include <cstdint>
@@ -10,31 +10,35 @@
 
 namespace rondel {
 
-// The weights of a float32 Rnn on the CPU, copied into the order that the kernels read. It never changes;
-// copies share the weights, and any number of threads may use it at once.
-class FrozenRnn {
+// An Rnn for inference: the weights of a float32 Rnn on the CPU, copied and packed in the order that the
+// kernels read. It never changes; copies share the weights, and any number of threads may use it at once.
+class RONDEL_API FrozenRnn {
  public:
-  // Its calls cannot ask for another precision.
+  // Packs the weights in `precision`, or else in default_precision(). Later calls cannot ask for another
+  // precision.
   explicit FrozenRnn(const Rnn& rnn, std::optional<Precision> precision = {});
 
   const RnnConfig& config() const;
   Precision precision() const;
 
-  // As in Rnn, without training.
+  // As Rnn::forward, without training.
   RnnOutput forward(const RnnInput& input, const RunOptions& options = {}) const;
+  // As Rnn::forward_into, without training.
   void forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options = {}) const;
+
+  struct Packed;  // internal
 
  private:
   friend class RnnStream;
-  struct Packed;
   std::shared_ptr<const Packed> packed_;
 };
 
-// One caller's state and working memory. Not for two threads at once.
-class RnnStream {
+// Runs a FrozenRnn on sequences as they arrive. It holds one caller's state and working memory, and is not
+// for two threads at once.
+class RONDEL_API RnnStream {
  public:
-  // `batch` sequences that advance together from zero state. The layer cannot be bidirectional.
-  // A stream runs on one thread unless `options.threads` is more.
+  // Starts `batch` sequences that advance together from zero state. The layer cannot be bidirectional. A
+  // stream runs on one thread unless `options.threads` is more.
   explicit RnnStream(const FrozenRnn& rnn, int64_t batch = 1, const RunOptions& options = {});
   RnnStream(RnnStream&& other) noexcept;
   RnnStream& operator=(RnnStream&& other) noexcept;
@@ -48,8 +52,9 @@ class RnnStream {
   // Zeroes the state.
   void reset() noexcept;
 
-  // The live state, shaped as in RnnInput. Read it to save a stream, write it to restore one.
+  // The live hidden state, shaped as RnnInput::h. Read it to save a stream, and write to it to restore one.
   const Tensor& h() const;
+  // An LSTM's live cell state, shaped as RnnInput::c. Save and restore it together with h().
   const Tensor& c() const;
 
  private:

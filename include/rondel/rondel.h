@@ -9,19 +9,25 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "export.h"
+#include "version.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 /* NOLINTBEGIN(readability-identifier-naming) */
+/* The result of a call that can fail. */
 typedef enum rondel_status {
   RONDEL_OK = 0,
   RONDEL_BAD_INPUT = 1,    /* a file, a value or a shape that Rondel cannot use */
   RONDEL_BAD_ARGUMENT = 2, /* a null pointer, or an index or a count that is out of range */
   RONDEL_OUT_OF_MEMORY = 3,
-  RONDEL_INTERNAL_ERROR = 4
+  RONDEL_INTERNAL_ERROR = 4,
+  RONDEL_CANCELLED = 5 /* see rondel_set_cancel_callback */
 } rondel_status;
 
+/* The type of a tensor's elements. */
 typedef enum rondel_dtype {
   RONDEL_FLOAT32 = 0,
   RONDEL_FLOAT64 = 1,
@@ -38,94 +44,139 @@ typedef enum rondel_dtype {
   RONDEL_UINT64 = 12
 } rondel_dtype;
 
-/* Row-major values that it does not own. */
+/* A view of row-major values, which it does not own. */
 typedef struct rondel_tensor {
   const void* data;
   int32_t dtype; /* a rondel_dtype */
   int64_t rank;
-  const int64_t* shape;
+  const int64_t* shape; /* `rank` sizes */
 } rondel_tensor;
 
-/* Valid for as long as its model or stream is. */
+/* Describes one input or output. Its pointers are valid for as long as its model or stream is. */
 typedef struct rondel_port {
   const char* name;
-  int32_t dtype;
+  int32_t dtype;        /* a rondel_dtype */
   int64_t rank;         /* -1 if it is not known */
   const int64_t* shape; /* -1 for a size that is open */
 } rondel_port;
 
-/* How a clip is cut into frames, in samples. */
+/* How a clip of audio is cut into frames. Sizes are in samples, as in the C++ struct Framing. */
 typedef struct rondel_framing {
-  int64_t window;
-  int64_t hop;
-  int64_t context;
-  int64_t rate;
-  const char* stft; /* null if the model takes samples; valid until the model is changed or freed */
+  int64_t window;  /* the length of a frame; 0 if the model takes a clip whole */
+  int64_t hop;     /* from the start of one frame to the start of the next */
+  int64_t context; /* the padding in front of the clip */
+  int64_t rate;    /* the sample rate in Hz; 0 for any */
+  /* The name of an STFT's window function, or null if the model takes samples. From rondel_model_get_framing,
+   * it is valid until the model is changed or freed. */
+  const char* stft;
 } rondel_framing;
 
+/* A loaded network. Free it with rondel_model_free. */
 typedef struct rondel_model rondel_model;
+/* A list of tensors that a call has returned. Free it with rondel_results_free. */
 typedef struct rondel_results rondel_results;
+/* The state of a model that runs frame by frame. Free it with rondel_stream_free. */
 typedef struct rondel_stream rondel_stream;
 /* NOLINTEND(readability-identifier-naming) */
 
-const char* rondel_version(void);
-/* The message of this thread's last failure, valid until its next. */
-const char* rondel_last_error(void);
+/* The library's release, such as "0.1.0". */
+RONDEL_API const char* rondel_version(void);
+/* The message of this thread's last failure, valid until its next failure. */
+RONDEL_API const char* rondel_last_error(void);
 
-/* From an ONNX or .rondel file. `threads` may be 0 for as many as the process may use. */
-rondel_status rondel_model_load(const char* path, int threads, rondel_model** model);
-/* From a file's bytes, which it copies. */
-rondel_status rondel_model_parse(const void* bytes, size_t size, int threads, rondel_model** model);
-rondel_status rondel_model_save(const rondel_model* model, const char* path);
-/* Its streams and results stay valid. Like the other functions that free, it accepts null. */
-void rondel_model_free(rondel_model* model);
+/* Loads an ONNX or .rondel file. `threads` is the most that a run uses, or 0 for as many as the process may
+ * use. */
+RONDEL_API rondel_status rondel_model_load(const char* path, int threads, rondel_model** model);
+/* As rondel_model_load, but from a file's bytes, which it copies. */
+RONDEL_API rondel_status rondel_model_parse(const void* bytes, size_t size, int threads,
+                                            rondel_model** model);
+/* Saves the model as a .rondel file. */
+RONDEL_API rondel_status rondel_model_save(const rondel_model* model, const char* path);
+/* Frees a model, whose streams and results stay valid. Accepts null. */
+RONDEL_API void rondel_model_free(rondel_model* model);
 
-rondel_status rondel_model_inputs(const rondel_model* model, const rondel_port** ports, size_t* count);
-rondel_status rondel_model_outputs(const rondel_model* model, const rondel_port** ports, size_t* count);
+/* Sets `ports` to an array of `count` ports: the model's inputs. */
+RONDEL_API rondel_status rondel_model_inputs(const rondel_model* model, const rondel_port** ports,
+                                             size_t* count);
+/* Sets `ports` to an array of `count` ports: the model's outputs. */
+RONDEL_API rondel_status rondel_model_outputs(const rondel_model* model, const rondel_port** ports,
+                                              size_t* count);
 
-/* Each adds to what the model records, for its later streams and saves. No other thread may be using it. */
-rondel_status rondel_model_add_state(rondel_model* model, const char* input, const char* output);
-rondel_status rondel_model_set_fixed(rondel_model* model, const char* input, const rondel_tensor* value);
-rondel_status rondel_model_set_shape(rondel_model* model, const char* input, const int64_t* shape,
-                                     int64_t rank);
-rondel_status rondel_model_set_framing(rondel_model* model, const rondel_framing* framing);
-/* "ieee", "fp16", "bf16" or "int8"; null to inherit. It also holds for later runs. */
-rondel_status rondel_model_set_precision(rondel_model* model, const char* precision);
-/* All zeros if the model records none. */
-rondel_status rondel_model_get_framing(const rondel_model* model, rondel_framing* framing);
+/* Records that `input` is state, and that `output` gives its next value. Like every rondel_model_set
+ * function, it applies to the model's later streams and saves, and no other thread may be using the model. */
+RONDEL_API rondel_status rondel_model_add_state(rondel_model* model, const char* input, const char* output);
+/* Records a value that `input` always has, and copies it. No other thread may be using the model. */
+RONDEL_API rondel_status rondel_model_set_fixed(rondel_model* model, const char* input,
+                                                const rondel_tensor* value);
+/* Records the shape of an input that the model leaves open. No other thread may be using the model. */
+RONDEL_API rondel_status rondel_model_set_shape(rondel_model* model, const char* input, const int64_t* shape,
+                                                int64_t rank);
+/* Records how audio is cut into frames. No other thread may be using the model. */
+RONDEL_API rondel_status rondel_model_set_framing(rondel_model* model, const rondel_framing* framing);
+/* Records, if `independent` is nonzero, that a recurrent op whose state is not carried is meant to start
+ * again at each frame. No other thread may be using the model. */
+RONDEL_API rondel_status rondel_model_set_independent(rondel_model* model, int independent);
+/* Sets the precision of later runs, streams and saves: "ieee", "fp16", "bf16" or "int8", or null to inherit
+ * the process's default. No other thread may be using the model. */
+RONDEL_API rondel_status rondel_model_set_precision(rondel_model* model, const char* precision);
+/* Gets the framing that the model records, or all zeros if it records none. */
+RONDEL_API rondel_status rondel_model_get_framing(const rondel_model* model, rondel_framing* framing);
 
-/* Takes a tensor for each of the model's inputs. One that is fixed may be all zeros. */
-rondel_status rondel_model_run(const rondel_model* model, const rondel_tensor* inputs, size_t count,
-                               rondel_results** results);
-/* The tensors are valid until the results are freed. */
-rondel_status rondel_results_get(const rondel_results* results, const rondel_tensor** tensors, size_t* count);
-void rondel_results_free(rondel_results* results);
+/* Lets this thread's later calls be cancelled. A call runs `should_stop(context)` on this thread about once
+ * in each millisecond of work, and if that is nonzero it ends with RONDEL_CANCELLED. Models stay usable, and
+ * a stream keeps the state of its last whole step. Null removes the callback. */
+RONDEL_API void rondel_set_cancel_callback(int (*should_stop)(void* context), void* context);
 
-rondel_status rondel_stream_create(const rondel_model* model, rondel_stream** stream);
-void rondel_stream_free(rondel_stream* stream);
+/* Runs the model once. `inputs` has a tensor for each of the model's inputs, in order; for an input that is
+ * fixed, a zeroed rondel_tensor stands for the fixed value. The caller frees `results`. */
+RONDEL_API rondel_status rondel_model_run(const rondel_model* model, const rondel_tensor* inputs,
+                                          size_t count, rondel_results** results);
+/* Sets `tensors` to an array of `count` results, which are valid until `results` is freed. */
+RONDEL_API rondel_status rondel_results_get(const rondel_results* results, const rondel_tensor** tensors,
+                                            size_t* count);
+/* Frees the results and their tensors. Accepts null. */
+RONDEL_API void rondel_results_free(rondel_results* results);
 
-/* The ports that are neither state nor fixed. */
-rondel_status rondel_stream_inputs(const rondel_stream* stream, const rondel_port** ports, size_t* count);
-rondel_status rondel_stream_outputs(const rondel_stream* stream, const rondel_port** ports, size_t* count);
-/* The inputs that are state. */
-rondel_status rondel_stream_state_ports(const rondel_stream* stream, const rondel_port** ports,
-                                        size_t* count);
+/* Makes a stream of the model, with zero state. */
+RONDEL_API rondel_status rondel_stream_create(const rondel_model* model, rondel_stream** stream);
+/* Frees a stream. Accepts null. */
+RONDEL_API void rondel_stream_free(rondel_stream* stream);
 
-/* Safe on an audio thread, once the stream has planned for these sizes. */
-rondel_status rondel_stream_step(rondel_stream* stream, const rondel_tensor* inputs, size_t count);
-/* `inputs` has `count` tensors for each stream in turn. */
-rondel_status rondel_step_many(rondel_stream* const* streams, size_t stream_count,
-                               const rondel_tensor* inputs, size_t count);
-/* The outputs of the last step, valid until the next. */
-rondel_status rondel_stream_results(rondel_stream* stream, const rondel_tensor** tensors, size_t* count);
-/* All the frames of a clip, cut as the model records. */
-rondel_status rondel_stream_run_clip(rondel_stream* stream, const float* samples, size_t count,
-                                     rondel_results** results);
+/* Lists the inputs that a step takes: those of the model that are neither state nor fixed. */
+RONDEL_API rondel_status rondel_stream_inputs(const rondel_stream* stream, const rondel_port** ports,
+                                              size_t* count);
+/* Lists the outputs that a step gives: those of the model that are not state. */
+RONDEL_API rondel_status rondel_stream_outputs(const rondel_stream* stream, const rondel_port** ports,
+                                               size_t* count);
+/* Lists the model's inputs that are state, in the order of their names. */
+RONDEL_API rondel_status rondel_stream_state_ports(const rondel_stream* stream, const rondel_port** ports,
+                                                   size_t* count);
 
-rondel_status rondel_stream_reset(rondel_stream* stream);
-/* A copy of the state, with a tensor for each of its ports. */
-rondel_status rondel_stream_get_state(const rondel_stream* stream, rondel_results** state);
-rondel_status rondel_stream_set_state(rondel_stream* stream, const rondel_tensor* state, size_t count);
+/* Readies the stream for all sizes up to those of `largest`, which has a tensor for each of
+ * rondel_stream_inputs. Their data is not read. */
+RONDEL_API rondel_status rondel_stream_reserve(rondel_stream* stream, const rondel_tensor* largest,
+                                               size_t count);
+/* Runs one frame, with a tensor for each of rondel_stream_inputs. Safe on an audio thread, at sizes that the
+ * stream has met or that rondel_stream_reserve covers. */
+RONDEL_API rondel_status rondel_stream_step(rondel_stream* stream, const rondel_tensor* inputs, size_t count);
+/* Steps several streams of one model together. `inputs` has `count` tensors for each stream in turn. */
+RONDEL_API rondel_status rondel_step_many(rondel_stream* const* streams, size_t stream_count,
+                                          const rondel_tensor* inputs, size_t count);
+/* Sets `tensors` to the `count` outputs of the last step, which are valid until the next step. */
+RONDEL_API rondel_status rondel_stream_results(rondel_stream* stream, const rondel_tensor** tensors,
+                                               size_t* count);
+/* Cuts a clip into frames as the model records, takes a step for each, and stacks the outputs. The caller
+ * frees `results`. */
+RONDEL_API rondel_status rondel_stream_run_clip(rondel_stream* stream, const float* samples, size_t count,
+                                                rondel_results** results);
+
+/* Zeroes the stream's state. */
+RONDEL_API rondel_status rondel_stream_reset(rondel_stream* stream);
+/* Copies the state, with a tensor for each of rondel_stream_state_ports. The caller frees `state`. */
+RONDEL_API rondel_status rondel_stream_get_state(const rondel_stream* stream, rondel_results** state);
+/* Restores a state that rondel_stream_get_state gave. A `count` of 0 resets the stream. */
+RONDEL_API rondel_status rondel_stream_set_state(rondel_stream* stream, const rondel_tensor* state,
+                                                 size_t count);
 
 #ifdef __cplusplus
 }

@@ -11,24 +11,15 @@
 
 namespace rondel {
 
-// Over a connected Unix socket. `send_storage` first calls share_memory. On a GPU, the receiver sees the
-// work that was queued on `stream` before. A block that arrives twice is one block.
-void send_storage(int socket, const Storage& storage, CudaStream stream = nullptr);
-Storage receive_storage(int socket);
+// Sends a storage over a connected Unix socket, after calling Storage::share_memory on it. On a GPU, the
+// receiver sees the results of the work that was already queued on `stream`.
+RONDEL_API void send_storage(int socket, const Storage& storage, CudaStream stream = nullptr);
+// Receives a storage that send_storage sent. A block that arrives twice gives two handles of one block.
+RONDEL_API Storage receive_storage(int socket);
 
-// The same for any transport that can carry a file descriptor. Valid between processes of one release.
-struct StorageTicket {
-  int descriptor;  // the caller's to close, at both ends
-  std::string details;
-};
-StorageTicket export_storage(const Storage& storage, CudaStream stream = nullptr);
-Storage import_storage(const StorageTicket& ticket);
-
-// The name of a storage that was shared by name, or else empty; and the whole block of that name.
-std::string shared_name(const Storage& storage);
-Storage open_shared(std::string_view name);
-
-// Removes the named blocks whose users have all died, and returns how many. Sharing by name does it too.
-int sweep_shared_memory();
+// The name of a storage that was shared with ShareBy::name; empty for any other.
+RONDEL_API std::string shared_name(const Storage& storage);
+// Opens the whole block that has this shared_name.
+RONDEL_API Storage open_shared(std::string_view name);
 
 }  // namespace rondel

@@ -1,8 +1,8 @@
 // Bytes on a device. A Storage is a handle: copies and slices share one block, and the last of them frees it.
 //
-// `resize`, `share_memory` and `seal` move the block in place, and every handle follows. They are safe
-// beside each other and beside the members that read; beside one that writes they may throw. A pointer from
-// `data` does not follow: take `hold`.
+// `resize`, `share_memory` and `seal` move the block's bytes to new memory, and every handle follows. They
+// may run concurrently with each other and with the members that read; concurrently with a member that
+// writes, they may throw. A pointer from `data` does not follow a move, so take `hold` to keep one valid.
 #pragma once
 
 #include <bit>
@@ -18,90 +18,105 @@
 
 namespace rondel {
 
+// How a copy to or from a GPU is queued.
 struct CopyOptions {
   CudaStream stream = nullptr;
-  // Returns once a copy to or from a GPU is queued. It overlaps with the host only from pinned memory.
+  // Whether to return as soon as the copy is queued. It overlaps with work on the host only if the host's
+  // memory is pinned.
   bool non_blocking = false;
 };
 
+// How other processes reach shared memory.
 enum class ShareBy : uint8_t {
-  descriptor,  // nameless, so nothing is left behind however its users end
-  name,        // in /dev/shm, where any process of the same user can open it
+  descriptor,  // by a file descriptor, with no name, so nothing is left behind however its users end
+  name,        // by a name in /dev/shm, where any process of the same user can open it
 };
 
-class Storage {
+// A handle to a block of bytes on a device, or to a slice of one.
+class RONDEL_API Storage {
  public:
-  // No bytes, and not resizable.
+  // An empty storage, which cannot be resized.
   Storage() = default;
 
-  // Uninitialised memory, aligned to 64 bytes.
+  // Allocates uninitialised memory, aligned to 64 bytes.
   explicit Storage(int64_t nbytes, Device device = kCpu);
 
-  // The same, for memory that is needed again and again: a large block may be kept for reuse when it is
-  // freed.
+  // Allocates uninitialised memory on the CPU, for a size that is needed again and again. When a large block
+  // is freed it may be kept for reuse, until release_memory.
   static Storage recycled(int64_t nbytes);
 
-  // Memory that the caller keeps alive for as long as the storage is in use.
+  // Wraps the caller's memory, which the caller must keep alive for as long as the storage is in use.
   static Storage borrow(void* data, int64_t nbytes, Device device = kCpu);
 
-  // Memory that `bytes` keeps alive.
+  // Wraps memory that `bytes` keeps alive, and shares its ownership.
   static Storage adopt(std::shared_ptr<std::byte> bytes, int64_t nbytes, Device device = kCpu,
                        bool read_only = false);
 
-  // A copy of elements of `dtype`, which it turns from `order` to this machine's.
+  // Copies elements of `dtype`, and converts their byte order from `order` to this machine's.
   static Storage from_buffer(std::span<const std::byte> bytes, DType dtype = DType::uint8,
                              std::endian order = std::endian::native);
 
-  // Maps the first `nbytes` of a file, or all of it. Writes stay in this process unless `shared`, which
-  // also creates or grows the file. If another program cuts the file short, reading past the cut is SIGBUS.
+  // Maps the first `nbytes` of a file, or all of it for -1. Writes stay in this process unless `shared`,
+  // which also creates or grows the file. If another program truncates the file, reading past its new end
+  // raises SIGBUS.
   static Storage from_file(const std::filesystem::path& path, bool shared = false, int64_t nbytes = -1);
 
-  // Null on `meta`, and an address on the GPU on `cuda`.
+  // The address of the first byte: null on `meta`, and an address on the GPU on `cuda`.
   std::byte* data() const;
   int64_t nbytes() const;
   Device device() const;
 
-  // `data`, kept alive and in place: until the result is dropped, what would move the block throws.
+  // Returns data() as a pointer that keeps the block alive and in place. Until it is dropped, any call that
+  // would move the block throws.
   std::shared_ptr<std::byte> hold() const;
 
-  bool is_shared() const;  // other processes can see its writes
+  // Whether other processes can see writes to it: true for shared memory, a shared file mapping and GPU
+  // memory.
+  bool is_shared() const;
+  // Whether it is page-locked host memory, as pin_memory makes.
   bool is_pinned() const;
   bool is_read_only() const;
+  // Whether `resize` is allowed: only for a whole block that Rondel allocated, and that is not pinned or
+  // shared.
   bool is_resizable() const;
-  // The file that writes go to, if there is one.
+  // The file that writes go to; empty if there is none.
   std::filesystem::path filename() const;
 
-  // A negative index counts from the end.
+  // Reads one byte. A negative index counts from the end.
   std::byte get(int64_t index) const;
+  // Writes one byte. A negative index counts from the end.
   void set(int64_t index, std::byte value) const;
 
   // A view of bytes [begin, end).
   Storage slice(int64_t begin, int64_t end) const;
-  // The whole block that this is a view of, and where the view begins in it.
+  // The whole block that this storage is a slice of.
   Storage base() const;
+  // The byte at which this storage begins in base().
   int64_t offset() const { return offset_; }
-  // Equal for all handles of one block.
+  // An opaque value that is equal for all handles of one block.
   const void* identity() const { return block_.get(); }
 
   void fill(std::byte value) const;
-  // The sizes must be equal; the devices need not be.
+  // Copies the bytes of `source`, which must have the same size and may be on any device.
   void copy_from(const Storage& source, const CopyOptions& options = {}) const;
-  // Reverses the bytes of each number. The two halves of a complex element swap apart.
+  // Reverses the bytes of each number of `dtype`, in place. The two halves of a complex element are reversed
+  // separately.
   void byteswap(DType dtype) const;
 
-  // The same bytes in private memory of their own.
+  // Returns a copy in private memory of its own, on the same device.
   Storage clone() const;
-  // These return the storage itself if it is already so, and else a copy.
+  // Returns the storage itself if it is on `device` already, and otherwise a copy there.
   Storage to(Device device, const CopyOptions& options = {}) const;
+  // Returns the storage itself if it is pinned already, and otherwise a copy in page-locked host memory.
   Storage pin_memory() const;
 
-  // Keeps the bytes that both sizes have.
+  // Changes the size, and keeps the bytes that both sizes have. Throws unless is_resizable().
   void resize(int64_t nbytes) const;
 
   // Moves the block to memory that other processes can map; see sharing.h. Does nothing if it is there
   // already, or on a GPU.
   void share_memory(ShareBy strategy = ShareBy::descriptor) const;
-  // The same, but no process can ever change the shared bytes.
+  // Moves the block to shared memory that no process can ever change. The storage becomes read-only.
   void seal() const;
 
  private:
@@ -112,10 +127,10 @@ class Storage {
   int64_t length_ = -1;  // of a slice
 };
 
-// One line: the size, the place and the first bytes.
-std::string to_string(const Storage& storage);
+// Describes a storage in one line: its size, its device and its first bytes.
+RONDEL_API std::string to_string(const Storage& storage);
 
-// Frees what is kept for reuse, and returns how many bytes that was.
-int64_t release_memory();
+// Frees the memory that Rondel keeps for reuse, and returns its size in bytes.
+RONDEL_API int64_t release_memory();
 
 }  // namespace rondel

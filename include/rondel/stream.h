@@ -1,46 +1,60 @@
-// Running a model one frame at a time. All state lives in the Stream, so a model can have any number of them,
-// on any threads. One stream takes one call at a time; a second is an error.
+// Running a model one frame at a time. All state lives in the Stream, so a model can have any number of
+// streams, on any threads. A stream takes one call at a time; a second, concurrent call throws.
 #pragma once
 
 #include "rondel/model.h"
 
 namespace rondel {
 
+// The settings of one stream.
 struct StreamOptions {
-  // These add to what the model records. Giving any state replaces the recorded state.
+  // Additions to what the model records. Giving any state, or `independent`, replaces the recorded state.
   Streaming streaming = {};
   int threads = 1;  // 0 means default_threads()
+  // The stream's precision; by default the model's.
   std::optional<Precision> precision = {};
 };
 
-class Stream {
+// Runs a model frame by frame, and carries its state from each frame to the next.
+class RONDEL_API Stream {
  public:
-  // State starts at zero. If every input's size is known, the stream plans here; else at its first step.
+  // Makes a stream whose state starts at zero. If every input's size is known, the plan is made here, and
+  // otherwise at the first step. Throws if a recurrent op would start again at each frame, unless
+  // Streaming::independent is set.
   explicit Stream(const Model& model, const StreamOptions& options = {});
   Stream(Stream&& other) noexcept;
   Stream& operator=(Stream&& other) noexcept;
   ~Stream();
 
-  // The model's ports that are neither state nor fixed.
+  // The inputs that a step takes: those of the model that are neither state nor fixed.
   const std::vector<Port>& inputs() const;
+  // The outputs that a step gives: those of the model that are not state.
   const std::vector<Port>& outputs() const;
 
-  // Takes a view for each of inputs(), and returns results(). On an error the state is unchanged. On one
-  // thread, and with sizes that it has planned for, it allocates nothing, takes no lock and makes no system
-  // call. (Where values decide a shape, as a Slice's bounds do, each new one needs a plan too.)
+  // Runs one frame, with a view for each of inputs(), and returns results(). On an error the state is
+  // unchanged. On one thread, and with sizes that it has met or that `reserve` covers, it allocates nothing,
+  // takes no lock and makes no system call.
   std::span<const TensorView> step(std::span<const TensorView> inputs);
-  // A view for each of outputs() from the last step, valid until the next has ended.
+  // A view for each of outputs() from the last step, valid until the next step has ended.
   std::span<const TensorView> results() const;
 
   // Takes a step for each slice along the inputs' first axis, and stacks the results.
   std::vector<Tensor> run_frames(std::span<const TensorView> inputs);
-  // The same for samples, which the framing cuts into ceil(samples / hop) frames; zeros fill the last.
+  // Cuts a clip by the Framing into ceil(samples / hop) frames, takes a step for each, and stacks the
+  // results. Zeros fill the last frame.
   std::vector<Tensor> run_clip(std::span<const float> samples);
 
+  // Readies the stream for all sizes up to these, so that no step on them allocates. Each open size may then
+  // be anything from 1 to its maximum; those with the same name and maximum must be equal. `largest` needs a
+  // shape for each of inputs() that has an open size, and may have one for a state that grows. Sizes that
+  // depend on the inputs' values are not covered.
+  void reserve(const ByName<Shape>& largest);
+
+  // Zeroes the state.
   void reset();
-  // A copy, by the names of the inputs. Empty while the state's sizes are not known.
+  // A copy of the state, by the names of the model's inputs. Empty while the state's sizes are not known.
   NamedTensors state() const;
-  // Takes what `state` gave, from any stream of this model.
+  // Restores what `state` gave, from any stream of this model.
   void set_state(const NamedTensors& state);
 
  private:
@@ -48,10 +62,10 @@ class Stream {
   std::unique_ptr<struct StreamData> data_;
 };
 
-// Steps streams of one model together; each gets the bits that it would get alone, and holds its results().
-// `inputs` has each stream's views in turn. They run as one batch if the model has a batch axis and their
-// sizes agree, and else are spread over the threads. On an error no state changes.
-void step_many(std::span<Stream* const> streams, std::span<const TensorView> inputs,
-               const RunOptions& options = {});
+// Steps streams of one model together. Each gets the bits that it would get alone, in its Stream::results.
+// `inputs` has each stream's views in turn. The streams run as one batch if the model has a batch axis and
+// their sizes agree, and otherwise are spread over the threads. On an error no state changes.
+RONDEL_API void step_many(std::span<Stream* const> streams, std::span<const TensorView> inputs,
+                          const RunOptions& options = {});
 
 }  // namespace rondel

@@ -17,71 +17,87 @@
 
 namespace rondel {
 
+// A number for each axis: sizes, or strides.
 using Shape = std::vector<int64_t>;
 
+// The most axes that a tensor may have.
 inline constexpr size_t kMaxRank = 64;
 
-class Tensor {
+// A handle to an n-dimensional array: a dtype, a shape and strides over a Storage.
+class RONDEL_API Tensor {
  public:
-  // No tensor: how an optional argument is left out.
+  // An undefined tensor, which is how an optional argument is left out.
   Tensor() = default;
 
-  // The first bytes of `storage`, row-major.
+  // A row-major view of the first bytes of `storage`.
   Tensor(Storage storage, Shape shape, DType dtype);
 
   // Any view of `storage`. Strides and the offset count elements; a stride may be zero or negative.
   Tensor(Storage storage, Shape shape, DType dtype, Shape strides, int64_t offset = 0);
 
+  // Allocates a row-major tensor, and leaves its values uninitialised.
   static Tensor empty(Shape shape, DType dtype = DType::float32, Device device = kCpu);
   static Tensor zeros(Shape shape, DType dtype = DType::float32, Device device = kCpu);
 
-  // As `empty`, on Storage::recycled if on the CPU.
+  // As `empty`, but on the CPU the memory comes from Storage::recycled.
   static Tensor recycled(Shape shape, DType dtype = DType::float32, Device device = kCpu);
 
-  // Memory that the caller keeps alive for as long as the tensor is in use. Pass const memory only as an
-  // input, which is never written.
+  // Wraps the caller's row-major memory, which the caller must keep alive for as long as the tensor is in
+  // use.
   static Tensor borrow(void* data, Shape shape, DType dtype, Device device = kCpu);
+  // Wraps the caller's row-major memory, with the dtype of T. The caller must keep it alive. Pass const
+  // memory only as an input, which is never written.
   template <class T>
   static Tensor borrow(T* data, Shape shape, Device device = kCpu) {
     using Value = std::remove_const_t<T>;
     return borrow(const_cast<Value*>(data), std::move(shape), dtype_of<Value>, device);
   }
 
-  // The same values, row-major, in memory of their own.
+  // Returns a row-major copy in memory of its own.
   Tensor clone() const;
-  // These return the tensor itself if it is already so, and else a row-major copy.
+  // Returns the tensor itself if it is contiguous already, and otherwise a row-major copy.
   Tensor contiguous() const { return is_contiguous() ? *this : clone(); }
+  // Returns the tensor itself if it is on `device` already, and otherwise a row-major copy there.
   Tensor to(Device device, const CopyOptions& options = {}) const;
 
   // Sets the values to those of a tensor with the same shape and dtype, on any device.
   void copy_from(const Tensor& source, const CopyOptions& options = {}) const;
 
-  // The same bytes as another dtype whose elements are as large.
+  // Reinterprets the bytes as another dtype whose elements have the same size.
   Tensor view(DType dtype) const;
-  // The same integers of a quantised dtype, with this meaning. Copies of the result keep it.
+  // Returns a view of a quantised tensor's integers with this scale and zero point. Copies of the view keep
+  // them.
   Tensor with_quantization(Quantization quantization) const;
 
+  // False for a default-constructed Tensor.
   bool defined() const { return defined_; }
   DType dtype() const { return dtype_; }
   Device device() const { return storage_.device(); }
   const Shape& shape() const { return shape_; }
+  // The distance between neighbours along each axis, in elements.
   Shape strides() const;
+  // The position of the first element in storage(), in elements.
   int64_t offset() const { return offset_; }
+  // Whether the elements are in row-major order, with no gaps.
   bool is_contiguous() const { return strides_.empty(); }
+  // The number of elements.
   int64_t numel() const { return numel_; }
   int64_t nbytes() const { return numel_ * item_size(dtype_); }
   const Storage& storage() const { return storage_; }
+  // The scale and zero point of a quantised tensor, if it has been given them.
   std::optional<Quantization> quantization() const { return quantization_; }
 
-  // The first element, or null for no tensor. `data` throws if T is not the dtype.
+  // The address of the first element, or null for an undefined tensor.
   std::byte* raw_data() const;
+  // The address of the first element, or null for an undefined tensor. Throws if T does not match the dtype.
   template <class T = float>
   T* data() const {
     check_dtype(dtype_of<std::remove_const_t<T>>);
     return reinterpret_cast<T*>(raw_data());
   }
 
-  // Throws unless the tensor is contiguous and on the CPU.
+  // All the values, as a span. Throws unless the tensor is contiguous and on the CPU, and T matches the
+  // dtype.
   template <class T = float>
   std::span<T> values() const {
     check_is_span();
@@ -108,9 +124,11 @@ class Tensor {
   bool defined_ = false;
 };
 
+// A map from names, in which a string_view can be looked up.
 template <class T>
 using ByName = std::map<std::string, T, std::less<>>;
 using NamedTensors = ByName<Tensor>;
+// Free-form text by key, as files and models record it.
 using Metadata = ByName<std::string>;
 
 }  // namespace rondel

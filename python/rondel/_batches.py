@@ -1,4 +1,4 @@
-"""Arrays as the tensors that layers take."""
+"""Conversions between users' arrays and the tensors that layers and trainers take."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from rondel._model import Arrays
 
 
 def as_values(values: Any, dtype: Any = None) -> Tensor:
-    """Contiguous. By default integers become int64, and all else float32."""
+    """A contiguous Tensor of `dtype`. Without one, integers become int64 and all else float32."""
     if np.ma.is_masked(values):
         raise Error("an array has masked values; fill them in, and give `mask` or `lengths`")
     array = as_tensor(values).numpy()

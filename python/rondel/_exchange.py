@@ -1,4 +1,4 @@
-"""Tensors from other libraries' arrays, as they are or cast."""
+"""Making Tensors from other libraries' arrays, and casting between dtypes."""
 
 from typing import Any
 
@@ -8,11 +8,11 @@ from rondel import _core
 from rondel._core import Error, Tensor
 
 _DLPACK_CUDA = 2
-_DEFAULT_STREAM = 1  # DLPack's name for it
+_DEFAULT_STREAM = 1  # DLPack's number for CUDA's legacy default stream
 
 
 def from_dlpack(array: Any) -> Tensor:
-    """A Tensor over the memory of a NumPy array, a PyTorch tensor, or anything else that speaks DLPack."""
+    """A Tensor that shares the memory of a NumPy array, a PyTorch tensor, or any other DLPack exporter."""
     if isinstance(array, Tensor):
         return array
     if not hasattr(array, "__dlpack__"):
@@ -21,14 +21,18 @@ def from_dlpack(array: Any) -> Tensor:
         raise Error("from_dlpack: the tensor is lazily negated; pass tensor.resolve_neg()")
     try:
         on_gpu = array.__dlpack_device__()[0] == _DLPACK_CUDA
-        capsule = array.__dlpack__(stream=_DEFAULT_STREAM if on_gpu else None, max_version=(1, 0))
+        stream = _DEFAULT_STREAM if on_gpu else None
+        try:
+            capsule = array.__dlpack__(stream=stream, max_version=(1, 0))
+        except TypeError:  # a producer from before DLPack 1.0
+            capsule = array.__dlpack__(stream=stream)
     except (BufferError, ValueError) as error:
         raise Error(f"from_dlpack: {error}") from error
     return _core.import_array(capsule)
 
 
 def as_tensor(values: Any) -> Tensor:
-    """As `from_dlpack`, but copies what it cannot share: lists, numbers, or another byte order."""
+    """Like `from_dlpack`, but copies what it cannot share: lists, numbers, or another byte order."""
     if isinstance(values, Tensor):
         return values
     if hasattr(values, "__dlpack__") and not isinstance(values, np.ndarray):
@@ -48,8 +52,9 @@ def as_tensor(values: Any) -> Tensor:
 def cast(
     values: Any, dtype: Any, scale: float | None = None, zero_point: int = 0, *, threads: int | None = None
 ) -> Tensor:
-    """A new Tensor of `dtype`, which is one of `rondel.dtypes`. A quantised one needs `scale`.
+    """Converts `values` to a new Tensor of `dtype`, which is one of `rondel.dtypes`. Runs on the CPU.
 
-    Packing or unpacking divides or multiplies the last axis.
+    A quantised dtype needs `scale`, and stores `x / scale + zero_point`. A packed dtype holds several values
+    in a byte, so casting to one divides the size of the last axis, and casting from one multiplies it.
     """
     return _core.cast(as_tensor(values), dtype, scale, zero_point, threads or 0)

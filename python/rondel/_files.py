@@ -1,8 +1,4 @@
-"""Tensors in .npy and safetensors files.
-
-Loading maps the file. If another program cuts a mapped file short, reading past the cut kills the process:
-pass `copy=True` where that can happen. Saving replaces the file whole, so it never does that to a reader.
-"""
+"""Reading and writing tensors in .npy and safetensors files."""
 
 import os
 from collections.abc import Mapping
@@ -16,29 +12,42 @@ Path = str | os.PathLike[str]
 
 
 class TensorFile(dict[str, Tensor]):
-    """The tensors of a safetensors file by name, with its `metadata`."""
+    """The contents of a safetensors file: a dict of Tensors by name, and the file's `metadata`."""
 
     __module__ = "rondel"
     metadata: dict[str, str]
 
 
-def load_npy(source: Path | Storage, *, copy: bool = False) -> Tensor:
-    """From a file, or from a Storage that holds one. `.numpy()` gives an array over the same memory."""
+def load_npy(source: Path | Storage, *, copy: bool | None = None) -> Tensor:
+    """Loads a .npy file, from a path or from a Storage that holds its bytes.
+
+    A path is read into memory. `copy=False` maps it instead, so that processes share its pages; no program
+    may then write into the file while the tensor lives. A Storage is viewed unless `copy=True`.
+
+    The result's `numpy()` gives an array over the same memory.
+    """
     if isinstance(source, Storage):
         return _core.parse_npy(source.clone() if copy else source)
-    return _core.load_npy(source, copy)
+    return _core.load_npy(source, copy is None or copy)
 
 
 def save_npy(path: Path, values: Any) -> None:
+    """Writes an array or a tensor to a .npy file, replacing any old file atomically."""
     _core.save_npy(path, as_tensor(values))
 
 
-def load_safetensors(source: Path | Storage, *, copy: bool = False) -> TensorFile:
-    """From a file, or from a Storage that holds one. `torch.from_dlpack` shares a tensor with PyTorch."""
+def load_safetensors(source: Path | Storage, *, copy: bool | None = None) -> TensorFile:
+    """Loads a safetensors file, from a path or from a Storage that holds its bytes.
+
+    A path is read into memory. `copy=False` maps it instead, so that processes share its pages; no program
+    may then write into the file while its tensors live. A Storage is viewed unless `copy=True`.
+
+    `torch.from_dlpack` shares a loaded tensor with PyTorch.
+    """
     if isinstance(source, Storage):
         tensors, metadata = _core.parse_safetensors(source.clone() if copy else source)
     else:
-        tensors, metadata = _core.load_safetensors(source, copy)
+        tensors, metadata = _core.load_safetensors(source, copy is None or copy)
     file = TensorFile(tensors)
     file.metadata = metadata
     return file
@@ -47,7 +56,10 @@ def load_safetensors(source: Path | Storage, *, copy: bool = False) -> TensorFil
 def save_safetensors(
     path: Path, tensors: Mapping[str, Any], metadata: Mapping[str, str] | None = None
 ) -> None:
-    """`tensors` may be a PyTorch state dict. A TensorFile keeps its own metadata unless other is given."""
+    """Writes named arrays or tensors to a safetensors file, replacing any old file atomically.
+
+    `tensors` may be a PyTorch state dict. A TensorFile keeps its own metadata unless `metadata` is given.
+    """
     entries = dict(getattr(tensors, "metadata", {}) if metadata is None else metadata)
     for text in (*tensors, *entries, *entries.values()):
         if not isinstance(text, str):

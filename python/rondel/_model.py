@@ -1,4 +1,4 @@
-"""Whole networks from ONNX and .rondel files, and streams through them."""
+"""Models loaded from ONNX and .rondel files, and streams that run them frame by frame."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -20,7 +20,11 @@ Path = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output. A size is a number, an expression, or None; so is a shape of unknown rank."""
+    """An input or an output of a model.
+
+    Each size in `shape` is a number, an expression over named sizes such as "batch", or None if it is
+    unknown. `shape` itself is None if the rank is unknown.
+    """
 
     __module__ = "rondel"
     name: str
@@ -30,7 +34,11 @@ class Port:
 
 @dataclass(frozen=True)
 class Node:
-    """`metadata` may be changed, and is saved with the model."""
+    """One op in a model's graph.
+
+    `path` locates it, as in "nodes[3]", and `scope` names the layers that it is in, as in "encoder/lstm".
+    `metadata` may be changed, and is saved with the model.
+    """
 
     __module__ = "rondel"
     path: str
@@ -42,7 +50,12 @@ class Node:
 
 @dataclass(frozen=True)
 class Framing:
-    """How a clip is cut into frames, in samples. `context` goes in front, and is window - hop by default."""
+    """How a clip of audio is cut into frames: `window` samples every `hop` samples.
+
+    `context` is the padding in front of the clip: by default `window - hop` samples, or half a window with
+    `stft`. `rate` is the sample rate that the model expects. If the model takes spectra, `stft` names the
+    window function that the `rondel` command applies: "hann", "sqrt-hann", "hamming" or "rectangular".
+    """
 
     __module__ = "rondel"
     window: int
@@ -54,7 +67,11 @@ class Framing:
 
 @dataclass(frozen=True)
 class Streaming:
-    """What a model records about running frame by frame. See `Model.stream`."""
+    """The settings that a model records for running frame by frame. `Model.stream` describes the fields.
+
+    `independent` says that the frames are unrelated, so a recurrent op whose state is not carried may start
+    again at each frame.
+    """
 
     __module__ = "rondel"
     state: Mapping[str, str] = field(default_factory=dict)
@@ -62,9 +79,11 @@ class Streaming:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     batch_axes: Mapping[str, int] = field(default_factory=dict)
     framing: Framing | None = None
+    independent: bool = False
 
 
 def _fields(how: Streaming) -> "_core._Streaming":
+    """The settings as the tuple that the extension takes, with Framing's defaults filled in."""
     framing = None
     if how.framing is not None:
         window, hop, context, rate, stft = astuple(how.framing)
@@ -72,17 +91,17 @@ def _fields(how: Streaming) -> "_core._Streaming":
             context = window // 2
         framing = (window, hop, window - hop if context is None else context, rate or 0, stft or "")
     fixed = {name: as_tensor(value) for name, value in how.fixed.items()}
-    return dict(how.state), fixed, dict(how.shapes), dict(how.batch_axes), framing
+    return dict(how.state), fixed, dict(how.shapes), dict(how.batch_axes), framing, bool(how.independent)
 
 
-def _ports(fields: "list[_core._Port]") -> list[Port]:
+def ports_from(fields: "list[_core._Port]") -> list[Port]:
     return [
         Port(name, dtype, None if shape is None else tuple(None if size == "" else size for size in shape))
         for name, dtype, shape in fields
     ]
 
 
-# The extension calls these four.
+# The C++ extension calls the next four functions, to convert arguments and results and to report errors.
 def as_feeds(given: Any, names: list[str]) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise Error(f"the inputs are a {type(given).__name__}, expected a dict with the keys {names}")
@@ -94,12 +113,17 @@ def refuse_names(feeds: dict[Any, Any], names: list[str]) -> None:
 
 
 def as_input(value: Any, name: str, dtype: str) -> Tensor:
-    """Python's own numbers and lists take the port's dtype. Arrays keep theirs, which is checked later."""
+    """Converts one input. Python numbers and lists take `dtype`; an array's own is checked later."""
     try:
         if isinstance(value, int | float | list | tuple):
             array = np.asarray(value)
-            value = array.astype(dtype)
-            if array.dtype.kind not in "biuf" or (value.dtype.kind != "f" and (value != array).any()):
+            with np.errstate(over="ignore"):
+                value = array.astype(dtype)
+            is_float = value.dtype.kind == "f"
+            if (
+                array.dtype.kind not in "biuf"
+                or (np.isinf(value) > np.isinf(array) if is_float else value != array).any()
+            ):
                 raise Error(f"it has values that {dtype} cannot hold")
         tensor = as_tensor(value)
     except (Error, TypeError, ValueError) as error:
@@ -117,75 +141,97 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 class Stream:
-    """One caller's state in a model, from `Model.stream`. It takes one call at a time."""
+    """Runs a model one frame at a time, and carries one caller's state between frames.
+
+    Make one with `Model.stream`. It takes one call at a time. `inputs` and `outputs` list the model's ports
+    that are neither state nor fixed.
+    """
 
     __module__ = "rondel"
 
     def __init__(self, stream: _core.Stream) -> None:
         self._stream = stream
-        self.inputs, self.outputs = (_ports(fields) for fields in stream.ports())
+        self.inputs, self.outputs = (ports_from(fields) for fields in stream.ports())
 
     def __reduce__(self) -> NoReturn:
         raise Error("a stream cannot be copied or pickled: make another, and pass it get_state()")
 
     def step(self, inputs: Mapping[str, Any]) -> Arrays:
-        """Takes the inputs that are neither state nor fixed, and returns the outputs that are not state."""
+        """Runs one frame and updates the state. An error leaves the state unchanged.
+
+        Takes the inputs that are neither state nor fixed, and returns the outputs that are not state.
+        """
         return self._stream.step(inputs)
 
     def run_frames(self, inputs: Mapping[str, Any]) -> Arrays:
-        """Takes a step for each slice along the inputs' first axis, and stacks the outputs."""
+        """Runs one step for each slice along the inputs' first axis, and stacks the outputs."""
         return self._stream.run_frames(inputs)
 
     def run_clip(self, samples: Any) -> Arrays:
-        """The same for one channel of float samples, which the stream's framing cuts into frames."""
+        """Cuts one channel of float samples into frames, runs a step for each, and stacks the outputs.
+
+        The stream's `Framing` sets the frames. Zeros fill the last one.
+        """
         array = np.asarray(samples)
         if array.ndim != 1 or array.dtype.kind != "f":
             raise Error(f"the samples are {array.dtype} {list(array.shape)}, expected floats along one axis")
         return self._stream.run_clip(as_tensor(np.ascontiguousarray(array, np.float32)).contiguous())
 
+    def reserve(self, largest: Mapping[str, Sequence[int]]) -> None:
+        """Plans for all sizes up to these shapes, and takes their memory, so that no step has to.
+
+        `largest` needs a shape for each input that has an open size, and may have one for a state that grows.
+        """
+        self._stream.reserve(dict(largest))
+
     def reset(self) -> None:
+        """Sets the state back to zero."""
         self._stream.reset()
 
     def get_state(self) -> Arrays:
-        """A copy, by the names of the inputs."""
+        """A copy of the state, keyed by the names of the state inputs."""
         return {name: tensor.numpy() for name, tensor in self._stream.state().items()}
 
     def set_state(self, state: Mapping[str, Any]) -> None:
-        """Takes what `get_state` gave, from any stream of this model."""
+        """Restores a state that `get_state` returned, from any stream of this model."""
         self._stream.set_state({name: as_tensor(value) for name, value in state.items()})
 
 
 class Model:
-    """A network, from `rondel.load`. Any number of threads may use it at once."""
+    """A network and its weights, ready to run on the CPU. Any number of threads may use it at once.
+
+    Get one from `rondel.load`, `rondel.torch.export` or `Layer.to_model`. `inputs` and `outputs` are lists of
+    `Port`. `constraints` lists what the graph requires of the named sizes, such as "state[1] == batch".
+    """
 
     __module__ = "rondel"
 
     def __init__(self, model: _core.Model) -> None:
         self._model = model
-        self.inputs, self.outputs = (_ports(fields) for fields in model.ports())
+        self.inputs, self.outputs = (ports_from(fields) for fields in model.ports())
         self.constraints = model.constraints()
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
-        """May be changed, and is saved with the model."""
+        """The model's metadata, as strings by key. It may be changed, and is saved with the model."""
         return self._model.metadata()
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """Each is followed by those nested in it."""
+        """All the graph's nodes. A branch or a loop is followed by the nodes nested in it."""
         return [Node(*fields) for fields in self._model.nodes()]
 
     @property
     def streaming(self) -> Streaming:
-        """What `stream` starts from, and `save` records. Assign to change it."""
-        state, fixed, shapes, batch_axes, fields = self._model.streaming()
+        """The default settings for `stream`, which `save` records. Assign a `Streaming` to change them."""
+        state, fixed, shapes, batch_axes, fields, independent = self._model.streaming()
         framing = None
         if fields is not None:
             window, hop, context, rate, stft = fields
             framing = Framing(window, hop, context, rate or None, stft or None)
         values = {name: value.numpy() for name, value in fixed.items()}
         view = MappingProxyType
-        return Streaming(view(state), view(values), view(shapes), view(batch_axes), framing)
+        return Streaming(view(state), view(values), view(shapes), view(batch_axes), framing, independent)
 
     @streaming.setter
     def streaming(self, how: Streaming) -> None:
@@ -193,7 +239,10 @@ class Model:
 
     @property
     def precision(self) -> str | None:
-        """None if it is inherited. Assign to change it. `save` records it, and rounds the weights to it."""
+        """The precision of the weights, such as "int8", or None to use the process's default.
+
+        Assign to change it. `save` records it, and rounds the weights to it.
+        """
         return self._model.precision()
 
     @precision.setter
@@ -201,7 +250,10 @@ class Model:
         self._model = self._model.with_precision(name)
 
     def run(self, inputs: Mapping[str, Any], precision: str | None = None) -> Arrays:
-        """Returns the outputs by name, in the graph's order."""
+        """Runs the model on arrays given by name, and returns the outputs by name, in the graph's order.
+
+        Inputs that `streaming` fixes may be left out. `precision` overrides the model's for this call.
+        """
         return self._model.run(inputs, precision)
 
     def stream(
@@ -215,12 +267,18 @@ class Model:
         threads: int = 1,
         precision: str | None = None,
     ) -> Stream:
-        """A stream whose state starts at zero. The arguments add to `streaming`.
+        """Makes a Stream whose state starts at zero. The arguments add to the settings in `streaming`.
 
-        `state` names, for each input that is state, the output that gives its next value. `fixed` has the
-        inputs that never change. `shapes` and `batch_axes` are for inputs whose sizes the model leaves open.
+        `state` maps each input that is state to the output that gives its next value, and replaces any
+        recorded `state`. `fixed` has the values of inputs that never change. For inputs whose sizes the model
+        leaves open, `shapes` gives their shapes, and `batch_axes` the axes along which `step_many` batches
+        them. `framing` is for `Stream.run_clip`.
+
+        A model is refused if a recurrent op would start again at each frame because its state is not carried.
+        Pass `state={}` if that is intended, because the frames are independent windows.
         """
-        how = Streaming(state or {}, fixed or {}, shapes or {}, batch_axes or {}, framing)
+        independent = state is not None and not state
+        how = Streaming(state or {}, fixed or {}, shapes or {}, batch_axes or {}, framing, independent)
         return Stream(self._model.stream(_fields(how), threads, precision))
 
     def save(
@@ -231,10 +289,14 @@ class Model:
         metadata_filter: Callable[[str], bool] | None = None,
         pack: bool = False,
     ) -> None:
-        """Writes a .rondel file. What cannot be saved is an error that gives its path.
+        """Writes the model to a .rondel file.
 
-        By default any built-in op is saved, and any metadata but source paths and stacks. `pack` also saves
-        the weights that runs so far have packed for this instruction set.
+        `op_filter` says which ops may be saved, by default all the built-in ones. `metadata_filter` says
+        which metadata keys to keep, by default all but source paths and stack traces. Anything that cannot be
+        saved raises an error that gives its path in the model.
+
+        `pack` also saves the weights in the layout that this instruction set's kernels read, so that loading
+        need not repack them.
         """
         keeps = metadata_filter or _core.keeps_metadata
         problems = []
@@ -252,9 +314,9 @@ class Model:
         entries = checked(self.metadata, ""), [checked(node.metadata, f"{node.path}.") for node in self.nodes]
         if problems:
             raise Error(f"the model cannot be saved: {'; '.join(problems)}")
-        self._model.with_metadata(*entries).save(
-            path, lambda op: op_filter is None or bool(op_filter(op)), lambda _: True, pack
-        )
+        ops = dict.fromkeys([*(node.op for node in self.nodes), "rondel.Widen"])  # which saving may add
+        refused = [op for op in ops if op_filter is not None and not op_filter(op)]
+        self._model.with_metadata(*entries).save(path, refused, pack)
 
 
 def load(
@@ -264,18 +326,34 @@ def load(
     *,
     device: Any = "cpu",
     verify: bool = True,
-    copy: bool = False,
+    copy: bool = True,
     memory_limit: int | None = None,
+    weights_as_inputs: Sequence[str] = (),
 ) -> Model:
-    """An ONNX or .rondel file, or its bytes.
+    """Loads a model from an ONNX or .rondel file, given its path or its bytes.
 
-    A .rondel file is mapped unless `copy`, and its checksums are checked if `verify`. `memory_limit` bounds,
-    in bytes, any one value and the working memory of a run.
+    `threads` is the most that `Model.run` uses. `precision` overrides any that the file records. `verify`
+    checks a .rondel file's checksums. `memory_limit` bounds, in bytes, any one value and the working memory
+    of a run; the default is 16 GiB.
+
+    `copy=False` maps a .rondel file, or views a Storage, instead of copying it. Nothing may then change that
+    file or Storage.
+
+    An ONNX file may list weights among its inputs. They are constants, unless `weights_as_inputs` names them.
     """
-    source = Storage.from_buffer(path) if isinstance(path, bytes | bytearray | memoryview) else path
+    source = path
+    if isinstance(source, bytes | bytearray | memoryview):
+        source, copy = Storage.from_buffer(source), False
     return Model(
         _core.load_model(
-            source, threads or 0, device, verify, copy, memory_limit, precision and str(precision)
+            source,
+            threads or 0,
+            device,
+            verify,
+            copy,
+            memory_limit,
+            precision and str(precision),
+            list(weights_as_inputs),
         )
     )
 
@@ -283,7 +361,11 @@ def load(
 def step_many(
     streams: Sequence[Stream], inputs: Sequence[Mapping[str, Any]], threads: int | None = None
 ) -> list[Arrays]:
-    """Steps streams of one model together, each on its own inputs. Each gets the bits that it gets alone."""
+    """Runs one frame for each of several streams of one model, and returns each stream's outputs.
+
+    `inputs[i]` is for `streams[i]`. The streams run as one batch where the model allows. Each result is
+    bit-identical to that of `Stream.step`.
+    """
     if len(streams) != len(inputs):
         raise Error(f"there are {len(streams)} streams, and inputs for {len(inputs)}")
     return _core.step_many([stream._stream for stream in streams], list(inputs), threads or 0)

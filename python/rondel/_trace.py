@@ -1,4 +1,4 @@
-"""Named ranges of time, traces of them, and profiles of models."""
+"""Profiling: named ranges of time, traces that record them, and per-op profiles of models."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from rondel._model import Path
 
 @dataclass
 class TraceCounts:
-    """Filled in when the trace ends."""
+    """How many ranges a `trace` recorded, and how many it dropped for lack of room. Set when it ends."""
 
     __module__ = "rondel"
     ranges: int = 0
@@ -21,7 +21,10 @@ class TraceCounts:
 
 @contextmanager
 def trace(path: Path, buffer_bytes: int = 64 << 20) -> Iterator[TraceCounts]:
-    """Records the ranges of every thread, and writes them for Perfetto. It warns if the buffer fills."""
+    """A context manager that records the ranges of every thread, and writes them to `path` for Perfetto.
+
+    A range takes about 50 bytes of the buffer. Once the buffer is full, ranges are dropped, with a warning.
+    """
     recording, counts = _core.Trace(path, buffer_bytes), TraceCounts()
     try:
         yield counts
@@ -37,7 +40,10 @@ def open_range(name: str, color: int) -> _core.OpenRange:
 
 @contextmanager
 def trace_range(name: str, color: int = -1) -> Iterator[None]:
-    """A range of your own. `color` is a place in a palette of ten; a negative one is no colour."""
+    """A context manager that marks its body as a named range, in a `trace` and in NVIDIA's profilers.
+
+    `color` is an index into a palette of ten; a negative one means no colour.
+    """
     opened = open_range(name, color)
     try:
         yield
@@ -46,7 +52,7 @@ def trace_range(name: str, color: int = -1) -> Iterator[None]:
 
 
 class ProfileRow(NamedTuple):
-    """The totals for one op in one layer."""
+    """One row of a `profile`: the totals for one op in one layer. `nbytes` counts reads and writes."""
 
     layer: str
     op: str
@@ -57,5 +63,5 @@ class ProfileRow(NamedTuple):
 
 
 def profile(work: Callable[[], object]) -> list[ProfileRow]:
-    """Calls `work`, and times the ops of the models that it runs on this thread, the slowest first."""
+    """Calls `work()`, and times each op of the models that it runs on this thread. The slowest is first."""
     return [ProfileRow(*fields) for fields in _core.profile(work)]

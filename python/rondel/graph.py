@@ -1,4 +1,7 @@
-"""Building a graph op by op, and its gradients. Ops have ONNX's names, inputs and attributes."""
+"""Building a graph op by op, and differentiating it. Ops have ONNX's names, inputs and attributes.
+
+A `Term` is a symbolic value in a graph: an input, a constant or an op's output.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -13,65 +16,103 @@ from rondel._model import Model
 __all__ = ["GraphBuilder", "Term", "op"]
 
 _Result = TypeVar("_Result")
+ScanStep = Callable[[list[Term], list[Term]], Sequence[Term]]
 
 
 def _result_of(enter: Callable[[Callable[[], None]], None], body: Callable[[], _Result]) -> _Result:
+    """Calls `body` through `enter`, which discards its callback's result, and returns that result."""
     results = []
     enter(lambda: results.append(body()))
     return results[0]
 
 
 class GraphBuilder:
-    """Each op is checked as it is added."""
+    """Builds a graph op by op, and turns it into a Model. Each op is checked as it is added."""
 
     def __init__(self, _graph: _core.GraphBuilder | None = None) -> None:
         self._graph = _graph or _core.GraphBuilder()
 
     def input(self, name: str, shape: Sequence[int | str | None], dtype: Any = "float32") -> Term:
-        """A size is a number, a name, or None for any."""
+        """Adds an input. Each size is a number, a name such as "batch", or None for any size."""
         return self._graph.input(name, dtype, ["" if size is None else size for size in shape])
 
     def constant(self, values: Any, name: str = "") -> Term:
-        """Shares an array. Python's floats become float32, and its integers int64."""
+        """Adds a constant with a copy of `values`. Python floats become float32, and integers int64."""
         if isinstance(values, float | list | tuple) and np.asarray(values).dtype == np.float64:
             values = np.asarray(values, np.float32 if np.size(values) else np.int64)
         return self._graph.constant(as_tensor(values), name)
 
     def add(self, op: str, inputs: Sequence[Any], outputs: int = 1, /, **attributes: Any) -> list[Term]:
-        """The first `outputs` outputs of a new node. An input is a term, values for a constant, or None."""
+        """Adds a node for `op`, and returns its first `outputs` outputs.
+
+        Each input is a term, values to make a constant from, or None to leave out an optional input.
+        """
         terms = [
             Term() if each is None else each if isinstance(each, Term) else self.constant(each)
             for each in inputs
         ]
         return self._graph.add(op, terms, _plain(attributes), outputs)
 
+    def scan(
+        self, state: Sequence[Term], sequences: Sequence[Term], step: ScanStep, reverse: bool = False
+    ) -> list[Term]:
+        """Adds a loop along the first axis of `sequences`, from the end if `reverse`.
+
+        `step(state, frames)` returns the next state and then any outputs. It is called once, and may use any
+        other term. Returns the last state, and then each output with the steps along a new first axis.
+        """
+        return self._graph.scan(list(state), list(sequences), lambda *given: list(step(*given)), reverse)
+
+    def loop(self, state: Sequence[Term], trips: Term, step: ScanStep) -> list[Term]:
+        """A `scan` of `trips` steps, whose one frame is the number of the step."""
+        return self._graph.loop(list(state), trips, lambda *given: list(step(*given)))
+
     def in_scope(self, name: str, body: Callable[[], _Result]) -> _Result:
-        """Returns body(), whose nodes are in a layer of this name."""
+        """Returns `body()`, and labels the nodes that it adds as part of a layer called `name`."""
         return _result_of(lambda call: self._graph.in_scope(name, call), body)
 
     def in_range(
         self, name: str, body: Callable[[], _Result], forward_color: int = -1, backprop_color: int = -1
     ) -> _Result:
-        """Returns body(), whose nodes run in "<name> forward", and their gradients in "<name> backprop"."""
+        """Returns `body()`, and puts the nodes that it adds in a profiling range.
+
+        The nodes run in the range "<name> forward", and their gradients in "<name> backprop".
+        """
         return _result_of(lambda call: self._graph.in_range(name, forward_color, backprop_color, call), body)
 
     def in_precision(self, precision: str, body: Callable[[], _Result]) -> _Result:
-        """Returns body(), whose nodes have this precision, whatever the model's."""
+        """Returns `body()`, and gives the nodes that it adds this precision, which overrides the model's."""
         return _result_of(lambda call: self._graph.in_precision(precision, call), body)
 
     def gradients(
         self, outputs: Sequence[Term], upstream: Sequence[Term], sources: Sequence[Term]
     ) -> list[Term]:
-        """Takes the gradients of `outputs` back to `sources`."""
+        """Adds the nodes of a backward pass, and returns the gradient of each of `sources`.
+
+        `upstream` has the gradient of each of `outputs`.
+        """
         return self._graph.gradients(list(outputs), list(upstream), list(sources))
+
+    def tape(self) -> list[Term]:
+        """The values that scans store for their gradients.
+
+        To run the backward pass apart, make them outputs of one model and inputs of another.
+        """
+        return self._graph.tape()
 
     def model(
         self, inputs: Mapping[str, Term], outputs: Mapping[str, Term], threads: int | None = None
     ) -> Model:
+        """A Model that computes `outputs` from `inputs`, each given by name.
+
+        It holds only the nodes that the outputs need. Any term may be an input, which cuts off the nodes that
+        computed it.
+        """
         return Model(self._graph.model(list(inputs.items()), list(outputs.items()), threads or 0))
 
 
 def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes as the plain numbers, strings and lists that the extension takes."""
     plain = {
         name: int(value) if isinstance(value, bool) else np.asarray(value).tolist()
         for name, value in attributes.items()
@@ -83,7 +124,7 @@ def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def op(name: str, /, *inputs: Any, **attributes: Any) -> Term:
-    """The first output of a new node in its inputs' graph, as in op("Softmax", x, axis=1)."""
+    """Adds a node to the graph of its inputs, and returns its first output: `op("Softmax", x, axis=1)`."""
     for each in inputs:
         if isinstance(each, Term) and each:
             return GraphBuilder(each._graph).add(name, inputs, **attributes)[0]

@@ -50,7 +50,7 @@ def _hidden_size(model: _Layer) -> int:
 
 @functools.lru_cache(maxsize=64)
 def _passes(frozen: _Settings, inputs: int, hidden: int, is_train: bool) -> tuple[rondel.Model, rondel.Model]:
-    """The forward model, and the backward one, which also takes the outputs of the first."""
+    """Builds the forward model and the backward model. In training, the second takes the first's outputs."""
     settings, graph = dict(frozen), GraphBuilder()
     x = graph.input("x", ["steps", "batch", inputs])
     weights = {
@@ -92,6 +92,8 @@ def _forward(model: _Layer, x: Padded, is_train: bool) -> tuple[Padded, Callable
         "random": random,
         **{name: model.get_param(name) for name in model.param_names},
     }
+    # Copied because, before backprop is called, Thinc may update the parameters and the caller overwrite x.
+    inputs = {name: np.array(values) for name, values in inputs.items()}
     outputs = forward.run(inputs)
 
     def like_x(data: Any) -> Padded:
@@ -103,7 +105,7 @@ def _forward(model: _Layer, x: Padded, is_train: bool) -> tuple[Padded, Callable
             model.inc_grad(name, gradients[name])
         return like_x(gradients["x"])
 
-    return like_x(outputs["y"]), backprop
+    return like_x(outputs["y"].copy() if is_train else outputs["y"]), backprop
 
 
 def _initialize(model: _Layer, X: Padded | None = None, Y: Padded | None = None) -> None:
@@ -130,7 +132,12 @@ def _register(name: str, mode: str) -> Callable[..., _Layer]:
         recurrent_dropout: float = 0.0,
         layer_norm: bool = False,
     ) -> Model[Padded, Padded]:
-        """As in Thinc's LSTM, `nO` counts both directions. `dropout` acts between the layers."""
+        """A recurrent layer for Thinc, from Padded batches of `nI` features to Padded batches of `nO`.
+
+        `bi` makes it bidirectional, and as in Thinc's LSTM `nO` then counts both directions. `depth` is the
+        number of stacked layers, and `dropout` acts between them. Sizes of None are inferred at
+        initialisation.
+        """
         settings = {
             "mode": mode,
             "num_layers": depth,

@@ -1,4 +1,5 @@
-// Attributes as nanobind can convert them.
+// Graph attributes in a form that nanobind can convert: a plain variant, which rondel::Attribute derives
+// from.
 #pragma once
 
 #include "rondel/graph.h"

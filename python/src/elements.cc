@@ -7,6 +7,7 @@
 
 #include "bindings.h"
 #include "rondel/cast.h"
+#include "rondel/internal/dtype_info.h"
 
 namespace rondel::python {
 namespace {
@@ -14,7 +15,7 @@ namespace {
 using namespace nb::literals;
 using Number = std::variant<int64_t, uint64_t, std::complex<double>, double>;
 
-Tensor view_of(const Tensor& tensor, Shape shape, Shape strides, int64_t offset) {
+Tensor strided_view(const Tensor& tensor, Shape shape, Shape strides, int64_t offset) {
   const Tensor view(tensor.storage(), std::move(shape), tensor.dtype(), std::move(strides), offset);
   return tensor.quantization() ? view.with_quantization(*tensor.quantization()) : view;
 }
@@ -29,9 +30,9 @@ Tensor row(const Tensor& tensor, int64_t index) {
   if (index < -size || index >= size)
     fail_index("tensor: index " + std::to_string(index) + " is outside an axis of " + std::to_string(size));
   const Shape strides = tensor.strides();
-  return view_of(tensor, {tensor.shape().begin() + 1, tensor.shape().end()},
-                 {strides.begin() + 1, strides.end()},
-                 tensor.offset() + (index < 0 ? index + size : index) * strides[0]);
+  return strided_view(tensor, {tensor.shape().begin() + 1, tensor.shape().end()},
+                      {strides.begin() + 1, strides.end()},
+                      tensor.offset() + (index < 0 ? index + size : index) * strides[0]);
 }
 
 Tensor rows(const Tensor& tensor, const nb::slice& slice) {
@@ -41,7 +42,7 @@ Tensor rows(const Tensor& tensor, const nb::slice& slice) {
   const int64_t offset = tensor.offset() + start * strides[0];
   shape[0] = static_cast<int64_t>(count);
   if (count > 1) strides[0] *= step;
-  return view_of(tensor, shape, strides, offset);
+  return strided_view(tensor, shape, strides, offset);
 }
 
 nb::object to_list(const Tensor& tensor) {
@@ -54,7 +55,7 @@ nb::object to_list(const Tensor& tensor) {
 const Tensor* fill(const Tensor& tensor, Number number) {
   const int values = dtype_info(tensor.dtype()).values_per_item;
   const Tensor source = std::visit([](auto& value) { return Tensor::borrow(&value, {1}); }, number);
-  const Tensor element = cast(view_of(source, {values}, {0}, 0), tensor.dtype(), tensor.quantization());
+  const Tensor element = cast(strided_view(source, {values}, {0}, 0), tensor.dtype(), tensor.quantization());
   const DTypeKind kind = dtype_info(tensor.dtype()).kind;
   if (kind == DTypeKind::signed_integer || kind == DTypeKind::unsigned_integer) {
     const double wanted = *cast(source, DType::float64).data<double>();
@@ -63,7 +64,7 @@ const Tensor* fill(const Tensor& tensor, Number number) {
                   std::to_string(wanted));
     }
   }
-  tensor.copy_from(view_of(element, tensor.shape(), Shape(tensor.shape().size(), 0), 0));
+  tensor.copy_from(strided_view(element, tensor.shape(), Shape(tensor.shape().size(), 0), 0));
   return &tensor;
 }
 
@@ -93,7 +94,7 @@ void bind_elements(nb::module_& module, nb::class_<Tensor>& type) {
           [](const Tensor& self, nb::handle values) {
             const auto source =
                 nb::cast<Tensor>(nb::module_::import_("rondel._exchange").attr("as_tensor")(values));
-            const nb::gil_scoped_release unlocked;
+            const Unlocked unlocked;
             return self.copy_from(source), &self;
           },
           "source"_a, nb::rv_policy::none)
@@ -104,7 +105,7 @@ void bind_elements(nb::module_& module, nb::class_<Tensor>& type) {
       [](const Tensor& tensor, nb::handle name, std::optional<double> scale, int64_t zero_point,
          int threads) {
         const DType dtype = dtype_from(name);
-        const nb::gil_scoped_release unlocked;
+        const Unlocked unlocked;
         return cast(tensor, dtype, quantization_from(scale, zero_point), {threads});
       },
       "tensor"_a, "dtype"_a, "scale"_a.none(), "zero_point"_a, "threads"_a);

@@ -52,7 +52,10 @@ void bind_graph(nb::module_& module) {
            [](const GraphBuilder& self, std::string_view name, const std::function<void()>& body) {
              self.in_precision(parse_precision(name), body);
            })
+      .def("scan", &GraphBuilder::scan)
+      .def("loop", &GraphBuilder::loop)
       .def("gradients", &GraphBuilder::gradients)
+      .def("tape", &GraphBuilder::tape)
       .def("model", [](const GraphBuilder& self, const NamedTerms& inputs, const NamedTerms& outputs,
                        int threads) { return bound(self.model(inputs, outputs, {threads})); });
 }

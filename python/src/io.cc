@@ -3,6 +3,7 @@
 
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -17,8 +18,8 @@ using Path = std::filesystem::path;
 auto as_tuple(TensorFile file) { return std::tuple(std::move(file.tensors), std::move(file.metadata)); }
 
 // The mode, the arguments of PyTorch's class, and the weights by that class's names.
-auto read_layer(const NamedTensors& tensors, std::string_view prefix) {
-  const Rnn rnn = rnn_from_state_dict(tensors, prefix);
+auto read_layer(const NamedTensors& tensors, std::string_view prefix, std::optional<bool> relu) {
+  const Rnn rnn = rnn_from_state_dict(tensors, prefix, {relu});
   const RnnConfig& config = rnn.config();
   NamedTensors weights;
   auto weight = rnn.weights().begin();
@@ -51,7 +52,7 @@ void bind_io(nb::module_& module) {
         save_safetensors(path, {std::move(tensors), std::move(metadata)});
       },
       WithoutGil());
-  module.def("read_layer", read_layer);
+  module.def("read_layer", read_layer, nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace rondel::python

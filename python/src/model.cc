@@ -1,7 +1,6 @@
 // Models and streams, for rondel/_model.py. A small model's step takes a few microseconds, so arrays pass
 // through the buffer protocol, which is several times faster than DLPack.
 #include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/function.h>
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -10,11 +9,14 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <nanobind/stl/pair.h>
 #include <algorithm>
 #include <cstring>
 #include <forward_list>
 
 #include "bindings.h"
+#include "rondel/internal/dtype_info.h"
+#include "rondel/internal/onnx_header.h"
 #include "rondel/stream.h"
 
 namespace rondel::python {
@@ -32,15 +34,28 @@ struct Buffer : Py_buffer {
     return false;
   }
 
+  // The buffer protocol's format codes for a kind of NumPy dtype.
+  static const char* format_codes(char numpy_kind) {
+    switch (numpy_kind) {
+      case 'f':
+        return "efd";
+      case 'i':
+        return "bhilq";
+      case 'u':
+        return "BHILQ";
+      case 'b':
+        return "?";
+      default:
+        return "";
+    }
+  }
+
+  // Whether the array can be read as `dtype` where it lies.
   bool holds(DType dtype) const {
     const DTypeInfo& info = dtype_info(dtype);
-    const char* const codes = info.numpy_kind == 'f'   ? "efd"
-                              : info.numpy_kind == 'i' ? "bhilq"
-                              : info.numpy_kind == 'u' ? "BHILQ"
-                              : info.numpy_kind == 'b' ? "?"
-                                                       : "";
     return itemsize == info.item_size && std::strlen(format) == 1 &&
-           std::strchr(codes, format[0]) != nullptr && reinterpret_cast<uintptr_t>(buf) % itemsize == 0;
+           std::strchr(format_codes(info.numpy_kind), format[0]) != nullptr &&
+           reinterpret_cast<uintptr_t>(buf) % itemsize == 0;
   }
 };
 
@@ -50,7 +65,7 @@ nb::dict dict_of(const Metadata& metadata) {
   return entries;
 }
 
-// Ports, with their names as Python has them.
+// Ports, with their names as Python strings.
 struct Names {
   const std::vector<Port>& ports;
   std::vector<nb::object> keys;
@@ -60,9 +75,15 @@ struct Names {
   }
 };
 
-// What is not yet a dict, or not an array of the right kind, is rondel/_model.py's to convert or refuse.
-nb::object helper(const char* name) { return nb::module_::import_("rondel._model").attr(name); }
+// A function from rondel/_model.py, which converts or refuses inputs that are not a dict of arrays of the
+// right dtypes.
+auto helper(const char* name) {
+  return [name](const auto&... arguments) {
+    return calling_python([&] { return nb::module_::import_("rondel._model").attr(name)(arguments...); });
+  };
+}
 
+// Views of a call's inputs, and the buffers and tensors that keep them valid.
 class Inputs {
  public:
   void add(nb::handle given, const Names& names) {
@@ -129,24 +150,42 @@ struct BoundModel {
     const RunOptions options{.precision = precision_from(precision)};
     Inputs given;
     given.add(feeds, inputs);
+    // A planned run gives up the GIL only once, when its outputs have been made.
     struct {
       nb::dict arrays;
-      std::optional<nb::gil_scoped_release> unlocked;
+      Interruptible gil{Interruptible::KeepingGil()};
     } call;
     model.run(
         given.views,
         [this, &call](std::span<const TensorView> wanted, std::span<void*> addresses) {
-          call.unlocked.reset();
+          call.gil.lock();
           for (size_t k = 0; k < wanted.size(); ++k) {
             const auto [array, data] = new_array(wanted[k]);
             call.arrays[outputs.keys[k]] = array;
             addresses[k] = data;
           }
-          call.unlocked.emplace();
+          call.gil.unlock();
         },
         options);
-    call.unlocked.reset();
+    call.gil.lock();
     return call.arrays;
+  }
+
+  // Runs on PyTorch's threads. Each input is the address and the shape of contiguous values in its port's
+  // dtype. The outputs' memory is recycled, which saves a page fault for every 4 KB.
+  std::vector<Tensor> run_inside_torch(const std::vector<std::pair<uintptr_t, Shape>>& given,
+                                       int threads) const {
+    std::vector<TensorView> views;
+    views.reserve(given.size());
+    for (const auto& [address, shape] : given) {
+      // NOLINTNEXTLINE(performance-no-int-to-ptr)
+      views.push_back({reinterpret_cast<const void*>(address), inputs.ports.at(views.size()).dtype, shape});
+    }
+    std::vector<Tensor> results;
+    Interruptible unlocked;
+    model.run(views, Model::into(results),
+              {.threads = threads, .borrow_openmp = true, .precision = Precision::ieee});
+    return results;
   }
 };
 
@@ -154,10 +193,10 @@ struct BoundStream {
   Stream stream;
   Names inputs{stream.inputs()};
   Names outputs{stream.outputs()};
-  bool is_busy = false;  // also while its results are copied
+  bool is_busy = false;  // set during a call, and while its results are copied
 };
 
-// Runs `work` on the streams without the GIL, and returns finish(its result).
+// Marks the streams as busy, runs `work` without the GIL, and returns finish(its result).
 template <class Work, class Finish>
 auto with_streams(std::span<BoundStream* const> streams, const Work& work, const Finish& finish) {
   struct Turns {
@@ -172,7 +211,7 @@ auto with_streams(std::span<BoundStream* const> streams, const Work& work, const
     turns.taken = streams.first(turns.taken.size() + 1);
   }
   return finish([&] {
-    const nb::gil_scoped_release unlocked;
+    Interruptible unlocked;
     return work();
   }());
 }
@@ -217,7 +256,7 @@ nb::list step_all(const std::vector<BoundStream*>& streams, const std::vector<nb
 using PortFields = std::tuple<nb::object, std::string_view, decltype(Port::shape)>;
 using FramingFields = std::tuple<int64_t, int64_t, int64_t, int64_t, std::string>;
 using StreamingFields = std::tuple<ByName<std::string>, NamedTensors, ByName<Shape>, ByName<int64_t>,
-                                   std::optional<FramingFields>>;
+                                   std::optional<FramingFields>, bool>;
 
 std::vector<PortFields> fields_of(const Names& names) {
   std::vector<PortFields> fields;
@@ -233,27 +272,32 @@ StreamingFields fields_of(const Streaming& how) {
   if (how.framing)
     framing = {how.framing->window, how.framing->hop, how.framing->context, how.framing->rate,
                how.framing->stft};
-  return {how.state, fixed, how.shapes, how.batch_axes, framing};
+  return {how.state, fixed, how.shapes, how.batch_axes, framing, how.independent};
 }
 
 Streaming streaming_from(const StreamingFields& fields) {
-  const auto& [state, fixed, shapes, batch_axes, framing] = fields;
-  return {state, fixed, shapes, batch_axes,
+  const auto& [state, fixed, shapes, batch_axes, framing, independent] = fields;
+  return {state,
+          fixed,
+          shapes,
+          batch_axes,
           framing ? std::optional(std::apply([](auto... each) { return Framing{each...}; }, *framing))
-                  : std::nullopt};
+                  : std::nullopt,
+          independent};
 }
 
 BoundModel load(const std::variant<Storage, std::filesystem::path>& source, int threads, nb::handle device,
                 bool verify, bool copy, std::optional<int64_t> memory_limit,
-                std::optional<std::string> precision) {
+                std::optional<std::string> precision, const std::vector<std::string>& weights_as_inputs) {
   const ModelOptions options{threads,
                              precision_from(nb::cast(precision)),
                              device_from(device),
                              verify,
                              copy,
-                             memory_limit.value_or(ModelOptions().memory_limit)};
+                             memory_limit.value_or(ModelOptions().memory_limit),
+                             weights_as_inputs};
   return {[&] {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return source.index() == 0 ? Model::parse(std::get<0>(source), options)
                                : Model::load(std::get<1>(source), options);
   }()};
@@ -268,7 +312,6 @@ nb::object text_of(const std::string& bytes) {
 nb::object bound(const Model& model) { return nb::cast(BoundModel{model}); }
 
 void bind_model(nb::module_& module) {
-  using Filter = std::function<bool(std::string_view)>;
   nb::class_<BoundStream>(module, "Stream")
       .def("step", step, nb::arg().none())
       .def(
@@ -283,6 +326,11 @@ void bind_model(nb::module_& module) {
            [](BoundStream* self, const Tensor& samples) {
              return stacked(self, [&] { return self->stream.run_clip(samples.values<const float>()); });
            })
+      .def("reserve",
+           [](BoundStream* self, const ByName<Shape>& largest) {
+             with_streams(
+                 {&self, 1}, [&] { return self->stream.reserve(largest), true; }, [](bool) {});
+           })
       .def("reset", [](BoundStream& self) { self.stream.reset(); })
       .def("state", [](const BoundStream& self) { return self.stream.state(); })
       .def("set_state", [](BoundStream& self, const NamedTensors& state) { self.stream.set_state(state); })
@@ -292,6 +340,7 @@ void bind_model(nb::module_& module) {
 
   nb::class_<BoundModel>(module, "Model")
       .def("run", &BoundModel::run, nb::arg().none(), nb::arg().none())
+      .def("run_inside_torch", &BoundModel::run_inside_torch)
       .def("precision",
            [](const BoundModel& self) {
              return self.model.precision() ? std::optional(to_string(*self.model.precision())) : std::nullopt;
@@ -304,6 +353,14 @@ void bind_model(nb::module_& module) {
           nb::arg().none())
       .def("ports",
            [](const BoundModel& self) { return std::tuple(fields_of(self.inputs), fields_of(self.outputs)); })
+      .def("onnx_header",
+           [](const BoundModel& self) {
+             const OnnxHeader& header = onnx_header_of(self.model);
+             return std::tuple(
+                 std::tuple(text_of(header.producer_name), text_of(header.graph_name), text_of(header.domain),
+                            text_of(header.description), text_of(header.graph_description), header.version),
+                 fields_of(Names(header.overridable)));
+           })
       .def("constraints", [](const BoundModel& self) { return self.model.constraints(); })
       .def("metadata", [](const BoundModel& self) { return dict_of(self.model.metadata()); })
       .def("streaming", [](const BoundModel& self) { return fields_of(self.model.streaming()); })
@@ -324,19 +381,28 @@ void bind_model(nb::module_& module) {
              return BoundModel{self.model.with_metadata(std::move(metadata), nodes)};
            })
       .def("save",
-           [](const BoundModel& self, const std::filesystem::path& path, Filter op_filter,
-              Filter metadata_filter, bool pack) {
-             self.model.save(path, {std::move(op_filter), std::move(metadata_filter), pack});
+           [](const BoundModel& self, const std::filesystem::path& path,
+              const std::vector<std::string>& refused_ops, bool pack) {
+             // The caller has applied its filters, so that nothing here needs the GIL.
+             const SaveOptions options{
+                 [&](std::string_view op) { return std::ranges::count(refused_ops, op) == 0; },
+                 [](std::string_view) { return true; }, pack};
+             const Unlocked unlocked;
+             self.model.save(path, options);
            })
       .def(
           "stream",
           [](const BoundModel& self, const StreamingFields& fields, int threads, nb::handle precision) {
-            return BoundStream{
-                Stream(self.model, {streaming_from(fields), threads, precision_from(precision)})};
+            const StreamOptions options{streaming_from(fields), threads, precision_from(precision)};
+            return BoundStream{[&] {
+              Interruptible unlocked;
+              return Stream(self.model, options);
+            }()};
           },
           nb::arg(), nb::arg(), nb::arg().none());
 
   module.def("load_model", load);
+  module.attr("SEED_INPUT") = kSeedInput;
   module.def("step_many", step_all);
   module.def("keeps_metadata", keeps_metadata, "False for keys that hold source paths and stacks.");
   module.def("model_ops", model_ops, "The names of the built-in ops.");

@@ -1,3 +1,5 @@
+// The extension module rondel._core: its exceptions, its process-wide functions, and the calls that bind the
+// rest.
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/tuple.h>
@@ -8,6 +10,7 @@
 #include "bindings.h"
 #include "rondel/error.h"
 #include "rondel/execution.h"
+#include "rondel/internal/arguments.h"
 
 namespace rondel::python {
 namespace {
@@ -15,10 +18,12 @@ namespace {
 PyObject* index_error = nullptr;
 PyObject* buffer_error = nullptr;
 
-// A message may quote a path or a file's bytes, which need not be UTF-8.
+// Raises an Error as rondel.Error. Its message may quote a path or a file's bytes, which need not be UTF-8.
 void translate(const std::exception_ptr& thrown, void* type) {
   try {
     std::rethrow_exception(thrown);
+  } catch (const Cancelled&) {
+    // A signal handler has raised, and its exception is still set.
   } catch (const Error& error) {
     const auto size = static_cast<Py_ssize_t>(std::strlen(error.what()));
     const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), size, "backslashreplace"));
@@ -56,7 +61,7 @@ DType dtype_from(nb::handle name) {
 }
 
 std::optional<Precision> precision_from(nb::handle name) {
-  return name.is_none() ? std::nullopt : std::optional(parse_precision(nb::str(name).c_str()));
+  return parse_optional_precision(name.is_none() ? nullptr : nb::str(name).c_str());
 }
 
 Device device_from(nb::handle name) { return parse_device(nb::str(name).c_str()); }
@@ -65,7 +70,7 @@ Device device_from(nb::handle name) { return parse_device(nb::str(name).c_str())
 
 NB_MODULE(_core, module) {
   using namespace rondel;
-  // A layer of the user's holds a function, whose module may hold the layer until the process ends.
+  // Objects that are still alive when Python exits, as a daemon thread's are, would be reported as leaks.
   nanobind::set_leak_warnings(false);
   python::bind_errors(module);
   module.def("version", version);
@@ -78,7 +83,7 @@ NB_MODULE(_core, module) {
         set_default_precision(python::precision_from(name).value_or(Precision::ieee));
       },
       nanobind::arg("precision").none(),
-      "For models and frozen layers that have none of their own. Training never narrows.");
+      "For models and frozen layers that have none of their own. Training is always in float32.");
   module.def("precision_name", [](std::string_view name) { return to_string(parse_precision(name)); });
   module.def("isa", isa, "The instruction set in use: portable, avx2, avx512 or neon.");
   module.def("available_isas", available_isas, "The values of RONDEL_ISA that this CPU can run.");
@@ -92,7 +97,7 @@ NB_MODULE(_core, module) {
   });
   module.def("cuda_synchronize", [](nanobind::handle name, uintptr_t stream) {
     const Device device = python::device_from(name);
-    const nanobind::gil_scoped_release unlocked;
+    const python::Unlocked unlocked;
     cuda_synchronize(device, python::from_address(stream));
   });
   python::bind_storage(module);
@@ -101,6 +106,7 @@ NB_MODULE(_core, module) {
   python::bind_io(module);
   python::bind_model(module);
   python::bind_rnn(module);
+  python::bind_rnn_step(module);
   python::bind_graph(module);
   python::bind_training(module);
   python::bind_trace(module);

@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "rondel/internal/arguments.h"
 
 namespace rondel::python {
 namespace {
@@ -72,6 +73,15 @@ void bind_random(nb::module_& module) {
             self.set_state(rrelu(self.state(), x, slopes, y, noise, self.options()));
           },
           WithoutGil());
+
+  nb::enum_<Pass>(module, "Pass").value("forward", Pass::forward).value("backward", Pass::backward);
+  nb::class_<PassTracker>(module, "PassTracker")
+      .def(nb::init<>())
+      .def("begin", &PassTracker::begin, nb::rv_policy::reference_internal)
+      .def("end", &PassTracker::end)
+      .def("replay", &PassTracker::replay)
+      .def("base_offset", &PassTracker::base_offset)
+      .def("relative_offset", &PassTracker::relative_offset);
 }
 
 }  // namespace rondel::python

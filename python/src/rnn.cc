@@ -10,18 +10,20 @@
 #include <algorithm>
 
 #include "bindings.h"
+#include "rondel/internal/rnn_modes.h"
 #include "rondel/rnn_stream.h"
 
 namespace rondel::python {
 namespace {
 
-// The owner (which the caller's tuple keeps alive), the address, the shape, and the bytes of an element.
+// A tensor from Python: its owner (which the caller's tuple keeps alive), address, shape and bytes per
+// element.
 using View = std::optional<std::tuple<nb::handle, uintptr_t, Shape, int>>;
 using Views = std::vector<View>;
 using Indices = std::optional<std::vector<int64_t>>;
 using Sequences = std::tuple<View, View, View, View>;  // x or y, h, c, and then the resets or c_sequence
-// Then lengths, batch_sizes and sorted_indices; the dropout seed; and whether c_sequence is returned.
-using Inputs = std::tuple<Sequences, Indices, Indices, Indices, uint64_t, bool>;
+// The tensors; lengths, batch_sizes and sorted_indices; the dropout seed; and whether c_sequence is returned.
+using RnnArguments = std::tuple<Sequences, Indices, Indices, Indices, uint64_t, bool>;
 // Threads, the CUDA stream, and whether to use tf32.
 using Options = std::tuple<int, uintptr_t, bool>;
 
@@ -32,7 +34,9 @@ struct Borrower {
   Tensor operator()(View& view) const {
     if (!view) return {};
     auto& [owner, address, shape, bytes] = *view;
-    const DType dtype = bytes == 1 ? DType::bool_ : bytes == 8 ? DType::float64 : DType::float32;
+    DType dtype = DType::float32;
+    if (bytes == 1) dtype = DType::bool_;
+    if (bytes == 8) dtype = DType::float64;
     return Tensor::borrow(from_address(address), std::move(shape), dtype, device);
   }
 
@@ -51,7 +55,7 @@ struct Borrower {
     return result;
   }
 
-  RnnInput input(Inputs& inputs, bool training) const {
+  RnnInput input(RnnArguments& inputs, bool training) const {
     auto& [tensors, lengths, batch_sizes, sorted_indices, seed, return_c_sequence] = inputs;
     RnnInput result = as(tensors, &RnnInput::resets);
     result.lengths = std::move(lengths);
@@ -67,46 +71,56 @@ struct Borrower {
 Borrower borrower_for(const Rnn& rnn) { return {rnn.device()}; }
 Borrower borrower_for(const FrozenRnn& /*rnn*/) { return {kCpu}; }
 
-// PyTorch's OpenMP workers spin after each of its ops, so a second team would fight them for cores.
-RunOptions inside_torch(const Options& options) {
+RunOptions run_options(const Options& options) {
   const auto [threads, stream, tf32] = options;
-  return {.threads = std::min(threads, kMaxThreads),
-          .borrow_openmp = true,
-          .stream = from_address(stream),
-          .precision = tf32 ? std::optional(Precision::tf32) : std::nullopt};
+  RunOptions result = inside_torch(threads);
+  result.stream = from_address(stream);
+  if (tf32) result.precision = Precision::tf32;
+  return result;
 }
 
 template <class Layer>
-void forward(const Layer& layer, Inputs inputs, Sequences outputs, View tape, const Options& options) {
+void forward(const Layer& layer, RnnArguments inputs, Sequences outputs, View tape, const Options& options) {
   const Borrower borrow = borrower_for(layer);
   const RnnInput input = borrow.input(inputs, std::is_same_v<Layer, Rnn>);
   RnnOutput output = borrow.as(outputs, &RnnOutput::c_sequence);
   output.tape.values = borrow(tape);
-  const nb::gil_scoped_release unlocked;
-  layer.forward_into(input, output, inside_torch(options));
+  const Unlocked unlocked;
+  layer.forward_into(input, output, run_options(options));
 }
 
-void backward(const Rnn& rnn, Inputs inputs, View tape, Sequences upstream, Sequences d_inputs,
+void backward(const Rnn& rnn, RnnArguments inputs, View tape, Sequences upstream, Sequences d_inputs,
               Views d_weights, const Options& options) {
   const Borrower borrow = borrower_for(rnn);
   auto gradients = borrow.as<RnnGradients>(d_inputs, nullptr);
   gradients.weights = borrow(d_weights);
   const RnnInput input = borrow.input(inputs, true);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   rnn.backward_into(input, {borrow(tape), input.training, input.random},
-                    borrow.as(upstream, &RnnOutputGradients::c_sequence), gradients, inside_torch(options));
+                    borrow.as(upstream, &RnnOutputGradients::c_sequence), gradients, run_options(options));
 }
 
-auto dropout_masks(const Rnn& rnn, Inputs inputs, const Options& options) {
+auto dropout_masks(const Rnn& rnn, RnnArguments inputs, const Options& options) {
   const RnnDropoutMasks masks =
-      rnn.dropout_masks(borrower_for(rnn).input(inputs, true), inside_torch(options));
+      rnn.dropout_masks(borrower_for(rnn).input(inputs, true), run_options(options));
   return std::tuple(masks.between_layers,
                     masks.recurrent.defined() ? std::optional(masks.recurrent) : std::nullopt);
 }
 
 }  // namespace
 
+// PyTorch's OpenMP workers spin after each of its ops, so a second thread pool would fight them for cores.
+RunOptions inside_torch(int threads) {
+  return {.threads = std::min(threads, kMaxThreads), .borrow_openmp = true};
+}
+
 void bind_rnn(nb::module_& module) {
+  nb::list modes_with_c;
+  for (const std::string_view name : rnn_mode_names()) {
+    if (has_c(parse_rnn_mode(name))) modes_with_c.append(name);
+  }
+  module.attr("MODES_WITH_C") = nb::tuple(modes_with_c);
+
   nb::class_<RnnConfig>(module, "RnnConfig")
       .def("__init__",
            [](RnnConfig* self, std::string_view mode, int64_t input_size, int64_t hidden_size,
@@ -130,8 +144,8 @@ void bind_rnn(nb::module_& module) {
              new (self) Rnn(config, Borrower{gpu < 0 ? kCpu : Device{DeviceType::cuda, gpu}}(weights));
            })
       .def("tape_shape",
-           [](const Rnn& rnn, Inputs inputs, const Options& options) {
-             return rnn.tape_shape(borrower_for(rnn).input(inputs, true), inside_torch(options));
+           [](const Rnn& rnn, RnnArguments inputs, const Options& options) {
+             return rnn.tape_shape(borrower_for(rnn).input(inputs, true), run_options(options));
            })
       .def("forward", forward<Rnn>, nb::arg("inputs"), nb::arg("outputs"), tape, nb::arg("options"))
       .def("backward", backward)

@@ -7,9 +7,12 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <memory>
 
 #include "bindings.h"
 #include "rondel/error.h"
+#include "rondel/internal/dtype_info.h"
+#include "rondel/internal/storage_ticket.h"
 #include "rondel/sharing.h"
 
 namespace rondel::python {
@@ -77,7 +80,9 @@ Storage from_buffer(nb::handle source, std::optional<std::string_view> byte_orde
   const std::endian order = order_from(byte_order, dtype);
   const nb::object dense = nb::steal(PyMemoryView_GetContiguous(source.ptr(), PyBUF_READ, 'C'));
   if (!dense) throw nb::python_error();
-  const Py_buffer& view = *PyMemoryView_GET_BUFFER(dense.ptr());
+  Py_buffer view;
+  if (PyObject_GetBuffer(dense.ptr(), &view, PyBUF_SIMPLE) != 0) throw nb::python_error();
+  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&view, PyBuffer_Release);
   if (offset < 0 || offset > view.len) {
     throw Error("storage: offset is " + to_string(offset) + ", expected 0 to " + to_string(view.len));
   }
@@ -87,7 +92,7 @@ Storage from_buffer(nb::handle source, std::optional<std::string_view> byte_orde
                 " elements");
   }
   const size_t nbytes = count < 0 ? view.len - offset : count * item_size(dtype);
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return Storage::from_buffer({static_cast<const std::byte*>(view.buf) + offset, nbytes}, dtype, order);
 }
 
@@ -105,14 +110,14 @@ const Storage& share_memory(const Storage& storage, std::string_view strategy) {
   return storage;
 }
 
-// The Python object itself where nothing was copied.
+// Returns the Python object of `storage` itself if `result` is the same block, and otherwise wraps `result`.
 nb::object copy_or_self(const Storage& storage, const Storage& result) {
   return result.identity() == storage.identity() ? nb::find(storage) : nb::cast(result);
 }
 
 nb::object move(const Storage& storage, Device device, bool non_blocking = false, uintptr_t stream = 0) {
   const Storage result = [&] {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     return storage.to(device, {from_address(stream), non_blocking});
   }();
   return copy_or_self(storage, result);

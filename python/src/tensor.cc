@@ -11,6 +11,7 @@
 
 #include "bindings.h"
 #include "rondel/error.h"
+#include "rondel/internal/dtype_info.h"
 
 namespace rondel::python {
 namespace {
@@ -52,10 +53,15 @@ nb::object export_as(const Tensor& tensor) {
 
 nb::object to_dlpack(const Tensor& tensor, nb::handle stream, nb::handle max_version, nb::handle dl_device,
                      std::optional<bool> copy) {
-  // PyTorch would abort on one.
+  // PyTorch would abort on a negative stride.
   if (const Shape strides = tensor.strides();
       copy != true && std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) {
     set_buffer_error("tensor: it has a negative stride, which not every library takes; export contiguous()");
+    throw nb::python_error();
+  }
+  const bool has_flags = !max_version.is_none() && nb::cast<int>(max_version[0]) >= 1;
+  if (tensor.storage().is_read_only() && copy != true && !has_flags) {
+    set_buffer_error("tensor: it is read-only, which DLPack before 1.0 cannot say; export clone()");
     throw nb::python_error();
   }
   // The consumer's stream is not ordered after the default one, where Rondel's Python front queues its work.
@@ -81,7 +87,8 @@ Tensor import_array(const nb::ndarray<Flags...>& array) {
   }
   const Shape shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
   const Shape strides(array.stride_ptr(), array.stride_ptr() + array.ndim());
-  int64_t before = 0;  // elements of the block that lie before the first, and from it on
+  // The elements of the block that lie before the array's first element, and from that element on.
+  int64_t before = 0;
   int64_t after = array.size() == 0 ? 0 : 1;
   for (size_t axis = 0; axis < shape.size() && array.size() > 0; ++axis) {
     (strides[axis] < 0 ? before : after) += std::abs(strides[axis]) * (shape[axis] - 1);
@@ -158,7 +165,7 @@ void bind_tensor(nb::module_& module) {
           "to",
           [](const Tensor& self, nb::handle name, bool non_blocking, uintptr_t stream) {
             const Device device = device_from(name);
-            const nb::gil_scoped_release unlocked;
+            const Unlocked unlocked;
             return self.to(device, {from_address(stream), non_blocking});
           },
           "device"_a, "non_blocking"_a = false, "stream"_a = 0)

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "bindings.h"
+#include "rondel/internal/peaks.h"
 #include "rondel/profile.h"
 
 namespace rondel::python {

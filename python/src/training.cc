@@ -63,12 +63,12 @@ void bind_layers(nb::module_& module) {
             return std::pair(gradients.x.defined() ? MaybeTensor(gradients.x) : std::nullopt,
                              gradients.parameters);
           },
-          WithoutGil());
+          Interruptibly());
   nb::class_<Layer>(module, "Layer")
       .def("__init__",
            [](Layer* self, std::string name, std::function<Term(Context*, Term)> build) {
              new (self) Layer(std::move(name), [build = std::move(build)](Context& context, const Term& x) {
-               return build(&context, x);
+               return calling_python([&] { return build(&context, x); });
              });
            })
       .def("name", &Layer::name)
@@ -80,11 +80,11 @@ void bind_layers(nb::module_& module) {
           [](const Layer& self, const Batch& batch, bool training, int threads) {
             return self.forward(batch, training, {threads});
           },
-          WithoutGil())
+          Interruptibly())
       .def(
           "predict",
           [](const Layer& self, const Batch& batch, int threads) { return self.predict(batch, {threads}); },
-          WithoutGil())
+          Interruptibly())
       .def("to_model", [](const Layer& self, bool lengths, bool resets, bool state, int threads) {
         return bound(self.to_model({lengths, resets, state, {threads}}));
       });
@@ -102,6 +102,15 @@ void bind_layers(nb::module_& module) {
              return activation(op, attributes_from(attributes));
            })
       .def("recurrent", recurrent)
+      .def("scan",
+           [](std::vector<int64_t> sizes, std::function<Terms(Context*, Terms, Term)> step, bool reverse) {
+             return scan(
+                 std::move(sizes),
+                 [step = std::move(step)](Context& context, const Terms& state, const Term& frame) {
+                   return calling_python([&] { return step(&context, state, frame); });
+                 },
+                 reverse);
+           })
       .def("last_step", last_step)
       .def("mean_pool", mean_pool)
       .def("chain", chain)
@@ -117,7 +126,7 @@ void bind_loop(nb::module_& module) {
            [](Dataset* self, int64_t size, std::function<Batch(std::vector<int64_t>)> take, bool is_serial) {
              new (self) Dataset{size,
                                 [take = std::move(take)](std::span<const int64_t> places) {
-                                  return take({places.begin(), places.end()});
+                                  return calling_python([&] { return take({places.begin(), places.end()}); });
                                 },
                                 is_serial};
            })
@@ -125,7 +134,7 @@ void bind_loop(nb::module_& module) {
   module.def("rows_of", rows_of)
       .def("ragged", ragged)
       .def("pieces_of", pieces_of)
-      .def("evaluate", evaluate, WithoutGil());
+      .def("evaluate", evaluate, Interruptibly());
   module.def(
       "fit",
       [](Trainer& trainer, const Dataset& data, int64_t epochs, int64_t batch_size, bool shuffle,
@@ -136,7 +145,8 @@ void bind_loop(nb::module_& module) {
             fit(trainer, data,
                 {epochs, batch_size, shuffle, std::move(validation), patience, checkpoint.value_or(""),
                  seconds, resume, std::move(settings), [&](const FitProgress& now) {
-                   return on_progress(now.epoch, now.batch, now.batches, now.loss);
+                   return calling_python(
+                       [&] { return on_progress(now.epoch, now.batch, now.batches, now.loss); });
                  }});
         std::vector<std::pair<double, double>> history(result.history.size());
         std::ranges::transform(result.history, history.begin(), [](const EpochLosses& each) {
@@ -144,7 +154,7 @@ void bind_loop(nb::module_& module) {
         });
         return std::tuple(history, result.best_epoch, result.was_stopped);
       },
-      WithoutGil());
+      Interruptibly());
 }
 
 }  // namespace
@@ -152,10 +162,12 @@ void bind_loop(nb::module_& module) {
 void bind_training(nb::module_& module) {
   bind_context(module);
   bind_layers(module);
-  module.def("squared_error", squared_error)
-      .def("absolute_error", absolute_error)
-      .def("binary_cross_entropy", binary_cross_entropy)
-      .def("cross_entropy", cross_entropy);
+  module.def("squared_error", squared_error, "The loss (prediction - target) ** 2 at each position.")
+      .def("absolute_error", absolute_error, "The loss abs(prediction - target) at each position.")
+      .def("binary_cross_entropy", binary_cross_entropy,
+           "The loss at each position, from logits and targets of 0 to 1.")
+      .def("cross_entropy", cross_entropy,
+           "The loss over the last axis, from logits and class numbers or probabilities.");
   module.def("cosine_schedule", cosine_schedule);
   nb::class_<Sgd>(module, "Sgd").def(nb::init<double, double, double>());
   nb::class_<AdamW>(module, "AdamW").def(nb::init<double, double, double, double, double>());
@@ -165,8 +177,8 @@ void bind_training(nb::module_& module) {
         new (self) UpdateOptions{rule, clip_norm, std::move(schedule).value_or(nullptr)};
       });
   nb::class_<Optimizer>(module, "Optimizer")
-      .def("__init__", [](Optimizer* self, NamedTensors parameters, const UpdateOptions& options,
-                          int threads) { new (self) Optimizer(std::move(parameters), options, {threads}); })
+      .def("__init__", [](Optimizer* self, const NamedTensors& parameters, const UpdateOptions& options,
+                          int threads) { new (self) Optimizer(parameters, options, {threads}); })
       .def("update", &Optimizer::update)
       .def("tensors", [](const Optimizer& self) { return self.tensors(); });
   nb::class_<Trainer>(module, "Trainer")
@@ -176,10 +188,10 @@ void bind_training(nb::module_& module) {
              new (self) Trainer(layer, {loss, update, carry_state, seed, threads});
            })
       .def(
-          "step", [](Trainer& self, const Batch& batch) { return self.step(batch).loss; }, WithoutGil())
+          "step", [](Trainer& self, const Batch& batch) { return self.step(batch).loss; }, Interruptibly())
       .def(
           "evaluate", [](Trainer& self, const Batch& batch) { return self.evaluate(batch).loss; },
-          WithoutGil())
+          Interruptibly())
       .def("reset_state", &Trainer::reset_state)
       .def("steps", &Trainer::steps)
       .def("state", &Trainer::state)

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/precision.h"
+#include "backend/precision.h"
 #include "tensor/recycling.h"
 
 namespace rondel {

@@ -1,4 +1,4 @@
-// Where one call runs: on the thread team, or in a queue of a GPU.
+// Where one call runs: on the thread pool, or in a queue of a GPU.
 #pragma once
 
 #include <cstdint>
@@ -6,8 +6,8 @@
 #include <type_traits>
 
 #include "backend/backend.h"
-#include "base/team.h"
 #include "tensor/cuda_module.h"
+#include "threading/thread_pool.h"
 
 namespace rondel {
 
@@ -16,7 +16,7 @@ class Executor {
   // `range` names the call's GPU work in a profiler.
   Executor(Device device, const RunOptions& options, const char* range);
 
-  // Only float runs on a GPU.
+  // The back end for T. Only float runs on a GPU; double gets the reference back end.
   template <class T>
   const Backend<T>& backend() const {
     if constexpr (std::is_same_v<T, double>) {
@@ -26,16 +26,16 @@ class Executor {
     }
   }
 
-  // Memory for the length of the call.
+  // Scratch memory on the call's device, for the duration of the call.
   Storage scratch(int64_t nbytes) const;
 
   // The threads that were asked for, but no more than `useful`.
   int threads_for(int64_t useful) const;
 
-  // Calls body(crew) on each of up to `threads` threads.
+  // Calls body(workers) on each of up to `threads` threads.
   template <class Body>
   void run(int threads, const Body& body) const {
-    if (cuda_ != nullptr) return body(Crew{});
+    if (cuda_ != nullptr) return body(WorkerContext{});
     run_on_threads(threads, borrow_openmp_, body);
   }
 

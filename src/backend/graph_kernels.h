@@ -1,12 +1,12 @@
-// The kernels that graphs run on, beside the recurrent ones. They trust their arguments, run on the calling
-// thread, and neither allocate nor throw. Strides and offsets count elements.
+// The kernels that graphs use, apart from the recurrent ones. They do not check their arguments, run on the
+// calling thread, and neither allocate nor throw. Strides and offsets count elements.
 #pragma once
 
 #include <cstdint>
 #include <span>
 
+#include "base/interval.h"
 #include "base/matrix.h"
-#include "base/range.h"
 #include "math/functions.h"
 #include "rondel/execution.h"
 
@@ -22,9 +22,10 @@ struct Instruction {
   float beta = 0;
 };
 
-// Returns false if an integer was divided by zero.
+// Runs the instructions in order on `count` elements. Returns false if an integer was divided by zero.
 using Evaluate = bool (*)(std::span<const Instruction> instructions, void* const* slots, int64_t count);
 
+// A two-dimensional view with a stride along each axis.
 template <class Byte>
 struct Grid {
   Byte* data;
@@ -46,13 +47,32 @@ struct Reduction {
 
 using Reduce = void (*)(const Reduction& args);
 
+// out = left * right for dense matrices of 64-bit numbers: [rows, depth] times [depth, columns].
+struct WideMatrices {
+  const void* left;
+  const void* right;
+  void* out;
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+};
+
+using MultiplyWide = void (*)(const WideMatrices& args);
+
 // The kernels that work in any of float32, float64, int64 and uint64.
 struct NumberKernels {
   Evaluate evaluate;
   Reduce reduce;
+  MultiplyWide multiply = nullptr;  // not for float32
 };
 
-// A [depth, columns] matrix on the right of a product.
+struct WideKernels {
+  NumberKernels float64;
+  NumberKernels int64;
+  NumberKernels uint64;
+};
+
+// The right-hand side of a GEMM: a [depth, columns] matrix.
 struct RightMatrix {
   int64_t depth;
   int64_t columns;
@@ -62,25 +82,38 @@ struct RightMatrix {
   Precision precision = Precision::ieee;  // of `packed`
 };
 
-// Columns are shared out in multiples of this, which are panels' edges on every instruction set.
+// out = (left - left_zero) * (right - right's zero points), exactly, for 8-bit integers.
+struct IntegerGemm {
+  Matrix<const uint8_t> left;  // [rows, depth]
+  bool is_signed;              // whether the bytes of `left` are int8
+  int32_t left_zero;
+  int64_t rows;
+  int64_t depth;  // at most kMaxInt8Depth
+  int64_t columns;
+  const float* packed;  // from pack_integers
+  int32_t* out;         // [rows, columns], dense
+};
+
+// Threads divide columns in multiples of this, which is a whole number of panels on every instruction set.
 inline constexpr int64_t kColumnGrain = 32;
 
-// Where one output position's window starts in x, and its channels in y.
+// One output position: the offset of its window in x, and of its channels in y.
 struct Pixel {
   int64_t x;
   int64_t y;
 };
 
-// `length` adjacent values of x from a window's start, and the row of weights that meets the first.
+// A contiguous part of a window: `length` values at offset `x` from the window's start. The first is
+// multiplied by row `weight` of the weights.
 struct Tap {
   int64_t x;
   int64_t weight;
   int64_t length;
 };
 
-// Output positions whose windows overlap the input alike. Each output is one chain over the taps, in order,
-// that starts from the bias.
-struct Windows {
+// A convolution or pooling for output positions whose windows have the same taps inside the input. Each
+// output is summed in one chain over the taps, in order, starting from the bias.
+struct ConvArgs {
   const float* x;
   float* y;
   std::span<const Pixel> pixels;
@@ -91,24 +124,66 @@ struct Windows {
   const float* bias;  // may be null
 };
 
+// Two by two outputs of a 3 x 3 convolution, and the four by four inputs that they read.
+struct WinogradTile {
+  int64_t x;  // the offset of the first input, which may lie in the padding
+  int64_t y;
+  Interval rows;  // those of the four that lie inside the input
+  Interval columns;
+  int64_t output_rows;  // 2, or 1 at the edge
+  int64_t output_columns;
+};
+
+// Some tiles of a convolution by Winograd's F(2 x 2, 3 x 3), with the channels last.
+struct WinogradArgs {
+  static constexpr int64_t kPoints = 16;  // each is one GEMM over the channels
+
+  static constexpr int64_t scratch_size(int64_t tiles, int64_t inputs, int64_t outputs) {
+    return round_up(inputs, 16) + kPoints * (tiles * (round_up(inputs, 16) + round_up(outputs, 16)) + 32);
+  }
+
+  const float* x;
+  int64_t x_row;  // the strides within a tile, in x and in y
+  int64_t x_column;
+  float* y;
+  int64_t y_row;
+  int64_t y_column;
+  std::span<const WinogradTile> tiles;
+  int64_t inputs;  // channels
+  int64_t outputs;
+  const float* weights;  // a matrix [inputs, outputs] for each point, from `pack`
+  const float* bias;     // may be null
+  float* scratch;
+};
+
+// The table of these kernels for one instruction set.
 struct GraphKernels {
   NumberKernels floats;
-  CopyGrid copy_words;  // of 4 bytes
+  const WideKernels* wide;
+  CopyGrid copy_words;  // for elements of 4 bytes
 
   int64_t (*packed_size)(int64_t depth, int64_t columns, Precision precision);
   void (*pack)(const RightMatrix& right, float* packed);
-  // The given columns of out = bias + left * right. `bias` may be null.
+  // Computes the given columns of out = bias + left * right. `bias` may be null.
   void (*multiply)(Matrix<const float> left, int64_t rows, const RightMatrix& right, const float* bias,
-                   Matrix<float> out, Range columns);
+                   Matrix<float> out, Interval columns);
 
-  // With packed weights.
-  void (*convolve)(const Windows& args);
-  // In these, a tap is all the channels, each on its own. Weights are [taps, channels].
-  void (*convolve_channels)(const Windows& args);
-  void (*sum_channels)(const Windows& args);
-  void (*max_channels)(const Windows& args);
+  // Packs dense `codes` [depth, columns] and a zero point for each column, in the size of an int8 matrix.
+  void (*pack_integers)(const int8_t* codes, const int32_t* zeros, int64_t depth, int64_t columns,
+                        float* packed);
+  void (*multiply_integers)(const IntegerGemm& gemm);
 
-  // For measuring the machine: independent multiply-adds, and loads of a multiple of 1024 floats.
+  void (*convolve_winograd)(const WinogradArgs& args);
+  // A convolution with weights from `pack`.
+  void (*convolve)(const ConvArgs& args);
+  // Depthwise convolution, sum pooling and max pooling. A tap covers all the channels, and each channel is
+  // computed on its own. Weights are [taps, channels].
+  void (*convolve_channels)(const ConvArgs& args);
+  void (*sum_channels)(const ConvArgs& args);
+  void (*max_channels)(const ConvArgs& args);
+
+  // For measuring the machine's peak rates. `spin` does independent multiply-adds, and `read_through` loads
+  // `count` floats, a multiple of 1024.
   float (*spin)(int64_t multiply_adds);
   float (*read_through)(const float* data, int64_t count);
 };

@@ -21,11 +21,11 @@ void gather_on_host(const Gather& args) {
 }
 
 template <class T>
-void add_on_host(const T* from, T* to, Range elements) {
+void add_on_host(const T* from, T* to, Interval elements) {
   for (int64_t i = elements.begin; i < elements.end; ++i) to[i] += from[i];
 }
 
-template void add_on_host(const float*, float*, Range);
-template void add_on_host(const double*, double*, Range);
+template void add_on_host(const float*, float*, Interval);
+template void add_on_host(const double*, double*, Interval);
 
 }  // namespace rondel

@@ -6,31 +6,34 @@
 
 #include <cstdint>
 
+#include "backend/schedule.h"
+#include "base/interval.h"
 #include "base/matrix.h"
-#include "base/range.h"
-#include "math/cells/cells.h"
+#include "math/cells/traits.h"
+#include "math/scalar.h"
 #include "rondel/execution.h"
 #include "rondel/rnn_config.h"
 
 namespace rondel {
 
+// The sizes and options of a layer. Its functions give widths, in values per row.
 struct LayerShape {
   RnnMode mode;
+  math::CellTraits cell;  // of that mode
   int64_t input;
   int64_t hidden;
   int64_t projection;  // 0 for none
   bool bias;
   bool layer_norm = false;
   bool masks_h = false;                   // recurrent dropout may apply
-  Precision precision = Precision::ieee;  // wanted for packed weights
+  Precision precision = Precision::ieee;  // requested for packed weights; see precision_for
 
-  math::CellTraits cell() const { return math::traits_of(mode); }
-  int64_t gates() const { return cell().gates * hidden; }
-  // The leading gates whose two products have one gradient.
-  int64_t summed_gates() const { return layer_norm ? 0 : cell().summed_gates * hidden; }
-  int64_t saved() const { return cell().saved * hidden; }
+  int64_t gates() const { return cell.gates * hidden; }
+  // The width of the leading gates whose input and recurrent pre-activations have the same gradient.
+  int64_t summed_gates() const { return layer_norm ? 0 : cell.summed_gates * hidden; }
+  int64_t saved() const { return cell.saved * hidden; }
   int64_t h_size() const { return projection > 0 ? projection : hidden; }
-  int64_t c_size() const { return cell().has_c ? hidden : 0; }
+  int64_t c_size() const { return cell.has_c ? hidden : 0; }
   int64_t unprojected_size() const { return projection > 0 ? hidden : 0; }
   int64_t masked_size() const { return masks_h ? h_size() : 0; }
   int64_t normed_size() const { return layer_norm ? 2 * gates() + c_size() : 0; }
@@ -38,25 +41,16 @@ struct LayerShape {
   int64_t tape_width() const {
     return saved() + h_size() + c_size() + unprojected_size() + masked_size() + norm_tape_size();
   }
-  // Multiply-adds per row: those that wait for the step before, and all.
+  // Multiply-adds per row: those that depend on the previous step, and the total.
   int64_t recurrent_weights() const { return gates() * h_size() + projection * hidden; }
   int64_t all_weights() const { return gates() * input + recurrent_weights(); }
 };
 
-struct Schedule {
-  int64_t steps = 0;
-  int64_t batch = 0;
-  const int64_t* starts = nullptr;  // [steps + 1] each step's first row; null if all are always live
-
-  int64_t start(int64_t step) const { return starts == nullptr ? step * batch : starts[step]; }
-  int64_t live(int64_t step) const { return start(step + 1) - start(step); }
-  int64_t rows() const { return start(steps); }
-};
-
-// A step that reads fewer weights is too short for threads to divide.
+// A step that reads fewer weights than this is too short to divide among threads.
 inline constexpr int64_t kWeightsWorthABarrier = 48 << 10;
 
-// Weights, or their gradients. Those that the layer lacks, or nobody wants, are null.
+// Weights, or their gradients. A pointer is null if the layer lacks that weight, or its
+// gradient is not wanted.
 template <class T>
 struct LayerWeights {
   T* ih = nullptr;       // [gates, input]
@@ -99,7 +93,8 @@ struct LayerTape {
   Matrix<T> masked_h;     // [rows, masked_size]
   Matrix<T> norms;        // [rows, norm_tape_size]
 
-  // Over `rows * shape.tape_width()` values, or absent if `block` is null.
+  // Lays a tape out over the `rows * shape.tape_width()` values at `block`. A null block
+  // gives an absent tape.
   static LayerTape over(T* block, const LayerShape& shape, int64_t rows) {
     const auto take = [&](int64_t width) {
       const Matrix<T> plane{block, width};
@@ -112,6 +107,7 @@ struct LayerTape {
   }
 };
 
+// The arguments of Backend::forward.
 template <class T>
 struct LayerForward {
   LayerShape shape;
@@ -122,7 +118,7 @@ struct LayerForward {
   Matrix<const T> x;              // [rows, input]
   Matrix<T> y;                    // [rows, h_size]
   Matrix<T> h;                    // [batch, h_size], dense: the initial state, which becomes the final one
-  Matrix<T> c;                    // [batch, c_size] likewise
+  Matrix<T> c;                    // [batch, c_size], dense, and updated in place like h
   LayerTape<T> tape;              // may be absent
   // Each of these may be absent.
   const bool* resets;      // [rows] whether the state is zeroed before this direction takes the row
@@ -130,6 +126,8 @@ struct LayerForward {
   Matrix<T> c_sequence;    // [rows, c_size] c after each step
 };
 
+// The arguments of Backend::backward. The last three are the optional ones of LayerForward,
+// or their gradient.
 template <class T>
 struct LayerBackward {
   LayerShape shape;
@@ -139,16 +137,16 @@ struct LayerBackward {
   Matrix<const T> x;  // [rows, input]
   LayerTape<const T> tape;
   Matrix<const T> dy;  // [rows, h_size]
-  Matrix<T> dh;        // [batch, h_size] for the final state; becomes that for the initial one
-  Matrix<T> dc;        // [batch, c_size] likewise
-  bool wants_dh;       // if not, `dh` may end up as anything
+  Matrix<T> dh;        // [batch, h_size] the final state's gradient, which becomes the initial state's
+  Matrix<T> dc;        // [batch, c_size], updated in place like dh
+  bool wants_dh;       // if false, `dh` is left with unspecified values
   Matrix<T> dx;        // [rows, input]; may be absent
   LayerWeights<T> d_weights;
   const bool* resets;
   Matrix<const T> h_mask;
   Matrix<const T> dc_sequence;
 
-  // What W_hh multiplied.
+  // The rows that W_hh multiplied in the forward pass: h, after recurrent dropout if there is any.
   RONDEL_INLINE Matrix<const T> recurrent_inputs() const { return h_mask ? tape.masked_h : tape.h; }
 };
 

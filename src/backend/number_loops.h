@@ -1,7 +1,9 @@
 // Elementwise functions, reductions and strided copies as plain loops, which the compiler vectorises. They
-// are compiled for each instruction set in float32, and once for the other types. `Build` is a type of the
-// including file's own, which keeps each one's copies apart.
+// are compiled for each instruction set. `Build` is a tag type
+// private to the including file, which stops the linker from merging the copies.
 #pragma once
+
+#include <algorithm>
 
 #include "backend/graph_kernels.h"
 #include "base/vectorize.h"
@@ -41,6 +43,27 @@ struct NumberLoops {
   static constexpr T kMost = std::integral<T> ? std::numeric_limits<T>::max() : math::kInfinity<T>;
   static constexpr T kLeast = std::integral<T> ? std::numeric_limits<T>::min() : -math::kInfinity<T>;
 
+  // Beyond this, the vectorised sine and cosine lose accuracy.
+  static constexpr double kLargeAngle = std::is_same_v<T, float> ? 0x1p20 : 0x1p4;
+
+  RONDEL_INLINE static bool has_large_angle(const T* x, int64_t count) {
+    int found = 0;
+    for (int64_t i = 0; i < count; ++i) found |= math::magnitude(x[i]) >= T(kLargeAngle) ? 1 : 0;
+    return found != 0;
+  }
+
+  template <Function F>
+  static void loop_on_large_angles(const T* x, T* y, int64_t count) {
+    for (int64_t i = 0; i < count; ++i) {
+      if (math::magnitude(x[i]) < T(kLargeAngle)) {
+        y[i] = math::sine<F == Function::cos>(x[i]);
+      } else {
+        const auto [sin, cos] = math::sincos_of_any(x[i]);
+        y[i] = static_cast<T>(F == Function::sin ? sin : cos);
+      }
+    }
+  }
+
   template <Function F>
   static void loop(const Instruction& instruction, void* const* slots, int64_t count) {
     if constexpr (std::floating_point<T> || !math::needs_floats(F)) {
@@ -51,6 +74,9 @@ struct NumberLoops {
       T* const y = static_cast<T*>(slots[instruction.result]);
       const auto alpha = static_cast<T>(instruction.alpha);
       const auto beta = static_cast<T>(instruction.beta);
+      if constexpr (F == Function::sin || F == Function::cos) {
+        if (has_large_angle(a, count)) return loop_on_large_angles<F>(a, y, count);
+      }
       if (operands == 2 && instruction.by_scalar) {
         const T scalar = *b;
         RONDEL_INDEPENDENT_ITERATIONS
@@ -78,40 +104,97 @@ struct NumberLoops {
     for (int64_t i = 0; i < count; ++i) totals[i] = math::apply<F>(totals[i], terms[i], T(0), T(0), T(0));
   }
 
-  // Term i goes to partial result i mod 16, and those are then folded in halves, however x is laid out.
+  // Term i goes to partial result i mod 16, and the 16 are then folded in halves, however x is laid out.
   template <Function F>
   static void reduce_by(const Reduction& args, T start) {
     constexpr int64_t ways = 16;
     constexpr int64_t widest = 64;
+    // A maximum does not depend on the order, so a long row takes enough partial results to hide the latency.
+    constexpr bool is_exact = F == Function::maximum || F == Function::minimum;
+    constexpr int64_t row_ways = is_exact ? 128 : ways;
     const int64_t inner = args.inner;
+    const bool is_long_row = inner == 1 && args.size >= 2 * row_ways;
+    const int64_t used = is_long_row ? row_ways : args.size < 1 ? 1 : args.size < ways ? args.size : ways;
     T partial[ways * widest];
     for (int64_t outer = 0; outer < args.outer; ++outer) {
       for (int64_t first = 0; first < inner; first += widest) {
         const T* const x = static_cast<const T*>(args.x) + outer * args.size * inner + first;
         const int64_t width = inner - first < widest ? inner - first : widest;
-        for (int64_t i = 0; i < ways * width; ++i) partial[i] = start;
+        for (int64_t i = 0; i < used * width; ++i) partial[i] = start;
         if (width == inner) {
           const int64_t total = args.size * inner;
           int64_t done = 0;
-          for (; inner == 1 && done + ways <= total; done += ways) combine<F>(partial, x + done, ways);
-          for (; done + ways * inner <= total; done += ways * inner)
-            combine<F>(partial, x + done, ways * inner);
+          for (; is_long_row && done + row_ways <= total; done += row_ways)
+            combine<F>(partial, x + done, row_ways);
+          for (; done + used * inner <= total; done += used * inner)
+            combine<F>(partial, x + done, used * inner);
           combine<F>(partial, x + done, total - done);
         } else {
           for (int64_t i = 0; i < args.size; ++i)
             combine<F>(partial + i % ways * width, x + i * inner, width);
         }
-        for (int64_t half = ways / 2; half > 0; half /= 2)
-          combine<F>(partial, partial + half * width, half * width);
+        for (int64_t half = row_ways / 2; half > 0; half /= 2) {
+          if (half < used)
+            combine<F>(partial, partial + half * width, (used < 2 * half ? used - half : half) * width);
+        }
         for (int64_t i = 0; i < width; ++i) static_cast<T*>(args.y)[outer * inner + first + i] = partial[i];
       }
     }
   }
 };
 
-// The longer side goes innermost.
+// The GEMM for float64 and the integers. Each sum starts from zero and takes its terms in order, and no
+// multiply is fused with an add. A vector has `Lanes` values.
+template <class T, class Build, int Lanes>
+struct WideGemm {
+  static void multiply(const WideMatrices& args) {
+    constexpr int64_t tile_rows = 4;
+    constexpr int64_t tile_columns = 16;
+    int64_t column = 0;
+    const auto strips = [&]<int Columns>() RONDEL_LAMBDA {
+      for (; column + Columns <= args.columns; column += Columns) {
+        int64_t row = 0;
+        for (; row + tile_rows <= args.rows; row += tile_rows) tile<tile_rows, Columns>(args, row, column);
+        for (; row < args.rows; ++row) tile<1, Columns>(args, row, column);
+      }
+    };
+    strips.template operator()<tile_columns>();
+    strips.template operator()<4>();
+    strips.template operator()<1>();
+  }
+
+ private:
+  template <int Rows, int Columns>
+  static void tile(const WideMatrices& args, int64_t row, int64_t column) {
+    constexpr int lanes = std::min(Columns, Lanes);
+    // NOLINTNEXTLINE(modernize-use-using)
+    typedef T Vector __attribute__((vector_size(lanes * sizeof(T)), aligned(sizeof(T)), may_alias));
+    const T* const left = static_cast<const T*>(args.left) + row * args.depth;
+    const T* right = static_cast<const T*>(args.right) + column;
+    Vector sums[Rows][Columns / lanes] = {};
+    for (int64_t k = 0; k < args.depth; ++k, right += args.columns) {
+#pragma GCC unroll 32
+      for (int i = 0; i < Rows * Columns / lanes; ++i)
+        sums[i % Rows][i / Rows] +=
+            left[i % Rows * args.depth + k] * reinterpret_cast<const Vector*>(right)[i / Rows];
+    }
+    for (int r = 0; r < Rows; ++r)
+      __builtin_memcpy(static_cast<T*>(args.out) + (row + r) * args.columns + column, sums[r],
+                       sizeof sums[r]);
+  }
+};
+
+// Copies a grid one element of `Bytes` bytes at a time. The inner loop runs along each row, unless the rows
+// are short and the columns are longer.
 template <int Bytes>
 RONDEL_INLINE void copy_one_by_one(Grid<const void> from, Grid<void> to, int64_t rows, int64_t columns) {
+  if (from.column_stride == 1 && to.column_stride == 1 && columns * Bytes >= 16) {
+    for (int64_t row = 0; row < rows; ++row) {
+      __builtin_memmove(static_cast<char*>(to.data) + row * to.row_stride * Bytes,
+                        static_cast<const char*>(from.data) + row * from.row_stride * Bytes, columns * Bytes);
+    }
+    return;
+  }
   const bool by_rows = columns >= rows || columns >= 16;
   const int64_t length = by_rows ? columns : rows;
   const int64_t from_step = Bytes * (by_rows ? from.column_stride : from.row_stride);

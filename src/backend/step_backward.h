@@ -1,20 +1,22 @@
-// The gradients of step_forward.h, in the same form.
+// The backward pass of one step, apart from the GEMMs: the gradients of step_forward.h, in the same form.
 #pragma once
 
 #include "backend/layer.h"
 #include "backend/norms.h"
+#include "math/cells/cells.h"
 #include "math/row.h"
 
 namespace rondel {
 
-// From the gradient of the new state to those of the two products.
+// The gradient of CellRows: from the new state's gradient to those of the input and
+// recurrent pre-activations.
 template <class T>
 struct CellGradientRows {
   int64_t hidden;
   Matrix<const T> saved;
   Matrix<const T> previous_h;
   Matrix<const T> previous_c;
-  Matrix<const T> dy;  // added to dh; absent with a projection, which has taken it in already
+  Matrix<const T> dy;  // added to dh; absent with a projection, where ProjectedGradient adds it
   Matrix<const T> dc_sequence;
   Matrix<T> dh;
   Matrix<T> dc;
@@ -24,7 +26,8 @@ struct CellGradientRows {
   Matrix<T> norm_terms;        // as LayerNorms::for_each_gradient reads them
   const LayerNorms<T>* norms;  // null for none
 
-  // `spare_dh` stands for dh with a projection. The other three start at the sequence's own row.
+  // The rows from `sequence` on, which is at `row`. With a projection, `spare_dh` takes the place of dh.
+  // `d_inputs`, `d_recurrents` and `terms` already start at that sequence's row.
   RONDEL_INLINE static CellGradientRows of(const LayerBackward<T>& args, const LayerNorms<T>& layer_norms,
                                            int64_t sequence, int64_t row, Matrix<T> spare_dh,
                                            Matrix<T> d_inputs, Matrix<T> d_recurrents, Matrix<T> terms) {
@@ -44,6 +47,7 @@ struct CellGradientRows {
             args.shape.layer_norm ? &layer_norms : nullptr};
   }
 
+  // The backward pass of one part's layer norm. The norm of c adds to `dx`; the others overwrite it.
   template <class Row>
   RONDEL_INLINE void undo_norm(NormedPart part, int64_t index, T* dx) const {
     const T* const tape = norm_tape.row(index);
@@ -134,7 +138,7 @@ struct ProjectedGradient {
   }
 };
 
-// The gradient of StepStart, after the recurrent product has been written to `product()`.
+// The gradient of StepStart. It runs after the recurrent GEMM has written to `gemm_output()`.
 template <class T>
 struct StepStartGradient {
   const bool* resets;
@@ -142,9 +146,9 @@ struct StepStartGradient {
   Matrix<T> dc;
   Matrix<const T> h_mask;
   Matrix<T> d_masked_h;
-  bool cell_reads_h;  // so that dh already holds a part
+  bool cell_reads_h;  // if so, dh already holds the cell's own part of the gradient
 
-  // From `sequence`, which is at `row`. `spare` is [batch, h_size].
+  // The rows from `sequence` on, which is at `row`. `spare` is [batch, h_size], and holds d_masked_h.
   RONDEL_INLINE static StepStartGradient of(const LayerBackward<T>& args, int64_t sequence, int64_t row,
                                             Matrix<T> spare) {
     return {args.resets == nullptr ? nullptr : args.resets + row,
@@ -152,12 +156,12 @@ struct StepStartGradient {
             args.dc.from(sequence),
             args.h_mask.from(sequence),
             spare.from(sequence),
-            args.shape.cell().reads_h};
+            args.shape.cell.reads_h};
   }
 
   RONDEL_INLINE bool is_needed() const { return resets != nullptr || h_mask; }
-  RONDEL_INLINE Matrix<T> product() const { return h_mask ? d_masked_h : dh; }
-  RONDEL_INLINE bool adds_to_product() const { return cell_reads_h && !h_mask; }
+  RONDEL_INLINE Matrix<T> gemm_output() const { return h_mask ? d_masked_h : dh; }
+  RONDEL_INLINE bool adds_to_gemm_output() const { return cell_reads_h && !h_mask; }
 
   template <class Row>
   RONDEL_INLINE void apply(int64_t index) const {
@@ -170,8 +174,8 @@ struct StepStartGradient {
                     [&](int64_t i, auto lanes) RONDEL_LAMBDA { lanes.store(V(0.0F), dc.row(index) + i); });
     } else if (h_mask) {
       Row::for_each(dh.stride, [&](int64_t i, auto lanes) RONDEL_LAMBDA {
-        const V through_product = lanes.load(d_masked_h.row(index) + i) * lanes.load(h_mask.row(index) + i);
-        lanes.store(through_product + math::load_if<V>(cell_reads_h, lanes, dh_row, i), dh_row + i);
+        const V through_gemm = lanes.load(d_masked_h.row(index) + i) * lanes.load(h_mask.row(index) + i);
+        lanes.store(through_gemm + math::load_if<V>(cell_reads_h, lanes, dh_row, i), dh_row + i);
       });
     }
   }

@@ -1,17 +1,18 @@
-// What happens to one sequence in one step, apart from the matrix products, over any back end's Row.
+// What happens to one sequence in one forward step, apart from the GEMMs, written over any back end's Row.
 //
-// In each struct the matrices start at the same sequence, and functions take an index from there.
+// In each struct all the matrices start at the same sequence, and `index` counts sequences from there.
 #pragma once
 
 #include <initializer_list>
 
 #include "backend/layer.h"
 #include "backend/norms.h"
+#include "math/cells/cells.h"
 #include "math/row.h"
 
 namespace rondel {
 
-// Before the recurrent product: resets the state, records it, and masks what the product reads.
+// The work before the recurrent GEMM: resets the state, records it on the tape, and masks the GEMM's input.
 template <class T>
 struct StepStart {
   const bool* resets;
@@ -22,7 +23,8 @@ struct StepStart {
   Matrix<T> tape_h;
   Matrix<T> tape_c;
 
-  // From `sequence`, which is at `row`. `spare` is [batch, h_size], and holds masked_h if there is no tape.
+  // The rows from `sequence` on, which is at `row`. `spare` is [batch, h_size], and holds masked_h if
+  // there is no tape.
   RONDEL_INLINE static StepStart of(const LayerForward<T>& args, int64_t sequence, int64_t row,
                                     Matrix<T> spare) {
     return {args.resets == nullptr ? nullptr : args.resets + row,
@@ -53,13 +55,14 @@ struct StepStart {
   }
 };
 
-// From the two products to the new state: `normalize` if the layer has norms, `activate`, then `update`.
+// From the results of the two GEMMs to the new state: `normalize` if the layer has norms,
+// `activate`, then `update`.
 template <class T>
 struct CellRows {
   int64_t hidden;
-  int64_t units;        // that it works on
+  int64_t units;        // the hidden units to work on: all, unless `keep_units` was called
   Matrix<T> input;      // W_ih x, with the bias unless there is a norm
-  Matrix<T> recurrent;  // W_hh h likewise; overwritten
+  Matrix<T> recurrent;  // W_hh h, with the bias unless there is a norm; overwritten
   Matrix<T> saved;      // may be `input`
   Matrix<T> h;          // the state; absent with a projection, which makes the new h
   Matrix<T> c;
@@ -68,7 +71,8 @@ struct CellRows {
   Matrix<T> norm_tape;
   const LayerNorms<T>* norms;  // null for none
 
-  // `inputs` and `recurrents` start at the sequence. With a projection y is the tape's, or else `spare_y`.
+  // The rows from `sequence` on, which is at `row`. `inputs` and `recurrents` already start at that sequence.
+  // With a projection, y goes to the tape, or to `spare_y` if there is no tape.
   RONDEL_INLINE static CellRows of(const LayerForward<T>& args, const LayerNorms<T>& layer_norms,
                                    int64_t sequence, int64_t row, Matrix<T> inputs, Matrix<T> recurrents,
                                    Matrix<T> spare_y) {
@@ -89,7 +93,8 @@ struct CellRows {
             args.shape.layer_norm ? &layer_norms : nullptr};
   }
 
-  // Not with norms, which need whole rows.
+  // Restricts the work to `count` hidden units from `first`. Not for layers with norms,
+  // which need whole rows.
   RONDEL_INLINE void keep_units(int64_t first, int64_t count) {
     units = count;
     for (Matrix<T>* const each : {&input, &recurrent, &saved, &h, &c, &y, &c_sequence})
@@ -171,7 +176,7 @@ struct CellRows {
     });
   }
 
-  // All of it.
+  // Runs all three passes for one sequence.
   template <class Cell, class Row>
   RONDEL_INLINE void apply(int64_t index) const {
     if (norms != nullptr) normalize<Row>(index);

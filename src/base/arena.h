@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
+#include "base/interval.h"
 #include "base/matrix.h"
-#include "base/range.h"
 
 namespace rondel {
 
@@ -16,7 +16,7 @@ struct Arena {
   T* block = nullptr;
   int64_t used = 0;  // elements
 
-  // Starts on a cache line if the block does.
+  // Takes `count` elements, which start on a cache line if the block does.
   T* take(int64_t count) {
     T* const start = block == nullptr ? nullptr : block + used;
     used += round_up(count, kLine);
@@ -25,7 +25,8 @@ struct Arena {
 
   Matrix<T> take_dense(int64_t rows, int64_t columns) { return {take(rows * columns), columns}; }
 
-  // Each row starts on a cache line, and the rows spread over the sets of the cache.
+  // Takes a matrix whose stride is an odd number of cache lines, so that each row starts on a line and the
+  // rows spread over the sets of the cache.
   Matrix<T> take_padded(int64_t rows, int64_t columns) {
     const int64_t stride = (ceil_div(columns, kLine) | 1) * kLine;
     return {take(rows * stride), stride};

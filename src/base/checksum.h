@@ -1,4 +1,4 @@
-// A checksum against damage, not against forgery.
+// A checksum that detects accidental damage. It gives no protection against forgery.
 #pragma once
 
 #include <cstdint>

@@ -1,29 +1,48 @@
-// Throwing rondel::Error, and the size arithmetic that throws it in place of overflowing.
+// Throwing rondel::Error, and size arithmetic that throws instead of overflowing.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
-#include <sstream>
+#include <initializer_list>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "rondel/error.h"
 
 namespace rondel {
 
-// The message is the parts, printed one after another.
+// A piece of an error message: a number, or a view of text that outlives it. The pieces are formatted out of
+// line, so that each of the many calls of `fail` costs little code and little time to compile.
+struct MessagePart {
+  enum class Kind : uint8_t { text, letter, integer, unsigned_integer, real };
+
+  MessagePart(std::string_view value) : text(value) {}
+  MessagePart(const char* value) : text(value) {}
+  MessagePart(const std::string& value) : text(value) {}
+  MessagePart(char value) : kind(Kind::letter), integer(static_cast<unsigned char>(value)) {}
+  MessagePart(double value) : kind(Kind::real), real(value) {}
+  template <std::integral T>
+  MessagePart(T value)
+      : kind(std::signed_integral<T> ? Kind::integer : Kind::unsigned_integer),
+        integer(static_cast<int64_t>(value)) {}
+
+  Kind kind = Kind::text;
+  std::string_view text = {};
+  int64_t integer = 0;
+  double real = 0;
+};
+
+[[noreturn]] void throw_error(std::initializer_list<MessagePart> parts);
+
+// Throws an Error whose message is the parts, one after another: fail("x has ", rank, " axes").
 template <class... Parts>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  std::ostringstream message;
-  (message << ... << parts);
-  throw Error(message.str());
+  throw_error({MessagePart(parts)...});
 }
 
 // Sizes as they appear in messages: [3, 4].
-inline std::string bracketed(const std::vector<int64_t>& sizes) {
-  std::string text;
-  for (const int64_t size : sizes) text += (text.empty() ? "" : ", ") + std::to_string(size);
-  return "[" + text + "]";
-}
+std::string bracketed(const std::vector<int64_t>& sizes);
 
 // Text from a file, cut to a length that suits a message, in quotes.
 std::string excerpt(std::string_view text);

@@ -1,5 +1,5 @@
-// Pins this thread's floating-point mode for a scope: round to nearest, subnormals kept, no traps.
-// Audio hosts turn flush-to-zero on, and it differs between x86 and Arm, so results would too.
+// Pins this thread's floating-point mode for a scope: round to nearest, subnormals kept, no traps. Audio
+// hosts turn flush-to-zero on, which behaves differently on x86 and Arm, and would make results differ too.
 #pragma once
 
 #include <cstdint>

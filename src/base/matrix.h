@@ -1,4 +1,5 @@
-// A view of a row-major matrix. Sizes travel beside it, because a kernel's operands share them.
+// A view of a row-major matrix. Its sizes are passed separately, because a kernel's operands share them. A
+// view with null data is called absent.
 #pragma once
 
 #include <cstdint>

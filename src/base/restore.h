@@ -1,10 +1,11 @@
+// A scope guard for temporary changes to a variable.
 #pragma once
 
 #include <utility>
 
 namespace rondel {
 
-// Puts a variable back when it goes out of scope.
+// Saves a variable's value, and restores it at the end of the scope.
 template <class T>
 struct Restore {
   T& variable;

@@ -1,7 +1,8 @@
+#include "base/version.h"
 #include "rondel/execution.h"
 
 namespace rondel {
 
-std::string_view version() { return RONDEL_VERSION; }
+std::string_view version() { return kVersion; }
 
 }  // namespace rondel

@@ -1,8 +1,10 @@
+// The C interface: each function checks its pointers, calls the C++ API, and turns exceptions into statuses.
 #include <algorithm>
 #include <atomic>
 #include <cstdio>
 #include <stdexcept>
 
+#include "rondel/internal/arguments.h"
 #include "rondel/rondel.h"
 #include "rondel/stream.h"
 
@@ -14,6 +16,15 @@ static_assert(RONDEL_BOOL == static_cast<int>(DType::bool_) &&
 
 thread_local char last_error[2048];
 
+// Thread-local variables may allocate at their first use, so the callback is read only once any thread has
+// one.
+std::atomic<bool> has_had_callback{false};
+thread_local struct {
+  int (*should_stop)(void*);
+  void* context;
+} cancel_callback;
+
+// Runs `body`, and turns any exception into a status and the thread's last error.
 template <class Body>
 rondel_status guarded(const Body& body) noexcept {
   const auto report = [](rondel_status status, const char* message) {
@@ -21,8 +32,13 @@ rondel_status guarded(const Body& body) noexcept {
     return status;
   };
   try {
+    std::optional<CancellationScope> scope;
+    if (has_had_callback.load(std::memory_order_relaxed) && cancel_callback.should_stop != nullptr)
+      scope.emplace([callback = cancel_callback] { return callback.should_stop(callback.context) != 0; });
     body();
     return RONDEL_OK;
+  } catch (const Cancelled& error) {
+    return report(RONDEL_CANCELLED, error.what());
   } catch (const Error& error) {
     return report(RONDEL_BAD_INPUT, error.what());
   } catch (const std::invalid_argument& error) {
@@ -34,6 +50,7 @@ rondel_status guarded(const Body& body) noexcept {
   }
 }
 
+// Returns `pointer`, or throws if it is null.
 template <class T>
 T* present(T* pointer, const char* name) {
   if (pointer == nullptr) throw std::invalid_argument(std::string(name) + " is null");
@@ -70,6 +87,7 @@ void to_views(const rondel_tensor* tensors, size_t count, std::vector<TensorView
   for (const rondel_tensor& tensor : span_of(tensors, count, "inputs")) views.push_back(to_view(tensor));
 }
 
+// Ports in their C form, with the names and shapes that they point to.
 struct Ports {
   std::vector<Port> own;
   std::vector<Shape> shapes;
@@ -86,7 +104,7 @@ struct Ports {
   }
 };
 
-// In the order of their names, as Stream::state has them.
+// The inputs that are state, in the order of their names, as Stream::state has them.
 std::vector<Port> state_ports(const Model& model) {
   std::vector<Port> ports;
   for (const auto& [name, output] : model.streaming().state)
@@ -94,6 +112,7 @@ std::vector<Port> state_ports(const Model& model) {
   return ports;
 }
 
+// Returns a list through a C function's two output parameters.
 template <class T>
 void give(const std::vector<T>& list, const T** items, size_t* count) {
   *RONDEL_PRESENT(items) = list.data();
@@ -164,8 +183,9 @@ rondel_status rondel_model_load(const char* path, int threads, rondel_model** mo
 
 rondel_status rondel_model_parse(const void* bytes, size_t size, int threads, rondel_model** model) {
   return create(model, [&] {
-    return rondel_model{Model::parse(
-        Storage::from_buffer(span_of(static_cast<const std::byte*>(bytes), size, "bytes")), {threads})};
+    return rondel_model{
+        Model::parse(Storage::from_buffer(span_of(static_cast<const std::byte*>(bytes), size, "bytes")),
+                     {.threads = threads, .copy = false})};
   });
 }
 
@@ -206,8 +226,7 @@ rondel_status rondel_model_set_shape(rondel_model* model, const char* input, con
 rondel_status rondel_model_set_precision(rondel_model* model, const char* precision) {
   return guarded([&] {
     const Model& before = RONDEL_PRESENT(model)->model;
-    model->model = before.with_precision(precision == nullptr ? std::nullopt
-                                                              : std::optional(parse_precision(precision)));
+    model->model = before.with_precision(parse_optional_precision(precision));
   });
 }
 
@@ -216,6 +235,11 @@ rondel_status rondel_model_set_framing(rondel_model* model, const rondel_framing
     streaming.framing = {RONDEL_PRESENT(framing)->window, framing->hop, framing->context, framing->rate,
                          framing->stft == nullptr ? "" : framing->stft};
   });
+}
+
+rondel_status rondel_model_set_independent(rondel_model* model, int independent) {
+  return change_streaming(
+      model, "", [&](Streaming& streaming, const std::string&) { streaming.independent = independent != 0; });
 }
 
 rondel_status rondel_model_get_framing(const rondel_model* model, rondel_framing* framing) {
@@ -243,6 +267,11 @@ rondel_status rondel_results_get(const rondel_results* results, const rondel_ten
   return guarded([&] { give(RONDEL_PRESENT(results)->tensors, tensors, count); });
 }
 
+void rondel_set_cancel_callback(int (*should_stop)(void*), void* context) {
+  cancel_callback = {should_stop, context};
+  has_had_callback = true;
+}
+
 void rondel_results_free(rondel_results* results) { delete results; }
 
 rondel_status rondel_stream_create(const rondel_model* model, rondel_stream** stream) {
@@ -262,6 +291,19 @@ rondel_status rondel_stream_outputs(const rondel_stream* stream, const rondel_po
 rondel_status rondel_stream_state_ports(const rondel_stream* stream, const rondel_port** ports,
                                         size_t* count) {
   return guarded([&] { give(RONDEL_PRESENT(stream)->state.ports, ports, count); });
+}
+
+rondel_status rondel_stream_reserve(rondel_stream* stream, const rondel_tensor* largest, size_t count) {
+  return guarded([&] {
+    const std::vector<Port>& ports = RONDEL_PRESENT(stream)->stream.inputs();
+    if (count != ports.size()) throw std::invalid_argument("count is not that of the stream's inputs");
+    ByName<Shape> shapes;
+    for (const rondel_tensor& tensor : span_of(largest, count, "largest")) {
+      const TensorView view = to_view(tensor);
+      shapes.emplace(ports[shapes.size()].name, Shape(view.shape.begin(), view.shape.end()));
+    }
+    stream->stream.reserve(shapes);
+  });
 }
 
 rondel_status rondel_stream_step(rondel_stream* stream, const rondel_tensor* inputs, size_t count) {

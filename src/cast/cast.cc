@@ -1,5 +1,5 @@
-// Every cast is made of the back end's: a chunk of values goes to a type that C++ has, if it is not in one,
-// and from there to the target.
+// Casts between any two dtypes, built from the few that a back end has. Native types, those that C++ has,
+// convert directly; any other goes through float32, a chunk at a time.
 #include "rondel/cast.h"
 
 #include <algorithm>
@@ -9,13 +9,21 @@
 #include "backend/executor.h"
 #include "base/fail.h"
 #include "cast/cast_values.h"
-#include "math/narrow_floats.h"
+#include "math/low_precision_floats.h"
+#include "rondel/internal/dtype_info.h"
 
 namespace rondel {
 namespace {
 
 constexpr int64_t kChunk = 4096;  // values
 constexpr int64_t kValuesPerThread = 1 << 17;
+
+// The dtype of each real number in an element: that of either half if the element is complex.
+DType component_dtype(const DTypeInfo& info) {
+  if (info.kind != DTypeKind::complex) return info.dtype;
+  if (info.item_size == 4) return DType::float16;
+  return info.item_size == 8 ? DType::float32 : DType::float64;
+}
 
 // How a dtype holds real numbers. A complex one holds two for each element.
 struct Encoding {
@@ -26,12 +34,7 @@ struct Encoding {
   explicit Encoding(const Tensor& tensor)
       : Encoding(tensor.dtype(), tensor.quantization().value_or(Quantization{})) {}
   explicit Encoding(DType dtype, Quantization meaning = {})
-      : info(dtype_info(dtype)),
-        quantization(meaning),
-        number(!is_complex()         ? info.dtype
-               : info.item_size == 4 ? DType::float16
-               : info.item_size == 8 ? DType::float32
-                                     : DType::float64) {}
+      : info(dtype_info(dtype)), quantization(meaning), number(component_dtype(info)) {}
 
   bool is_complex() const { return info.kind == DTypeKind::complex; }
   bool is_quantized() const { return info.is_quantized(); }
@@ -41,7 +44,8 @@ struct Encoding {
   int bits() const { return 8 * info.word_size() / info.values_per_item; }
   int64_t bytes(int64_t numbers) const { return numbers * bits() / 8; }
 
-  // The codes of a packed or quantised type. Packed ones are written in order, from the first of a byte.
+  // Read and write the integer codes of a packed or quantised type. Packed codes must be written in order, as
+  // writing the first of a byte clears the rest.
   int64_t code(const std::byte* bytes, int64_t i) const {
     if (bits() == 32) return reinterpret_cast<const int32_t*>(bytes)[i];
     if (info.dtype == DType::qint8) return reinterpret_cast<const int8_t*>(bytes)[i];
@@ -56,35 +60,41 @@ struct Encoding {
     byte = (shift == 0 ? std::byte{0} : byte) | static_cast<std::byte>(value) << shift;
   }
 
-  void widen(const Backend<float>& backend, const std::byte* from, int64_t count, float* to) const {
+  void to_float32(const Backend<float>& backend, const std::byte* from, int64_t count, float* to) const {
     if (is_quantized()) {
       const auto scale = static_cast<float>(quantization.scale);
       for (int64_t i = 0; i < count; ++i)
         to[i] = static_cast<float>(code(from, i) - quantization.zero_point) * scale;
     } else if (bits() == 4) {
-      for (int64_t i = 0; i < count; ++i) to[i] = math::Float4::widen(static_cast<uint8_t>(code(from, i)));
+      for (int64_t i = 0; i < count; ++i)
+        to[i] = math::Float4::to_float32(static_cast<uint8_t>(code(from, i)));
     } else {
-      backend.widen(number, from, count, to);
+      backend.to_float32(number, from, count, to);
     }
   }
 
-  void narrow(const Backend<float>& backend, const float* from, int64_t count, std::byte* to) const {
+  // The unclamped code of `value`. PyTorch's three kernels on x86 add the zero point at different moments,
+  // which decides the ties.
+  float quantized(float value, float inverse_scale, float zero) const {
+    if (bits() == 8) return std::nearbyint(std::fma(value, inverse_scale, zero));
+    if (bits() == 32) return std::nearbyint(value * inverse_scale + zero);
+    return std::nearbyint(value * inverse_scale) + zero;
+  }
+
+  void from_float32(const Backend<float>& backend, const float* from, int64_t count, std::byte* to) const {
     if (is_quantized()) {
       const float inverse = 1.0F / static_cast<float>(quantization.scale);
       const auto zero = static_cast<float>(quantization.zero_point);
       const auto least = static_cast<double>(info.least_code());
       const auto most = static_cast<double>(info.most_code());
       for (int64_t i = 0; i < count; ++i) {
-        // PyTorch's three kernels on x86 add the zero point at different moments, which decides the ties.
-        const double level = bits() == 8    ? std::nearbyint(std::fma(from[i], inverse, zero))
-                             : bits() == 32 ? std::nearbyint(from[i] * inverse + zero)
-                                            : std::nearbyint(from[i] * inverse) + zero;
-        set_code(to, i, static_cast<int64_t>(level < least ? least : level < most ? level : most));
+        const double level = quantized(from[i], inverse, zero);
+        set_code(to, i, static_cast<int64_t>(level < most ? std::max(level, least) : most));  // NaN is `most`
       }
     } else if (bits() == 4) {
-      for (int64_t i = 0; i < count; ++i) set_code(to, i, math::Float4::narrow(from[i]));
+      for (int64_t i = 0; i < count; ++i) set_code(to, i, math::Float4::from_float32(from[i]));
     } else {
-      backend.narrow(number, from, count, to);
+      backend.from_float32(number, from, count, to);
     }
   }
 };
@@ -94,24 +104,24 @@ struct Caster {
   Encoding source;
   Encoding target;
 
-  // Up to 2 * kChunk real numbers.
+  // Casts up to 2 * kChunk real numbers.
   void numbers(const std::byte* from, int64_t count, std::byte* to) const {
     if (source.number == target.number && !source.is_quantized())
       return static_cast<void>(std::memcpy(to, from, source.bytes(count)));
     if (source.is_native() && target.is_native())
       return backend.cast_native(source.number, from, count, target.number, to);
     if (source.number == DType::float32)
-      return target.narrow(backend, reinterpret_cast<const float*>(from), count, to);
+      return target.from_float32(backend, reinterpret_cast<const float*>(from), count, to);
     if (target.number == DType::float32)
-      return source.widen(backend, from, count, reinterpret_cast<float*>(to));
+      return source.to_float32(backend, from, count, reinterpret_cast<float*>(to));
     alignas(64) float floats[2 * kChunk];
     source.is_native() ? backend.cast_native(source.number, from, count, DType::float32, floats)
-                       : source.widen(backend, from, count, floats);
+                       : source.to_float32(backend, from, count, floats);
     target.is_native() ? backend.cast_native(DType::float32, floats, count, target.number, to)
-                       : target.narrow(backend, floats, count, to);
+                       : target.from_float32(backend, floats, count, to);
   }
 
-  // Up to kChunk values.
+  // Casts up to kChunk values, each of which may be complex.
   void chunk(const std::byte* from, int64_t count, std::byte* to) const {
     if (source.is_complex() == target.is_complex())
       return numbers(from, source.is_complex() ? 2 * count : count, to);
@@ -131,8 +141,8 @@ struct Caster {
     }
   }
 
-  // `values` begins at a multiple of kChunk.
-  void range(const std::byte* from, Range values, std::byte* to) const {
+  // Casts an interval of the values, which must begin at a multiple of kChunk.
+  void interval(const std::byte* from, Interval values, std::byte* to) const {
     for (int64_t first = values.begin; first < values.end; first += kChunk) {
       chunk(from + first / source.info.values_per_item * source.info.item_size,
             std::min(kChunk, values.end - first),
@@ -158,7 +168,7 @@ Shape shape_after(const Tensor& tensor, const DTypeInfo& target) {
 }  // namespace
 
 void cast_values(DType source, const std::byte* from, int64_t count, DType target, std::byte* to) {
-  Caster{cpu_backend(), Encoding(source), Encoding(target)}.range(from, {0, count}, to);
+  Caster{cpu_backend(), Encoding(source), Encoding(target)}.interval(from, {0, count}, to);
 }
 
 Tensor cast(const Tensor& tensor, DType dtype, std::optional<Quantization> quantization,
@@ -182,8 +192,9 @@ Tensor cast(const Tensor& tensor, DType dtype, std::optional<Quantization> quant
   const int64_t count = dense.numel() * source.values_per_item;
   const Executor executor(kCpu, options, "");
   const Caster caster{executor.backend<float>(), Encoding(dense), Encoding(result)};
-  executor.run(executor.threads_for(count / kValuesPerThread),
-               [&](const Crew& crew) { caster.range(from, crew.share(count, kChunk), to); });
+  executor.run(executor.threads_for(count / kValuesPerThread), [&](const WorkerContext& workers) {
+    caster.interval(from, workers.share(count, kChunk), to);
+  });
   return result;
 }
 

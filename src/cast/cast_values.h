@@ -7,7 +7,7 @@
 
 namespace rondel {
 
-// Between dtypes that are not quantised, on the calling thread.
+// Casts `count` values on the calling thread. Neither dtype may be quantised.
 void cast_values(DType source, const std::byte* from, int64_t count, DType target, std::byte* to);
 
 }  // namespace rondel

@@ -11,11 +11,7 @@ constexpr size_t kMaxTerms = 16;
 constexpr size_t kMaxFactors = 16;
 constexpr size_t kMaxName = 300;
 
-int64_t floor_div(int64_t a, int64_t b) {
-  if (b == 0) fail("a size is divided by zero");
-  if (b == -1) return checked_multiply(a, b);
-  return a / b - (a % b != 0 && (a < 0) != (b < 0) ? 1 : 0);
-}
+int64_t floor_div(int64_t a, int64_t b) { return (plan::Size(a) / b).fixed(); }
 
 }  // namespace
 
@@ -40,20 +36,32 @@ Dim Dim::of(Terms terms) {
   return dim;
 }
 
-Dim::Terms Dim::terms() const { return is_number() ? Terms{{{}, number_}} : *terms_; }
+Dim::Terms Dim::terms() const { return is_number() ? Terms{{{}, number_.fixed()}} : *terms_; }
 
 std::string Dim::text() const {
-  if (is_number()) return std::to_string(number_);
+  if (is_number()) return std::to_string(number_.example());
   std::string text;
   for (auto term = terms_->rbegin(); term != terms_->rend(); ++term) {
     const auto& [names, coefficient] = *term;
-    if (!text.empty() || coefficient < 0) text += text.empty() ? "-" : coefficient < 0 ? " - " : " + ";
+    if (!text.empty()) {
+      text += coefficient < 0 ? " - " : " + ";
+    } else if (coefficient < 0) {
+      text += "-";
+    }
     std::string factors = std::to_string(coefficient).substr(coefficient < 0 ? 1 : 0);
     if (factors == "1" && !names.empty()) factors.clear();
     for (const std::string& name : names) factors.append(factors.empty() ? "" : " * ").append(name);
     text += factors;
   }
   return text;
+}
+
+std::optional<int64_t> Dim::root(const Dim& name) const {
+  if (is_number() || is_unknown()) return {};
+  const int64_t slope = terms_->rbegin()->second;
+  const Dim rest = name * slope - *this;
+  if (!rest.is_number() || rest / slope * slope != rest) return {};
+  return (rest / slope).number().fixed();
 }
 
 Dim Dim::call(const std::string& function, const Dim& a, const char* separator, const Dim& b) {
@@ -80,7 +88,7 @@ bool operator==(const Dim& a, const Dim& b) {
 }
 
 Dim operator+(const Dim& a, const Dim& b) {
-  if (a.is_number() && b.is_number()) return checked_add(a.number_, b.number_);
+  if (a.is_number() && b.is_number()) return a.number_ + b.number_;
   if (a.is_unknown() || b.is_unknown()) return Dim::unknown();
   Dim::Terms sum = a.terms();
   for (const auto& [names, coefficient] : b.terms()) sum[names] = checked_add(sum[names], coefficient);
@@ -90,7 +98,7 @@ Dim operator+(const Dim& a, const Dim& b) {
 Dim operator-(const Dim& a, const Dim& b) { return a + b * -1; }
 
 Dim operator*(const Dim& a, const Dim& b) {
-  if (a.is_number() && b.is_number()) return checked_multiply(a.number_, b.number_);
+  if (a.is_number() && b.is_number()) return a.number_ * b.number_;
   if (a.is_unknown() || b.is_unknown()) return Dim::unknown();
   Dim::Terms product;
   for (const auto& [left, x] : a.terms()) {
@@ -104,13 +112,13 @@ Dim operator*(const Dim& a, const Dim& b) {
 }
 
 Dim operator/(const Dim& a, const Dim& b) {
-  if (b.is_number() && (a.is_number() || b.number_ == 0)) return floor_div(a.number_, b.number_);
+  if (b.is_number() && (a.is_number() || b.number_ == 0)) return a.number_ / b.number_;
   if (a == b) return 1;
   if (a.is_unknown() || b.is_unknown() || b.terms().size() > 1) return Dim::call("floor", a, " / ", b);
   const auto [divisor_names, divisor] = *b.terms().begin();
   Dim::Terms quotient;
   for (const auto& [names, coefficient] : a.terms()) {
-    // If all the other terms divide evenly, a constant one can be rounded alone.
+    // If all the other terms divide evenly, the constant term can be rounded alone.
     const bool is_even = floor_div(coefficient, divisor) * static_cast<__int128>(divisor) == coefficient;
     if (!std::ranges::includes(names, divisor_names) || (!is_even && !names.empty()))
       return Dim::call("floor", a, " / ", b);
@@ -122,13 +130,17 @@ Dim operator/(const Dim& a, const Dim& b) {
 }
 
 Dim min(const Dim& a, const Dim& b) {
-  if (a.is_number() && b.is_number()) return std::min(a.number_, b.number_);
-  return (b - a).is_at_least_zero() ? a : (a - b).is_at_least_zero() ? b : Dim::call("min", a, ", ", b);
+  if (a.is_number() && b.is_number()) return min(a.number_, b.number_);
+  if ((b - a).is_at_least_zero()) return a;
+  if ((a - b).is_at_least_zero()) return b;
+  return Dim::call("min", a, ", ", b);
 }
 
 Dim max(const Dim& a, const Dim& b) {
-  if (a.is_number() && b.is_number()) return std::max(a.number_, b.number_);
-  return (b - a).is_at_least_zero() ? b : (a - b).is_at_least_zero() ? a : Dim::call("max", a, ", ", b);
+  if (a.is_number() && b.is_number()) return max(a.number_, b.number_);
+  if ((b - a).is_at_least_zero()) return b;
+  if ((a - b).is_at_least_zero()) return a;
+  return Dim::call("max", a, ", ", b);
 }
 
 Dim product(const Dims& sizes, int64_t begin, int64_t end) {

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "graph/op.h"
+#include "rondel/internal/dtype_info.h"
 
 namespace rondel::graph {
 namespace {
@@ -62,6 +63,24 @@ void check_ports(const char* kind, const std::vector<Port>& ports, size_t count)
 
 }  // namespace
 
+std::vector<ValueId> reads_of(const Node& node) {
+  std::vector<ValueId> read = node.inputs;
+  for (const Graph& graph : node.graphs) {
+    std::set<ValueId> inside(graph.inputs.begin(), graph.inputs.end());
+    const auto note = [&](const std::vector<ValueId>& ids) {
+      std::ranges::copy_if(ids, std::back_inserter(read),
+                           [&](ValueId id) { return inside.insert(id).second; });
+    };
+    for (const Node& inner : graph.nodes) {
+      note(reads_of(inner));
+      inside.insert(inner.outputs.begin(), inner.outputs.end());
+    }
+    note(graph.outputs);
+  }
+  std::erase(read, kAbsent);
+  return read;
+}
+
 void check_signature(const Node& node) {
   const Op& op = *node.definition;
   const auto count = std::ssize(node.inputs);
@@ -78,7 +97,11 @@ void check_signature(const Node& node) {
     fail("it has ", node.outputs.size(), " outputs, expected at most ", op.outputs);
   if (std::ssize(node.graphs) != op.graphs)
     fail("it has ", node.graphs.size(), " nested graphs, expected ", op.graphs);
-  const std::string known = std::string(1, ' ').append(op.attributes).append(" ");
+  check_attributes(node, op.attributes);
+}
+
+void check_attributes(const Node& node, std::string_view allowed) {
+  const std::string known = std::string(1, ' ').append(allowed).append(" ");
   for (const auto& [name, value] : node.attributes) {
     if (name.empty() || known.find(std::string(1, ' ').append(name).append(" ")) == std::string::npos)
       fail("the attribute ", excerpt(name), " is not one that Rondel knows for this op");

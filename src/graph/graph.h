@@ -1,38 +1,42 @@
-// A network as plain data. Ops have ONNX's names and, with the few differences in docs/format.md, the meaning
-// that its newest opset gives them.
+// A network as plain data. Ops have ONNX's names, and the meaning that ONNX's newest opset gives them, apart
+// from the few differences in docs/format.md.
 #pragma once
 
 #include <variant>
 
 #include "plan/step.h"
 #include "rondel/graph.h"
+#include "rondel/internal/onnx_header.h"
 
 namespace rondel::graph {
 
-inline constexpr int64_t kMaxValues = int64_t{1} << 20;  // and nodes
-inline constexpr int kMaxNesting = 16;
+inline constexpr int64_t kMaxValues = int64_t{1} << 20;  // also the limit on nodes
+inline constexpr int kMaxNesting = 16;                   // of graphs within graphs
 
-// Numbers a value within a whole network. A nested graph may read any value that is made before its node.
+// Identifies a value within a whole network. A nested graph may read any value that is made before the node
+// that holds the graph.
 using ValueId = int64_t;
-inline constexpr ValueId kAbsent = -1;
+inline constexpr ValueId kAbsent = -1;  // an optional input or output that is left out
 
 using rondel::Attribute;
 
 struct Op;
 struct Node;
 
+// A list of nodes: a network's top level, a branch of an If, or the body of a loop.
 struct Graph {
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  std::vector<Node> nodes;  // each after those that it reads
+  std::vector<Node> nodes;  // in topological order
 };
 
+// One use of an op in a graph.
 struct Node : plan::Origin {
   const Op* definition = nullptr;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
   ByName<Attribute> attributes;
-  std::vector<Graph> graphs;  // the branch for true and then for false, or the body
+  std::vector<Graph> graphs;  // an If's branches for true and then for false, or a loop's body
   Metadata metadata;
   std::optional<Precision> precision = {};
 };
@@ -42,18 +46,22 @@ struct Constant {
   Tensor tensor;
 };
 
+// A whole model as data: the top-level graph, its ports, its weights and its settings.
 struct Network {
   Graph graph;  // its inputs are the first values
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::map<ValueId, Constant> constants;
-  int64_t values = 0;
+  int64_t values = 0;  // how many ValueIds there are, counting those of nested graphs
   Metadata metadata;
   Streaming streaming;
   std::optional<Precision> precision = {};
+  std::filesystem::path source = {};                       // the file that it was loaded from, if any
+  std::vector<std::filesystem::path> external_files = {};  // that hold the weights of that file, in ONNX
+  OnnxHeader onnx_header = {};
 };
 
-// Calls visit(node, path) for each node and then those nested in it.
+// Calls visit(node, path) for each node, and then for the nodes in its nested graphs.
 template <class AnyGraph, class Visitor>
 void for_each_node(AnyGraph& graph, const Visitor& visit, const std::string& prefix = "") {
   for (size_t i = 0; i < graph.nodes.size(); ++i) {
@@ -65,16 +73,21 @@ void for_each_node(AnyGraph& graph, const Visitor& visit, const std::string& pre
   }
 }
 
-// Throws unless the node has what its op takes.
-void check_signature(const Node& node);
+// The node's inputs, and the values that its nested graphs read from outside them.
+std::vector<ValueId> reads_of(const Node& node);
 
-// Throws unless every value is made once and before it is read, and each node has what its op takes.
+// Throws unless the node's inputs, outputs, nested graphs and attribute names are what its op allows.
+void check_signature(const Node& node);
+// Throws unless the name of each attribute is in `allowed`, where they are separated by spaces.
+void check_attributes(const Node& node, std::string_view allowed);
+
+// Throws unless every value is made once and before it is read, and each node passes check_signature.
 void validate(const Network& network);
 
 // Whether a graph's values may have this dtype.
 bool is_supported(DType dtype);
 
-// Calls `body`, and puts the node in front of its errors.
+// Calls `body`, and prefixes the message of any Error that it throws with the node's op and name.
 template <class Body>
 void blaming(const Node& node, const Body& body) {
   try {

@@ -11,21 +11,22 @@ namespace {
 
 constexpr int64_t kFewValues = 64;
 constexpr size_t kMaxConstraints = 64;
-// While sizes pass through an op that only rearranges values, each is stood in for by this plus its position.
+// To pass symbolic sizes through an op that only rearranges values, the op is run on integer tokens. A size's
+// token is this number plus the size's index in a list.
 constexpr int64_t kFirstToken = std::numeric_limits<int64_t>::min() + (1 << 20);
 
 std::optional<Shape> as_numbers(const Dims& sizes) {
   Shape shape;
   for (const Dim& size : sizes) {
     if (!size.is_number()) return {};
-    shape.push_back(size.number());
+    shape.push_back(size.number().fixed());
   }
   return shape;
 }
 
-// The shape of a value that is small enough to follow.
-std::optional<Shape> small_shape(const Fact& fact) {
-  std::optional<Shape> shape = fact.shape ? as_numbers(*fact.shape) : std::nullopt;
+// The value's shape, if the value is small enough for inference to track its contents.
+std::optional<Shape> small_shape(const ValueInfo& info) {
+  std::optional<Shape> shape = info.shape ? as_numbers(*info.shape) : std::nullopt;
   const auto is_small = [](int64_t size) { return size <= kFewValues; };
   if (!shape || shape->size() > 4 || !std::ranges::all_of(*shape, is_small)) return {};
   return is_small(plan::product_of(*shape)) ? shape : std::nullopt;
@@ -37,38 +38,45 @@ Tensor tensor_of(const std::vector<int64_t>& numbers, const Shape& shape) {
 
 }  // namespace
 
+// Runs the shape rules over a graph in order, and keeps the value info of every value.
 class Walker {
  public:
-  explicit Walker(const Network& network) : facts_(network.values) {
-    for (const auto& [id, constant] : network.constants) facts_[id] = fact_of(constant.tensor);
+  explicit Walker(const Network& network) : infos_(network.values) {
+    for (const auto& [id, constant] : network.constants) infos_[id] = value_info_of(constant.tensor);
   }
 
-  Facts walk(const Graph& graph, const Facts& arguments);
-  std::optional<Facts> try_walk(const Graph& graph, const Facts& arguments, bool is_certain);
+  ValueInfos walk(const Graph& graph, const ValueInfos& arguments);
+  std::optional<ValueInfos> try_walk(const Graph& graph, const ValueInfos& arguments, bool is_certain);
   void note(const Constraint& constraint);
 
-  Fact& fact_at(ValueId id) {
-    if (id >= std::ssize(facts_)) facts_.resize(id + 1);
-    return facts_[id];
+  ValueInfo& info_at(ValueId id) {
+    if (id >= std::ssize(infos_)) infos_.resize(id + 1);
+    return infos_[id];
   }
 
   std::vector<Constraint> constraints;
+  std::vector<RecurrentNode> recurrent_nodes;
+  std::optional<Dim> followed;  // the size of the axis to follow, if any
+
+  ValueInfos take_infos() { return std::move(infos_); }
 
  private:
-  Facts facts_of(const std::vector<ValueId>& ids) const;
-  void follow_values(Site& site);
-  void settle(Fact& fact);
+  ValueInfos infos_of(const std::vector<ValueId>& ids) const;
+  void follow_values(InferenceContext& context);
+  void note_recurrence(InferenceContext& context);
+  void settle(ValueInfo& info);
 
-  Facts facts_;
-  std::deque<Tensor> made_;
-  int doubts_ = 0;  // the branches and loops around the node that may not run
+  ValueInfos infos_;
+  std::deque<Tensor> made_;  // the constants that inference has computed
+  int doubts_ = 0;           // how many of the branches and loops around the current node may not run
 };
 
-class SymbolicSite : public Site {
+class SymbolicContext : public InferenceContext {
  public:
-  SymbolicSite(const Node& of, Facts known, Walker& walker) : Site(of, std::move(known)), walker_(walker) {}
+  SymbolicContext(const Node& of, ValueInfos known, Walker& walker)
+      : InferenceContext(of, std::move(known)), walker_(walker) {}
 
-  std::optional<Facts> infer(const Graph& graph, const Facts& arguments) override {
+  std::optional<ValueInfos> infer(const Graph& graph, const ValueInfos& arguments) override {
     return walker_.try_walk(graph, arguments, node.graphs.size() == 2 && inputs[0].constant != nullptr);
   }
 
@@ -88,50 +96,58 @@ void Walker::note(const Constraint& constraint) {
     constraints.push_back(constraint);
 }
 
-Facts Walker::facts_of(const std::vector<ValueId>& ids) const {
-  Facts facts;
-  facts.reserve(ids.size());
-  for (const ValueId id : ids) facts.push_back(id == kAbsent ? Fact() : facts_[id]);
-  return facts;
+void Walker::note_recurrence(InferenceContext& context) {
+  const auto rule = context.node.definition->recurrence;
+  const std::optional<Recurrence> recurrence = rule == nullptr ? std::nullopt : rule(context);
+  if (recurrence && (!recurrence->steps.is_number() || recurrence->steps == 1))
+    recurrent_nodes.push_back({&context.node, *recurrence, doubts_ == 0});
 }
 
-// Sizes that are all numbers are a constant.
-void Walker::settle(Fact& fact) {
-  const std::optional<Shape> numbers = fact.sizes ? as_numbers(*fact.sizes) : std::nullopt;
+ValueInfos Walker::infos_of(const std::vector<ValueId>& ids) const {
+  ValueInfos infos;
+  infos.reserve(ids.size());
+  for (const ValueId id : ids) infos.push_back(id == kAbsent ? ValueInfo() : infos_[id]);
+  return infos;
+}
+
+// Turns symbolic contents into a constant if they are all numbers.
+void Walker::settle(ValueInfo& info) {
+  const std::optional<Shape> numbers = info.sizes ? as_numbers(*info.sizes) : std::nullopt;
   if (!numbers) return;
-  fact.constant = &made_.emplace_back(
-      cast(tensor_of(*numbers, *as_numbers(*fact.shape)), fact.dtype, {}, {.threads = 1}));
-  fact.sizes.reset();
+  info.constant = &made_.emplace_back(
+      cast(tensor_of(*numbers, *as_numbers(*info.shape)), info.dtype, {}, {.threads = 1}));
+  info.sizes.reset();
 }
 
-void Walker::follow_values(Site& site) {
-  const Op& op = *site.node.definition;
-  const auto is_small = [](const Fact& fact) { return small_shape(fact).has_value(); };
-  if (site.outputs[0].sizes || !std::ranges::all_of(site.outputs, is_small)) return;
+// Computes the contents of small outputs from known inputs, since later shapes may depend on them.
+void Walker::follow_values(InferenceContext& context) {
+  const Op& op = *context.node.definition;
+  const auto is_small = [](const ValueInfo& info) { return small_shape(info).has_value(); };
+  if (context.outputs[0].sizes || !std::ranges::all_of(context.outputs, is_small)) return;
   bool is_symbolic = false;
-  for (size_t i = 0; i < site.inputs.size(); ++i) {
-    const Fact& input = site.inputs[i];
-    if (site.has(i) && (!(input.sizes || input.constant != nullptr) || !is_small(input))) return;
+  for (size_t i = 0; i < context.inputs.size(); ++i) {
+    const ValueInfo& input = context.inputs[i];
+    if (context.has(i) && (!(input.sizes || input.constant != nullptr) || !is_small(input))) return;
     is_symbolic = is_symbolic || input.sizes;
   }
-  if (is_symbolic && op.on_sizes != nullptr && site.inputs.size() == 2 &&
-      site.outputs[0].shape->size() <= 1) {
-    const Dims a = site.sizes(0);
-    const Dims b = site.sizes(1);
-    Dims& sizes = site.outputs[0].sizes.emplace();
-    for (int64_t i = 0; i < product(*site.outputs[0].shape).number(); ++i)
+  if (is_symbolic && op.on_sizes != nullptr && context.inputs.size() == 2 &&
+      context.outputs[0].shape->size() <= 1) {
+    const Dims a = context.sizes(0);
+    const Dims b = context.sizes(1);
+    Dims& sizes = context.outputs[0].sizes.emplace();
+    for (int64_t i = 0; i < product(*context.outputs[0].shape).number().fixed(); ++i)
       sizes.push_back(op.on_sizes(a[i % a.size()], b[i % b.size()]));
     return;
   }
 
   Dims tokens;
   std::vector<Tensor> inputs;
-  for (size_t i = 0; i < site.inputs.size(); ++i) {
-    const Fact& input = site.inputs[i];
-    if (is_symbolic && site.has(i) && (op.moves >> std::min<size_t>(i, 31) & 1U) != 0) {
+  for (size_t i = 0; i < context.inputs.size(); ++i) {
+    const ValueInfo& input = context.inputs[i];
+    if (is_symbolic && context.has(i) && (op.moves >> std::min<size_t>(i, 31) & 1U) != 0) {
       if (plan::is_floating(input.dtype)) return;
       std::vector<int64_t> numbers;
-      for (const Dim& size : site.sizes(i)) {
+      for (const Dim& size : context.sizes(i)) {
         numbers.push_back(kFirstToken + std::ssize(tokens));
         tokens.push_back(size);
       }
@@ -139,94 +155,104 @@ void Walker::follow_values(Site& site) {
     } else if (input.sizes) {
       return;
     } else {
-      inputs.push_back(site.has(i) ? *input.constant : Tensor());
+      inputs.push_back(context.has(i) ? *input.constant : Tensor());
     }
   }
-  const std::optional<std::vector<Tensor>> results = fold(site.node, inputs, 1 << 20);
+  const std::optional<std::vector<Tensor>> results = fold(context.node, inputs, 1 << 20);
   for (size_t k = 0; results && k < results->size(); ++k) {
     const Tensor& result = (*results)[k];
     if (!result.defined()) continue;
     if (!is_symbolic) {
-      site.outputs[k].constant = &made_.emplace_back(result);
+      context.outputs[k].constant = &made_.emplace_back(result);
       continue;
     }
-    Dims& sizes = site.outputs[k].sizes.emplace();
+    Dims& sizes = context.outputs[k].sizes.emplace();
     for (const int64_t token : plan::numbers_in<int64_t>(result.contiguous()))
       sizes.push_back(tokens[token - kFirstToken]);
   }
 }
 
-Facts Walker::walk(const Graph& graph, const Facts& arguments) {
+ValueInfos Walker::walk(const Graph& graph, const ValueInfos& arguments) {
   if (arguments.size() != graph.inputs.size())
     fail("its graph takes ", graph.inputs.size(), " inputs, expected ", arguments.size());
-  for (size_t i = 0; i < arguments.size(); ++i) facts_[graph.inputs[i]] = arguments[i];
+  for (size_t i = 0; i < arguments.size(); ++i) infos_[graph.inputs[i]] = arguments[i];
   for (const Node& node : graph.nodes) {
-    SymbolicSite site(node, facts_of(node.inputs), *this);
+    SymbolicContext context(node, infos_of(node.inputs), *this);
     bool is_known = !node.outputs.empty();
     for (size_t i = 0; i < node.inputs.size(); ++i)
-      is_known = is_known && (!site.has(i) || site.inputs[i].shape || !node.graphs.empty());
+      is_known = is_known && (!context.has(i) || context.inputs[i].shape || !node.graphs.empty());
     try {
+      blaming(node, [&] { note_recurrence(context); });
       if (is_known)
         blaming(node, [&] {
-          node.definition->infer(site);
-          if (node.graphs.empty()) follow_values(site);
+          node.definition->infer(context);
+          if (node.graphs.empty()) follow_values(context);
         });
     } catch (const Unknown&) {
-      site.outputs.assign(site.outputs.size(), {});
+      context.outputs.assign(context.outputs.size(), {});
     }
+    for (ValueInfo& output : context.outputs) settle(output);
+    if (followed) follow_axis(context, *followed);
     for (size_t k = 0; k < node.outputs.size(); ++k) {
-      settle(site.outputs[k]);
-      if (site.wants(k)) facts_[node.outputs[k]] = std::move(site.outputs[k]);
+      if (context.wants(k)) infos_[node.outputs[k]] = std::move(context.outputs[k]);
     }
   }
-  return facts_of(graph.outputs);
+  return infos_of(graph.outputs);
 }
 
-std::optional<Facts> Walker::try_walk(const Graph& graph, const Facts& arguments, bool is_certain) {
+std::optional<ValueInfos> Walker::try_walk(const Graph& graph, const ValueInfos& arguments, bool is_certain) {
   const int doubt = is_certain ? 0 : 1;
-  std::optional<Facts> results;
+  std::optional<ValueInfos> results;
   doubts_ += doubt;
   try {
     results = walk(graph, arguments);
   } catch (const Error&) {
-    // Planning reports it, if the graph is ever entered.
+    // Planning reports the error, if the graph is ever entered.
   }
   doubts_ -= doubt;
   return results;
 }
 
-Inferred infer_shapes(const Network& network, const Facts& inputs) {
+Inferred infer_shapes(const Network& network, const ValueInfos& inputs, std::optional<Dim> followed) {
   Walker walker(network);
-  Facts outputs = walker.walk(network.graph, inputs);
-  for (Fact& fact : outputs) fact = {fact.shape, fact.dtype};
-  return {std::move(outputs), std::move(walker.constraints)};
+  walker.followed = std::move(followed);
+  ValueInfos outputs = walker.walk(network.graph, inputs);
+  ValueInfos values = walker.take_infos();
+  for (ValueInfos* const infos : {&outputs, &values}) {
+    for (ValueInfo& info : *infos) info = info.without_contents();
+  }
+  return {std::move(outputs), std::move(values), std::move(walker.constraints),
+          std::move(walker.recurrent_nodes)};
 }
 
 GrowingInference::GrowingInference() : walker_(std::make_unique<Walker>(Network())) {}
 GrowingInference::~GrowingInference() = default;
 
-void GrowingInference::set(ValueId id, Fact fact) { walker_->fact_at(id) = std::move(fact); }
-const Fact& GrowingInference::operator[](ValueId id) const { return walker_->fact_at(id); }
+void GrowingInference::set(ValueId id, ValueInfo info) { walker_->info_at(id) = std::move(info); }
+const ValueInfo& GrowingInference::operator[](ValueId id) const { return walker_->info_at(id); }
 
 void GrowingInference::add(const Node& node) {
   for (const ValueId id : node.outputs) id == kAbsent ? void() : set(id, {});
   walker_->walk({{}, {}, {node}}, {});
+  walker_->recurrent_nodes.clear();  // they point into that temporary graph
 }
 
-Fact fact_of(const Port& port) {
+ValueInfo value_info_of(const Port& port) {
   if (!port.shape) return {};
   Dims shape;
   for (const SymbolicSize& size : *port.shape) {
     const auto* const name = std::get_if<std::string>(&size);
-    shape.push_back(
-        name == nullptr
-            ? Dim(std::get<int64_t>(size))
-            : Dim::named(name->empty() ? port.name + "[" + std::to_string(shape.size()) + "]" : *name));
+    if (name == nullptr) {
+      shape.emplace_back(std::get<int64_t>(size));
+    } else {
+      shape.push_back(
+          Dim::named(name->empty() ? port.name + "[" + std::to_string(shape.size()) + "]" : *name));
+    }
   }
   return {shape, port.dtype};
 }
 
-Fact fact_of(const Tensor& constant) {
+ValueInfo value_info_of(const Tensor& constant) {
   return {Dims(constant.shape().begin(), constant.shape().end()), constant.dtype(), &constant};
 }
 

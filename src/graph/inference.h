@@ -1,42 +1,53 @@
-// Shapes without data.
+// Shape inference: finds the dtypes and symbolic shapes of a network's values without running it.
 #pragma once
 
 #include "graph/op.h"
 
 namespace rondel::graph {
 
+// A relation between symbolic sizes that must hold for the network to run.
 struct Constraint {
   Dim left;
   const char* relation;  // " == " or " >= "
   Dim right;
 };
 
-struct Inferred {
-  Facts outputs;  // shapes and dtypes only
-  std::vector<Constraint> constraints;
+// A recurrent node whose number of steps is symbolic or 1, so that its steps may be a stream's frames.
+struct RecurrentNode {
+  const Node* node;
+  Recurrence recurrence;
+  bool is_certain;  // false in a branch or a loop that may not run
 };
 
-// Throws for a node that cannot run whatever the sizes are, unless it is in a branch or a loop.
-Inferred infer_shapes(const Network& network, const Facts& inputs);
+struct Inferred {
+  ValueInfos outputs;                   // without their contents
+  ValueInfos values;                    // the same for every value, by its id
+  std::vector<Constraint> constraints;  // what the nodes need of the symbolic sizes
+  std::vector<RecurrentNode> recurrent_nodes;
+};
 
-// Follows a network while it is built.
+// Throws for a node that cannot run whatever the sizes are, unless that node is in a branch or a loop.
+// With `followed`, the size of an axis that the inputs place, it also follows that axis: see graph/axes.h.
+Inferred infer_shapes(const Network& network, const ValueInfos& inputs, std::optional<Dim> followed = {});
+
+// Infers shapes one node at a time, while a network is being built.
 class GrowingInference {
  public:
   GrowingInference();
   ~GrowingInference();
 
-  // A constant's tensor must stay where it is.
-  void set(ValueId id, Fact fact);
-  // Throws if the node cannot run.
+  // Declares an input or a constant. A constant's tensor must not move, as `info` points to it.
+  void set(ValueId id, ValueInfo info);
+  // Infers the node's outputs. Throws if the node cannot run.
   void add(const Node& node);
-  const Fact& operator[](ValueId id) const;
+  const ValueInfo& operator[](ValueId id) const;
 
  private:
   std::unique_ptr<class Walker> walker_;
 };
 
-// A size that the port leaves open and unnamed is called after it, as "state[1]".
-Fact fact_of(const Port& port);
-Fact fact_of(const Tensor& constant);
+// A size that the port leaves open and unnamed is named after the port and the axis, as in "state[1]".
+ValueInfo value_info_of(const Port& port);
+ValueInfo value_info_of(const Tensor& constant);
 
 }  // namespace rondel::graph

@@ -3,10 +3,14 @@
 #include <algorithm>
 
 #include "base/checksum.h"
+#include "graph/idioms.h"
+#include "graph/loop_passes.h"
 #include "graph/lowering.h"
 
 namespace rondel::graph {
 namespace {
+
+constexpr int64_t kDigestedBytes = 16 << 10;  // of a constant, to find one that may equal it
 
 template <class Visitor>
 void for_each_graph(Graph& graph, const Visitor& visit) {
@@ -16,6 +20,7 @@ void for_each_graph(Graph& graph, const Visitor& visit) {
   }
 }
 
+// Folds constants and batch norms, within a budget of bytes.
 class Folder {
  public:
   explicit Folder(Network& network) : network_(network), reads_(network.values) {
@@ -45,7 +50,8 @@ class Folder {
   }
 
  private:
-  // Empty unless all are constants that the budget covers. Also gives the memory that folding them may take.
+  // The tensors of these values, and the bytes that folding them may take. Empty unless all are constants and
+  // the budget covers them.
   std::optional<std::pair<std::vector<Tensor>, int64_t>> constants(std::span<const ValueId> ids) {
     std::vector<Tensor> tensors;
     int64_t nbytes = 0;
@@ -70,40 +76,43 @@ class Folder {
     return results.has_value();
   }
 
-  // The norm itself is applied to the weights, with no mean and no shift, and to the bias.
+  // Makes new weights and a new bias by running the norm's own lowering on them. For the weights, its mean
+  // and its shift are zero.
   bool fold_batch_norm(Node& convolution, const Node& norm) {
     if (reads_[norm.inputs[0]] != 1 || norm.outputs.size() != 1 || network_.values + 2 > kMaxValues)
       return false;
     const auto filters = constants(std::span(convolution.inputs).subspan(1));
     const auto statistics = constants(std::span(norm.inputs).subspan(1));
     if (!filters || !statistics) return false;
+    // In half precision the folded weights would be rounded, where the unfolded ops compute in float32.
+    if (item_size(filters->first[0].dtype()) < 4) return false;
     try {
       using namespace plan;
-      const Site site(convolution, {});
+      const InferenceContext context(convolution, {});
       Builder builder({filters->second + statistics->second});
       const Value weights = builder.constant(filters->first[0]);
-      const int64_t groups = convolution.op == "Conv" ? 1 : site.integer("group", 1);
+      const int64_t groups = convolution.op == "Conv" ? 1 : context.integer("group", 1);
       if (weights.rank() < 3 || weights.numel() == 0 || groups < 1 || weights.shape[0] % groups != 0)
         return false;
-      if (Site(norm, {}).integer("training_mode", 0) != 0) return false;
+      if (InferenceContext(norm, {}).integer("training_mode", 0) != 0) return false;
       const auto normalized = [&](const Value& x, bool shifts) {
         Values arguments{x};
         for (const Tensor& tensor : statistics->first) arguments.push_back(builder.constant(tensor));
         for (const size_t k : {2, 3})
           arguments[k] = shifts ? arguments[k] : filled(builder, 0, arguments[k].spec());
-        return Lowering(norm, arguments, builder, nullptr).run()[0];
+        return LoweringContext(norm, arguments, builder, nullptr).run()[0];
       };
-      // Either way the outputs become the second axis.
-      const int64_t inputs = convolution.op == "Conv" ? 1 : weights.shape[0] / groups;
-      const int64_t outputs = convolution.op == "Conv" ? weights.shape[0] : weights.shape[1];
-      const int64_t rest = weights.numel() / (groups * inputs * outputs);
+      // For both Conv and ConvTranspose, the output channels become the second axis, which the norm acts on.
+      const Size inputs = convolution.op == "Conv" ? 1 : weights.shape[0] / groups;
+      const Size outputs = convolution.op == "Conv" ? weights.shape[0] : weights.shape[1];
+      const Size rest = weights.numel() / (groups * inputs * outputs);
       const Value by_output =
           reshaped(permuted(reshaped(weights, {groups, inputs, outputs, rest}), {1, 0, 2, 3}),
                    {inputs, groups * outputs, rest});
       const Value scaled =
           permuted(reshaped(normalized(by_output, false), {inputs, groups, outputs, rest}), {1, 0, 2, 3});
-      const Value bias = site.has(2) ? builder.constant(filters->first[1])
-                                     : filled(builder, 0, {weights.dtype, {groups * outputs}});
+      const Value bias = context.has(2) ? builder.constant(filters->first[1])
+                                        : filled(builder, 0, {weights.dtype, {groups * outputs}});
       const Tensor made[] = {builder.known(reshaped(scaled, weights.shape)).clone(),
                              builder.known(selected(normalized(unsqueezed(bias, 0), true), 0, 0)).clone()};
       convolution.inputs.resize(1);
@@ -113,7 +122,7 @@ class Folder {
         convolution.inputs.push_back(network_.values++);
       }
     } catch (const Error&) {
-      return false;  // the check of shapes reports it
+      return false;  // shape inference reports the error
     }
     convolution.outputs = norm.outputs;
     return true;
@@ -124,42 +133,13 @@ class Folder {
   int64_t budget_ = int64_t{64} << 20;  // bytes that folding may still read and write
 };
 
-// Exporters that lack HardSwish spell it x * clip(x + 3, 0, 6) / 6.
-void join_hard_swishes(Graph& graph, const Network& network, const Op& hard_swish) {
-  std::map<ValueId, const Node*> makers;
-  const auto is_number = [&](ValueId id, float number) {
-    const auto found = network.constants.find(id);
-    const Tensor* const tensor = found == network.constants.end() ? nullptr : &found->second.tensor;
-    return tensor != nullptr && tensor->numel() == 1 && tensor->shape().size() <= 1 &&
-           tensor->dtype() == DType::float32 && *tensor->data() == number;
-  };
-  const auto made_by = [&](ValueId id, std::string_view op) {
-    return makers.contains(id) && makers[id]->op == op ? makers[id] : nullptr;
-  };
-  for (Node& node : graph.nodes) {
-    if (!node.outputs.empty()) makers[node.outputs[0]] = &node;
-    const Node* const product =
-        node.op == "Div" && is_number(node.inputs[1], 6) ? made_by(node.inputs[0], "Mul") : nullptr;
-    const Node* const clip = product == nullptr ? nullptr : made_by(product->inputs[1], "Clip");
-    const bool clips = clip != nullptr && clip->inputs.size() == 3 && is_number(clip->inputs[1], 0) &&
-                       is_number(clip->inputs[2], 6);
-    const Node* const sum = clips ? made_by(clip->inputs[0], "Add") : nullptr;
-    // A convolution's output has axes, so that the constants can add none.
-    if (sum == nullptr || sum->inputs[0] != product->inputs[0] || !is_number(sum->inputs[1], 3) ||
-        made_by(sum->inputs[0], "Conv") == nullptr)
-      continue;
-    node.op = hard_swish.name;
-    node.definition = &hard_swish;
-    node.inputs = {sum->inputs[0]};
-  }
-}
-
 void drop_unneeded(Graph& graph, std::vector<bool>& is_needed) {
   const auto need = [&](ValueId id) { id == kAbsent ? void() : void(is_needed[id] = true); };
   std::ranges::for_each(graph.outputs, need);
   std::vector<Node> kept;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, [&](ValueId id) { return id != kAbsent && is_needed[id]; }))
+    if (!node->definition->is_always_kept &&
+        std::ranges::none_of(node->outputs, [&](ValueId id) { return id != kAbsent && is_needed[id]; }))
       continue;
     for (ValueId& id : node->outputs) id = id != kAbsent && is_needed[id] ? id : kAbsent;
     std::ranges::for_each(node->inputs, need);
@@ -177,11 +157,12 @@ void skip_copies(Network& network) {
     const Tensor& tensor = constant.tensor;
     if (!tensor.is_contiguous() || tensor.nbytes() != tensor.storage().nbytes()) continue;
     const std::string digest = bracketed(tensor.shape()).append(to_string(tensor.dtype())) +
-                               checksum(tensor.raw_data(), tensor.nbytes());
+                               checksum(tensor.raw_data(), std::min(tensor.nbytes(), kDigestedBytes));
     const ValueId first = by_digest.emplace(digest, id).first->second;
-    if (std::equal(tensor.raw_data(), tensor.raw_data() + tensor.nbytes(),
-                   network.constants[first].tensor.raw_data()))
-      originals[id] = first;
+    const auto bytes = [](const Tensor& of) {
+      return std::string_view(reinterpret_cast<const char*>(of.raw_data()), of.nbytes());
+    };
+    if (first != id && bytes(tensor) == bytes(network.constants[first].tensor)) originals[id] = first;
   }
   const auto redirect = [&](std::vector<ValueId>& ids) {
     for (ValueId& id : ids) id = id == kAbsent ? id : originals[id];
@@ -189,14 +170,15 @@ void skip_copies(Network& network) {
   for_each_graph(network.graph, [&](Graph& graph) {
     for (Node& node : graph.nodes) {
       redirect(node.inputs);
-      if (node.op == "Identity" && !node.outputs.empty() && node.outputs[0] != kAbsent)
+      if ((node.op == "Identity" || node.op == "rondel.Detach") && !node.outputs.empty() &&
+          node.outputs[0] != kAbsent)
         originals[node.outputs[0]] = node.inputs[0];
     }
     redirect(graph.outputs);
   });
 }
 
-// Numbers the values in the order of their first mention, and drops the constants that have none.
+// Numbers the values in the order of their first mention, and drops the constants that are never mentioned.
 void renumber(Network& network) {
   std::vector<ValueId> numbers(std::exchange(network.values, 0), kAbsent);
   const auto rename = [&](std::vector<ValueId>& ids) {
@@ -227,11 +209,21 @@ void drop_unneeded(Network& network) {
   renumber(network);
 }
 
+void put_inputs_first(Network& network) {
+  if (network.graph.inputs != plan::first_axes(std::ssize(network.inputs))) renumber(network);
+}
+
 void simplify(Network& network, const Op* (*find_op)(std::string_view)) {
   Folder(network).fold_in(network.graph);
-  for_each_graph(network.graph,
-                 [&](Graph& graph) { join_hard_swishes(graph, network, *find_op("HardSwish")); });
+  for_each_graph(network.graph, [&](Graph& graph) { rewrite_idioms(graph, network, find_op); });
   skip_copies(network);
+  bool has_hoisted = false;
+  for_each_graph(network.graph,
+                 [&](Graph& graph) { has_hoisted |= hoist_unchanged_values(graph, *find_op("Identity")); });
+  if (has_hoisted) skip_copies(network);
+  for_each_graph(network.graph, hoist_invariant_nodes);
+  int64_t trips_to_try = 1 << 17;
+  for_each_graph(network.graph, [&](Graph& graph) { fold_trip_counts(graph, network, trips_to_try); });
   drop_unneeded(network);
 }
 

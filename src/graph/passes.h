@@ -1,15 +1,19 @@
-// Rewrites that hold for all sizes. What depends on sizes happens in a plan.
+// Rewriting passes that are valid for all input sizes. Optimisations that depend on sizes are in src/plan.
 #pragma once
 
 #include "graph/graph.h"
 
 namespace rondel::graph {
 
-// Works out the nodes that read only constants, folds batch norms into the convolutions before them, joins
-// hard swishes, and drops copies and what no output needs. The network is valid before and after.
+// Folds constants, folds batch norms into the convolutions before them, fuses hard swishes, simplifies
+// loops, and drops copies and the nodes that no output needs. The network is valid before and
+// after.
 void simplify(Network& network, const Op* (*find_op)(std::string_view));
 
-// Only the last of those, which also numbers the values afresh, the inputs first.
+// Only drops the nodes and constants that no output needs, and renumbers the values, the inputs first.
 void drop_unneeded(Network& network);
+
+// Renumbers the values if the inputs are not the first.
+void put_inputs_first(Network& network);
 
 }  // namespace rondel::graph

@@ -2,20 +2,26 @@
 
 #include <algorithm>
 
-#include "base/system_files.h"
+#include "rondel/internal/dtype_info.h"
+#include "rondel/internal/file_bytes.h"
+#include "system/saving.h"
 
 namespace rondel {
 
 static_assert(std::endian::native == std::endian::little, "files are mapped as they lie");
 
-void save_pieces(const std::filesystem::path& path, const Pieces& pieces) {
-  system::replace_file(path, [&](const system::File& file) {
+void save_pieces(const std::filesystem::path& path, const Pieces& pieces,
+                 const std::filesystem::path& backup) {
+  const auto write = [&](const system::File& file) {
     for (const Storage& piece : pieces) {
       const std::shared_ptr<std::byte> bytes = piece.hold();
       file.write(bytes.get(), piece.nbytes());
     }
-  });
+  };
+  system::save_file(path, write, backup);
 }
+
+void check_can_save(const std::filesystem::path& path) { system::check_can_save(path); }
 
 void save_bytes(const std::filesystem::path& path, const Storage& bytes) {
   save_pieces(path, {bytes.to(kCpu)});
@@ -63,12 +69,11 @@ std::string little_endian(uint64_t value, int size) {
 }
 
 void fail_as_other_format(const Storage& bytes, std::string_view format, std::string_view reason) {
-  const std::string start = copy_text(bytes, 0, std::min<int64_t>(bytes.nbytes(), 32), "");
-  if (start.empty()) reason = "it is empty";
-  if (start.starts_with("PK\3\4")) reason = "it is a zip archive, as torch.save and numpy.savez write";
-  if (start.starts_with("\x93NUMPY")) reason = "it is a .npy file";
-  if (start.starts_with("version https://git-lfs")) reason = "it is a Git LFS pointer; run git lfs pull";
-  fail("not a ", format, " file: ", reason);
+  const FileFormat actual = format_of(bytes);
+  // A safetensors file with a bad header is still one, and `reason` says what is wrong with it.
+  const bool is_plain =
+      actual != FileFormat::other && !(actual == FileFormat::safetensors && format == "safetensors");
+  fail("not a ", format, " file: ", is_plain ? describe(actual) : reason);
 }
 
 Storage aligned_for(DType dtype, const Storage& bytes) {

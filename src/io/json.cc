@@ -9,24 +9,23 @@
 namespace rondel {
 namespace {
 
-// The library's own tree would keep the last of two equal keys, and has no limits.
+// Builds a Json from the parser's events.
 class Builder : public nlohmann::json::json_sax_t {
  public:
   Json root;
 
   bool null() override { return add({}); }
-  bool boolean(bool value) override { return add({value}); }
-  bool number_integer(int64_t value) override { return add({value}); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(int64_t value) override { return add(value); }
   bool number_unsigned(uint64_t value) override {
-    return std::in_range<int64_t>(value) ? add({static_cast<int64_t>(value)})
-                                         : add({static_cast<double>(value)});
+    return std::in_range<int64_t>(value) ? add(static_cast<int64_t>(value)) : add(static_cast<double>(value));
   }
-  bool number_float(double value, const std::string& /*text*/) override { return add({value}); }
-  bool string(std::string& value) override { return add({std::move(value)}); }
+  bool number_float(double value, const std::string& /*text*/) override { return add(value); }
+  bool string(std::string& value) override { return add(std::move(value)); }
   bool binary(nlohmann::json::binary_t& /*value*/) override { return false; }
 
-  bool start_array(size_t /*size*/) override { return open({Json::Array()}); }
-  bool start_object(size_t /*size*/) override { return open({Json::Object()}); }
+  bool start_array(size_t /*size*/) override { return open(Json::Array()); }
+  bool start_object(size_t /*size*/) override { return open(Json::Object()); }
   bool key(std::string& name) override {
     std::get<Json::Object>(open_.back().value).push_back({std::move(name), {}});
     return true;
@@ -76,6 +75,27 @@ class Builder : public nlohmann::json::json_sax_t {
 
 }  // namespace
 
+Json::Json() = default;
+Json::Json(bool truth) : value(truth) {}
+Json::Json(int64_t number) : value(number) {}
+Json::Json(double number) : value(number) {}
+Json::Json(std::string text) : value(std::move(text)) {}
+Json::Json(std::string_view text) : value(std::string(text)) {}
+Json::Json(const char* text) : value(std::string(text)) {}
+Json::Json(const std::vector<int64_t>& numbers) : value(Array(numbers.begin(), numbers.end())) {}
+Json::Json(Array items) : value(std::move(items)) {}
+Json::Json(Object members) : value(std::move(members)) {}
+Json::Json(const Json& other) {
+  std::visit([&](auto held) { value = std::move(held); }, other.value);
+}
+Json::Json(Json&& other) noexcept = default;
+Json::~Json() = default;
+
+Json& Json::operator=(Json other) noexcept {
+  value = std::move(other.value);
+  return *this;
+}
+
 const Json* Json::find(std::string_view key) const {
   const auto* const members = as<Object>();
   if (members == nullptr) return nullptr;
@@ -85,7 +105,7 @@ const Json* Json::find(std::string_view key) const {
 }
 
 Json parse_json(std::string_view text) {
-  // The library takes this byte for the end of the text.
+  // nlohmann's parser would take a zero byte for the end of the text.
   if (const size_t zero = text.find('\0'); zero != std::string_view::npos)
     fail("the JSON has a zero at byte ", zero);
   Builder builder;
@@ -93,13 +113,36 @@ Json parse_json(std::string_view text) {
   return std::move(builder.root);
 }
 
-std::string json_string_of_any(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+void append_json(const Json& json, std::string& text) {
+  if (const auto* const items = json.as<Json::Array>()) {
+    text += '[';
+    for (const Json& item : *items) append_json(item, text.append(&item == items->data() ? "" : ", "));
+    text += ']';
+  } else if (const auto* const members = json.as<Json::Object>()) {
+    text += '{';
+    for (const Json::Member& member : *members) {
+      append_json(member.key, text.append(&member == members->data() ? "" : ","));
+      append_json(member.value, text.append(":"));
+    }
+    text += '}';
+  } else {
+    const auto scalar = []<class T>(const T& held) {
+      if constexpr (std::is_arithmetic_v<T> || std::is_same_v<T, std::string>) return nlohmann::json(held);
+      return nlohmann::json();
+    };
+    text += std::visit(scalar, json.value).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  }
 }
 
-std::string json_string(std::string_view text) {
+std::string json_text(const Json& json) {
+  std::string text;
+  append_json(json, text);
+  return text;
+}
+
+void check_utf8(std::string_view text) {
   try {
-    return nlohmann::json(text).dump();
+    static_cast<void>(nlohmann::json(text).dump());
   } catch (const nlohmann::json::type_error&) {
     fail(excerpt(text), " is not UTF-8");
   }

@@ -3,19 +3,20 @@
 
 #include "graph/graph.h"
 #include "io/files.h"
-#include "plan/pack_cache.h"
+#include "plan/weight_cache.h"
 
 namespace rondel {
 
 inline constexpr int kModelFormatVersion = 1;
 
-// How the names of the weights that this release packs for the instruction set in use begin.
+// The prefix on the names of packed weights, which identifies this release and the instruction set in use.
 std::string packed_prefix();
 
-// In model_writer.cc. `packed` may be empty.
+// In model_writer.cc: the tensors and metadata of a network's .rondel file. `packed` may be empty.
 TensorFile model_file(const graph::Network& network, const NamedTensors& packed, const SaveOptions& options);
 
-// In model_reader.cc. The network is valid, and its weights are views of the file's.
-graph::Network read_model_file(const TensorFile& file, bool verify, plan::PackCache& packed);
+// In model_reader.cc: the validated network in a .rondel file, whose weights are views of the file's tensors.
+// Packed weights that suit this process go into `packed`, and `verify` checks the checksums.
+graph::Network read_model_file(const TensorFile& file, bool verify, plan::WeightCache& packed);
 
 }  // namespace rondel

@@ -1,7 +1,7 @@
+// Reads the .rondel format: from a safetensors file's JSON and tensors to a validated network.
 #include <charconv>
 
 #include "base/checksum.h"
-#include "base/precision.h"
 #include "io/json.h"
 #include "io/model_file.h"
 #include "ops/table.h"
@@ -56,7 +56,7 @@ DType read_dtype(Field field) {
 }
 
 std::optional<Precision> read_precision(Field field) {
-  return field ? std::optional(checked_on(kCpu, parse_precision(field.text()))) : std::nullopt;
+  return field ? std::optional(parse_precision(field.text())) : std::nullopt;
 }
 
 Tensor read_tensor(Field field, const TensorFile& file) {
@@ -98,9 +98,9 @@ graph::Attribute read_attribute(Field field) {
   const auto one_or_list = [&](auto read) -> graph::Attribute {
     return items == nullptr ? graph::Attribute(std::invoke(read, field)) : field.list(read);
   };
-  return sample.as<double>() != nullptr        ? one_or_list(&Field::real)
-         : sample.as<std::string>() != nullptr ? one_or_list(&Field::text)
-                                               : one_or_list(&Field::integer);
+  if (sample.as<double>() != nullptr) return one_or_list(&Field::real);
+  if (sample.as<std::string>() != nullptr) return one_or_list(&Field::text);
+  return one_or_list(&Field::integer);
 }
 
 using Labels = std::vector<std::shared_ptr<const plan::RangeLabel>>;
@@ -153,12 +153,13 @@ Streaming read_streaming(Field field, const TensorFile& file) {
   if (const Field framing = field["framing"])
     streaming.framing = {framing["window"].integer(), framing["hop"].integer(), framing["context"].integer(),
                          framing["rate"].integer(), framing["stft"].text()};
+  streaming.independent = field["independent"] && field["independent"].integer() != 0;
   return streaming;
 }
 
 }  // namespace
 
-graph::Network read_model_file(const TensorFile& file, bool verify, plan::PackCache& packed) {
+graph::Network read_model_file(const TensorFile& file, bool verify, plan::WeightCache& packed) {
   const auto entry = [&](const char* key) {
     return file.metadata.contains(key) ? std::string_view(file.metadata.at(key)) : "";
   };

@@ -3,14 +3,16 @@
 #include <charconv>
 #include <optional>
 
-#include "base/range.h"
+#include "base/interval.h"
 #include "io/files.h"
+#include "rondel/internal/dtype_info.h"
+#include "rondel/internal/file_bytes.h"
 
 namespace rondel {
 namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr uint64_t kMaxHeader = 1 << 20;
+constexpr uint64_t kMaxNpyHeader = 1 << 20;
 
 // Reads the Python literals that a header has.
 class Cursor {
@@ -37,7 +39,8 @@ class Cursor {
   }
 
   std::string_view string() {
-    const char quote = take("'") ? '\'' : take("\"") ? '"' : '\0';
+    char quote = '\'';
+    if (!take("'")) quote = take("\"") ? '"' : '\0';
     const size_t end = rest_.find(quote);
     if (quote == '\0' || end == std::string_view::npos) fail_for("a string");
     return std::exchange(rest_, rest_.substr(end + 1)).substr(0, end);
@@ -59,7 +62,7 @@ class Cursor {
     return value;
   }
 
-  // Calls item() for each, up to `close`. A comma may follow the last.
+  // Reads a list between `open` and `close`, and calls item() to read each item. A comma may follow the last.
   template <class Item>
   void items(std::string_view open, std::string_view close, const Item& item) {
     expect(open);
@@ -98,9 +101,9 @@ Header parse_header(std::string_view text) {
     }
   });
   cursor.expect_end();
-  if (!header.descr || !header.fortran_order || !header.shape) {
-    fail("the header lacks ", !header.descr ? "descr" : !header.shape ? "shape" : "fortran_order");
-  }
+  if (!header.descr) fail("the header lacks descr");
+  if (!header.shape) fail("the header lacks shape");
+  if (!header.fortran_order) fail("the header lacks fortran_order");
   return header;
 }
 
@@ -118,7 +121,7 @@ DType dtype_from(std::string_view descr) {
 }  // namespace
 
 Tensor parse_npy(const Storage& bytes) {
-  if (bytes.nbytes() < std::ssize(kMagic) || copy_text(bytes, 0, kMagic.size(), "") != kMagic) {
+  if (format_of(bytes) != FileFormat::npy) {
     fail_as_other_format(bytes, ".npy", "it does not start as one");
   }
   const uint64_t version = read_little_endian(bytes, 6, 2, "the version");
@@ -126,7 +129,7 @@ Tensor parse_npy(const Storage& bytes) {
     fail("the version is ", version % 256, ".", version / 256, ", expected 1.0, 2.0 or 3.0");
   const int length_size = version == 1 ? 2 : 4;
   const uint64_t length = read_little_endian(bytes, 8, length_size, "the header's length");
-  if (length > kMaxHeader) fail("the header has ", length, " bytes, the limit is ", kMaxHeader);
+  if (length > kMaxNpyHeader) fail("the header has ", length, " bytes, the limit is ", kMaxNpyHeader);
   const std::string text = copy_text(bytes, 8 + length_size, length, "the header");
   const Header header = parse_header(text);
 
@@ -156,7 +159,7 @@ Pieces npy_pieces(const Tensor& tensor) {
                        "', 'fortran_order': False, 'shape': (";
   for (const int64_t size : tensor.shape()) header += std::to_string(size) + ", ";
   header += "), }";
-  // The values start on 64 bytes, after a newline.
+  // The header is padded with spaces and a newline, so that the values start at a multiple of 64 bytes.
   constexpr int64_t before = 10;
   header.resize(round_up(before + std::ssize(header) + 1, 64) - before, ' ');
   header.back() = '\n';

@@ -1,10 +1,12 @@
 // The safetensors format: a length, a JSON header, and then the tensors' bytes with no gaps between them.
-// Its shapes count values, where those of a packed dtype count bytes.
+// For a packed dtype, the file's shapes count values, whereas a Tensor's shape counts bytes.
 #include <algorithm>
 
-#include "base/range.h"
+#include "base/interval.h"
 #include "io/files.h"
 #include "io/json.h"
+#include "rondel/internal/dtype_info.h"
+#include "rondel/internal/file_bytes.h"
 #include "tensor/block.h"
 
 namespace rondel {
@@ -16,7 +18,7 @@ constexpr std::string_view kMetadata = "__metadata__";
 struct Entry {
   const std::string* name;
   Tensor layout;  // on meta
-  Range bytes;
+  Interval bytes;
 };
 
 Shape sizes_in(const Json& entry, std::string_view key) {
@@ -71,6 +73,7 @@ void read_metadata(const Json& metadata, TensorFile& file) {
   }
 }
 
+// Throws unless the tensors' bytes cover the data exactly, with no gap or overlap.
 void check_tiling(std::vector<Entry>& entries, int64_t nbytes) {
   std::ranges::sort(entries, {},
                     [](const Entry& entry) { return std::pair(entry.bytes.begin, entry.bytes.end); });
@@ -88,7 +91,7 @@ void check_tiling(std::vector<Entry>& entries, int64_t nbytes) {
   if (end < nbytes) fail(nbytes - end, " bytes follow the last tensor");
 }
 
-std::string describe(const std::string& name, const Tensor& tensor, int64_t offset) {
+Json header_entry(const std::string& name, const Tensor& tensor, int64_t offset) {
   if (name == kMetadata) fail("a tensor cannot be named ", kMetadata);
   if (!tensor.defined()) fail("tensor ", excerpt(name), " is missing");
   const DTypeInfo& info = dtype_info(tensor.dtype());
@@ -99,9 +102,10 @@ std::string describe(const std::string& name, const Tensor& tensor, int64_t offs
     if (shape.empty()) shape.push_back(1);
     shape.back() = checked_multiply(shape.back(), info.values_per_item);
   }
-  return json_string(name) + ":{\"dtype\":" + json_string(info.safetensors_name) +
-         ",\"shape\":" + bracketed(shape) +
-         ",\"data_offsets\":" + bracketed({offset, offset + tensor.nbytes()}) + "}";
+  check_utf8(name);
+  return Json::Object{{"dtype", info.safetensors_name},
+                      {"shape", shape},
+                      {"data_offsets", Shape{offset, offset + tensor.nbytes()}}};
 }
 
 }  // namespace
@@ -133,8 +137,8 @@ TensorFile parse_safetensors(const Storage& bytes) {
   }
   const Storage data = bytes.slice(8 + static_cast<int64_t>(length), bytes.nbytes());
   check_tiling(entries, data.nbytes());
-  for (const auto& [name, layout, range] : entries) {
-    file.tensors.emplace(*name, Tensor(aligned_for(layout.dtype(), data.slice(range.begin, range.end)),
+  for (const auto& [name, layout, interval] : entries) {
+    file.tensors.emplace(*name, Tensor(aligned_for(layout.dtype(), data.slice(interval.begin, interval.end)),
                                        layout.shape(), layout.dtype()));
   }
   return file;
@@ -148,20 +152,21 @@ Pieces safetensors_pieces(const TensorFile& file) {
     return std::pair(named->second.nbytes() % 64 == 0, item_size(named->second.dtype()));
   });
 
-  const auto append = [](std::string& members, const std::string& member) {
-    members.append(members.empty() ? "" : ",").append(member);
-  };
-  std::string metadata;
-  for (const auto& [key, value] : file.metadata)
-    append(metadata, json_string(key) + ":" + json_string(value));
-  std::string members = metadata.empty() ? "" : json_string(kMetadata) + ":{" + metadata + "}";
+  Json::Object metadata;
+  for (const auto& [key, value] : file.metadata) {
+    check_utf8(key);
+    check_utf8(value);
+    metadata.push_back({key, value});
+  }
+  Json::Object entries;
+  if (!metadata.empty()) entries.push_back({std::string(kMetadata), std::move(metadata)});
   Pieces pieces(1);
   int64_t offset = 0;
   for (const auto* named : order) {
-    append(members, describe(named->first, named->second, offset));
+    entries.push_back({named->first, header_entry(named->first, named->second, offset)});
     offset += pieces.emplace_back(piece_of(named->second)).nbytes();
   }
-  std::string header = "{" + members + "}";
+  std::string header = json_text(std::move(entries));
   header.resize(round_up(8 + std::ssize(header), 64) - 8, ' ');
   if (header.size() > kMaxHeader)
     fail("the header would have ", header.size(), " bytes, the limit is ", kMaxHeader);

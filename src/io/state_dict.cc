@@ -1,13 +1,14 @@
-// A layer from the names and shapes of PyTorch's weights.
+// Building an Rnn from the names and shapes of the weights in a PyTorch state dict.
 #include <set>
 
 #include "io/files.h"
 #include "rondel/cast.h"
+#include "rondel/internal/dtype_info.h"
 
 namespace rondel {
 namespace {
 
-// The tensors under one prefix, by a layer's names for them. A cell's names lack the "_l0".
+// The tensors under one prefix, looked up by the names that a layer gives them. A cell's keys lack the "_l0".
 class Weights {
  public:
   Weights(const NamedTensors& tensors, std::string_view prefix)
@@ -34,7 +35,8 @@ class Weights {
     return shape;
   }
 
-  // A weight that the layer would ignore means that it is not the layer that was saved.
+  // Throws for a weight that is not among `used`: it shows that the inferred layer is not the one that was
+  // saved.
   void check_nothing_is_left(const std::set<std::string>& used) const {
     for (const std::string_view kind : {"weight_", "bias_", "gain_", "shift_"}) {
       const std::string start = prefix_ + std::string(kind);
@@ -80,10 +82,13 @@ RnnConfig infer_config(const Weights& weights, const StateDictOptions& options) 
     fail(excerpt(weights.key("weight_hh_l0")), " has shape ", bracketed(hh), ", expected 1, 3 or 4 gates of ",
          config.hidden_size, " rows");
   }
-  config.mode = gates == 4     ? RnnMode::LSTM
-                : gates == 3   ? RnnMode::GRU
-                : options.relu ? RnnMode::RNN_RELU
-                               : RnnMode::RNN_TANH;
+  if (gates == 1 && !options.relu) {
+    fail(excerpt(weights.key("weight_hh_l0")),
+         " is of a plain RNN, whose weights do not show its nonlinearity; ",
+         "give nonlinearity=\"tanh\" or \"relu\", or in C++ StateDictOptions::relu");
+  }
+  if (gates == 1) config.mode = options.relu == true ? RnnMode::RNN_RELU : RnnMode::RNN_TANH;
+  if (gates > 1) config.mode = gates == 4 ? RnnMode::LSTM : RnnMode::GRU;
   while (weights.has("weight_ih_l" + std::to_string(config.num_layers))) ++config.num_layers;
   return config;
 }

@@ -2,74 +2,66 @@
 #include <cstdio>
 #include <set>
 
-#include "base/ranges.h"
 #include "io/files.h"
 #include "io/json.h"
+#include "profiler/scopes.h"
+#include "rondel/internal/file_bytes.h"
 #include "rondel/trace.h"
 
 namespace rondel {
 namespace {
 
-template <class... Values>
-std::string printed(const char* format, Values... values) {
-  char text[128];
-  return {text, static_cast<size_t>(std::snprintf(text, sizeof text, format, values...))};
+// An event that names the process or one of its threads.
+Json name_event(const char* kind, int thread, const char* name) {
+  return Json::Object{
+      {"ph", "M"}, {"pid", 1}, {"tid", thread}, {"name", kind}, {"args", Json::Object{{"name", name}}}};
 }
 
-// Exact, and with a point in any locale.
-std::string microseconds(long long nanoseconds) {
-  return printed("%lld.%03lld", nanoseconds / 1000, nanoseconds % 1000);
-}
-
-void save_events(const std::filesystem::path& path, const std::string& events, int64_t dropped) {
-  save_pieces(
-      path, {piece_of(R"({"traceEvents":[{"ph":"M","pid":1,"name":"process_name","args":{"name":"rondel"}})"),
-             piece_of(events),
-             piece_of(R"(],"displayTimeUnit":"ns","otherData":{"dropped_ranges":)" + std::to_string(dropped) +
-                      "}}\n")});
+Json range_event(const RecordedScope& range) {
+  const auto microseconds = [](int64_t nanoseconds) { return static_cast<double>(nanoseconds) / 1000; };
+  Json::Object event{{"ph", "X"},
+                     {"pid", 1},
+                     {"tid", range.thread},
+                     {"ts", microseconds(range.begin)},
+                     {"dur", microseconds(range.end - range.begin)},
+                     {"name", range.name}};
+  if (range.color < 0) return event;
+  char color[8];
+  std::snprintf(color, sizeof color, "#%06X", palette_color(range.color) & 0xFFFFFFU);
+  event.push_back({"args", Json::Object{{"color", color}}});
+  return event;
 }
 
 }  // namespace
 
 Trace::Trace(const std::filesystem::path& path, const TraceOptions& options)
-    : path_(std::filesystem::absolute(path)), recording_(Recording::start(options.buffer_bytes)) {
-  try {
-    save_events(path, "", 0);
-  } catch (...) {
-    recording_->stop([](const RecordedRange&) {});
-    throw;
-  }
+    : path_(std::filesystem::absolute(path)) {
+  check_can_save(path);
+  recording_ = Recording::start(options.buffer_bytes);
 }
 
 Trace::~Trace() {
   try {
     finish();
   } catch (...) {
-    // Only `finish` can report it.
+    // A destructor cannot report the error; a caller who needs it calls `finish`.
   }
 }
 
 TraceCounts Trace::finish() {
   if (recording_ == nullptr) return counts_;
-  std::string events;
+  // A trace may have a million events, so each becomes text at once, and no tree of them all is built.
+  std::string text = R"({"traceEvents":[)" + json_text(name_event("process_name", 0, "rondel"));
+  const auto add = [&](const Json& event) { append_json(event, text.append(",\n")); };
   std::set<int> threads;
-  std::map<std::string, std::string, std::less<>> quoted;
-  counts_.dropped = std::exchange(recording_, nullptr)->stop([&](const RecordedRange& range) {
+  counts_.dropped = std::exchange(recording_, nullptr)->stop([&](const RecordedScope& range) {
     ++counts_.ranges;
-    if (threads.insert(range.thread).second)
-      events += printed(
-          ",\n{\"ph\":\"M\",\"pid\":1,\"tid\":%d,\"name\":\"thread_name\",\"args\":{\"name\":\"thread\"}}",
-          range.thread);
-    auto name = quoted.find(range.name);
-    if (name == quoted.end()) name = quoted.emplace(range.name, json_string_of_any(range.name)).first;
-    events += printed(",\n{\"ph\":\"X\",\"pid\":1,\"tid\":%d,\"ts\":%s,\"dur\":%s,\"name\":", range.thread,
-                      microseconds(range.begin).c_str(), microseconds(range.end - range.begin).c_str());
-    events.append(name->second)
-        .append(range.color < 0
-                    ? "}"
-                    : printed(R"(,"args":{"color":"#%06X"}})", palette_color(range.color) & 0xFFFFFFU));
+    if (threads.insert(range.thread).second) add(name_event("thread_name", range.thread, "thread"));
+    add(range_event(range));
   });
-  save_events(path_, events, counts_.dropped);
+  append_json(Json::Object{{"dropped_ranges", counts_.dropped}},
+              text.append(R"(],"displayTimeUnit":"ns","otherData":)"));
+  save_pieces(path_, {piece_of(text.append("}\n"))});
   return counts_;
 }
 

@@ -1,7 +1,8 @@
-// How Philox words become the values of a draw. Released streams depend on every bit of this.
+// How Philox words become the values of a random sample. The sequences of released versions depend on every
+// bit of these formulas.
 //
-// A rule turns a group of kWords words into kValues values: store(i, words, lane) writes element i, which is
-// value `lane` of that group.
+// Each distribution has a rule, which turns a group of kWords words into kValues values:
+// store(i, words, lane) writes element i, which is value `lane` of that group.
 #pragma once
 
 #include "math/elementary.h"
@@ -10,7 +11,7 @@
 
 namespace rondel::math {
 
-enum class DrawKind : uint8_t {
+enum class SampleKind : uint8_t {
   bits,
   integers,
   uniform,
@@ -25,25 +26,27 @@ enum class DrawKind : uint8_t {
   rrelu,
 };
 
-struct Draw {
-  DrawKind kind;
+// One request for `count` random values, written to `y`.
+struct SampleArgs {
+  SampleKind kind;
   DType dtype;  // of `y`
   RandomState random;
   int64_t count;
   void* y;
-  double a = 0;  // the parameters, in the order of the distribution's own
+  double a = 0;  // a and b are the distribution's parameters, in its own order
   double b = 0;
-  const void* x = nullptr;  // the input of dropout (null for ones) and rrelu, or each p; may be `y`
+  const void* x = nullptr;  // dropout's input (null for ones), rrelu's, or bernoulli_each's p; may be `y`
   void* second = nullptr;   // dropout's mask, or rrelu's noise; may be null
-  int64_t low = 0;          // of integers
+  int64_t low = 0;          // integers lie in [low, low + range)
   uint64_t range = 0;
-  int64_t cuda_threads = 0;  // in PyTorch's launch; 0 for the default layout
+  int64_t cuda_threads = 0;  // threads in PyTorch's CUDA launch; 0 for the default layout
 };
 
+// The 32-bit words in one T.
 template <class T>
 inline constexpr int kWordsOf = sizeof(T) / 4;
 
-// In [0, 1), from the top 24 bits of a word, or 53 bits of two.
+// A uniform value in [0, 1), from the top 24 bits of a word, or 53 bits of two.
 template <class T>
 RONDEL_INLINE T unit_below_one(const uint32_t* words) {
   const auto exact = [](uint32_t value) { return static_cast<T>(static_cast<int32_t>(value)); };
@@ -56,7 +59,7 @@ RONDEL_INLINE T unit_below_one(const uint32_t* words) {
   }
 }
 
-// In (0, 1], as cuRAND has it.
+// A uniform value in (0, 1], by cuRAND's formula.
 template <class T>
 RONDEL_INLINE T unit_above_zero(const uint32_t* words) {
   if constexpr (kWordsOf<T> == 1) {
@@ -66,7 +69,8 @@ RONDEL_INLINE T unit_above_zero(const uint32_t* words) {
   }
 }
 
-// What the rules share. T is the type that they work in, and Out that of the result.
+// The base of the rules. T is the type that they compute in, and Out that of the result. With AsCuda, they
+// follow PyTorch's CUDA kernels.
 template <class T, bool AsCuda, class Out = T>
 struct Rule {
   static constexpr int kWords = kWordsOf<T>;
@@ -78,18 +82,18 @@ struct Rule {
   T a;
   T b;
 
-  RONDEL_INLINE explicit Rule(const Draw& draw)
-      : y(static_cast<Out*>(draw.y)),
-        x(static_cast<const T*>(draw.x)),
-        a(static_cast<T>(draw.a)),
-        b(static_cast<T>(draw.b)) {}
+  RONDEL_INLINE explicit Rule(const SampleArgs& sample)
+      : y(static_cast<Out*>(sample.y)),
+        x(static_cast<const T*>(sample.x)),
+        a(static_cast<T>(sample.a)),
+        b(static_cast<T>(sample.b)) {}
 
   template <class U = T>
   RONDEL_INLINE static U unit(const uint32_t* words) {
     return AsCuda ? unit_above_zero<U>(words) : unit_below_one<U>(words);
   }
 
-  // From a to b.
+  // A uniform value from a to b.
   RONDEL_INLINE T between(const uint32_t* words) const { return mul_add(unit(words), b - a, a); }
 
   // Exponential with rate 1, and never zero.
@@ -158,7 +162,7 @@ struct ExponentialRule : Rule<T, false> {
   }
 };
 
-// One word for each element in either type, so that both have the same mask.
+// Takes one word for each element in both float32 and float64, so that the two get the same mask.
 template <class T, bool AsCuda>
 struct DropoutRule : Rule<T, AsCuda> {
   static constexpr int kWords = 1;
@@ -167,16 +171,16 @@ struct DropoutRule : Rule<T, AsCuda> {
   std::conditional_t<AsCuda, T, float> keep;
   T scale;
 
-  RONDEL_INLINE explicit DropoutRule(const Draw& draw)
-      : Rule<T, AsCuda>(draw),
-        mask(static_cast<bool*>(draw.second)),
-        // With p = 0, a unit of exactly 1 is kept too.
-        keep(static_cast<decltype(keep)>(draw.a == 0.0 ? 2.0 : 1.0 - draw.a)),
-        scale(static_cast<T>(draw.a < 1.0 ? 1.0 / (1.0 - draw.a) : 0.0)) {}
+  RONDEL_INLINE explicit DropoutRule(const SampleArgs& sample)
+      : Rule<T, AsCuda>(sample),
+        mask(static_cast<bool*>(sample.second)),
+        // With p = 0 the threshold is 2, so that a uniform value of exactly 1 is kept too.
+        keep(static_cast<decltype(keep)>(sample.a == 0.0 ? 2.0 : 1.0 - sample.a)),
+        scale(static_cast<T>(sample.a < 1.0 ? 1.0 / (1.0 - sample.a) : 0.0)) {}
 
   RONDEL_INLINE void store(int64_t i, const uint32_t* words, int /*lane*/) const {
     const bool kept = this->template unit<float>(words) < keep;
-    // A factor, so that a dropped NaN stays NaN, as in PyTorch.
+    // Multiplies instead of selecting, so that a dropped NaN stays NaN, as in PyTorch.
     const T factor = kept ? scale : T(0);
     this->y[i] = this->x == nullptr ? factor : this->x[i] * factor;
     if (mask != nullptr) mask[i] = kept;
@@ -187,8 +191,8 @@ template <class T, bool AsCuda>
 struct RreluRule : Rule<T, AsCuda> {
   T* noise;
 
-  RONDEL_INLINE explicit RreluRule(const Draw& draw)
-      : Rule<T, AsCuda>(draw), noise(static_cast<T*>(draw.second)) {}
+  RONDEL_INLINE explicit RreluRule(const SampleArgs& sample)
+      : Rule<T, AsCuda>(sample), noise(static_cast<T*>(sample.second)) {}
 
   RONDEL_INLINE void store(int64_t i, const uint32_t* words, int /*lane*/) const {
     const T drawn = this->between(words);
@@ -205,8 +209,8 @@ struct BitsRule : Rule<float, false, uint32_t> {
 
 RONDEL_INLINE uint64_t join_words(const uint32_t* words) { return uint64_t{words[1]} << 32U | words[0]; }
 
-// The whole part of range * u, for a fraction u of `Words` words. With a range up to 2^32 for two, no value
-// is likelier than another by more than a part in 2^32.
+// low + floor(range * u), for a fraction u of `Words` words. Two words serve a range up to 2^32: no value is
+// then likelier than another by more than a part in 2^32.
 template <int Words>
 struct IntegersRule {
   static constexpr int kWords = Words;
@@ -217,8 +221,8 @@ struct IntegersRule {
   int64_t low;
   uint64_t range;
 
-  RONDEL_INLINE explicit IntegersRule(const Draw& draw)
-      : y(static_cast<int64_t*>(draw.y)), low(draw.low), range(draw.range) {}
+  RONDEL_INLINE explicit IntegersRule(const SampleArgs& sample)
+      : y(static_cast<int64_t*>(sample.y)), low(sample.low), range(sample.range) {}
 
   RONDEL_INLINE void store(int64_t i, const uint32_t* words, int /*lane*/) const {
     const Wide carry = Words == 4 ? Wide{join_words(words + 2)} * range >> 64U : 0;
@@ -227,42 +231,44 @@ struct IntegersRule {
   }
 };
 
-// Returns visitor(rule). AsCuda says whether draw.cuda_threads is set.
+// Returns visitor(rule) for the sample's distribution and dtype. AsCuda says whether
+// sample.cuda_threads is set.
 template <bool AsCuda, class Visitor>
-RONDEL_INLINE auto visit_rule(const Draw& draw, const Visitor& visitor) {
+RONDEL_INLINE auto visit_rule(const SampleArgs& sample, const Visitor& visitor) {
   const auto in_type = [&]<class T>(T) RONDEL_LAMBDA {
-    const Rule<T, AsCuda> base(draw);
-    const Rule<T, false> plain(draw);
-    switch (draw.kind) {
-      case DrawKind::uniform:
+    const Rule<T, AsCuda> base(sample);
+    const Rule<T, false> plain(sample);
+    switch (sample.kind) {
+      case SampleKind::uniform:
         return visitor(UniformRule<T, AsCuda>{base});
-      case DrawKind::normal:
+      case SampleKind::normal:
         return visitor(NormalRule<T, false>{plain});
-      case DrawKind::log_normal:
+      case SampleKind::log_normal:
         return visitor(NormalRule<T, true>{plain});
-      case DrawKind::bernoulli:
+      case SampleKind::bernoulli:
         return visitor(BernoulliRule<T, AsCuda>{base});
-      case DrawKind::bernoulli_each:
+      case SampleKind::bernoulli_each:
         return visitor(BernoulliEachRule<T, AsCuda>{base});
-      case DrawKind::cauchy:
+      case SampleKind::cauchy:
         return visitor(CauchyRule<T>{plain});
-      case DrawKind::exponential:
+      case SampleKind::exponential:
         return visitor(ExponentialRule<T, false>{plain});
-      case DrawKind::geometric:
+      case SampleKind::geometric:
         return visitor(ExponentialRule<T, true>{plain});
-      case DrawKind::rrelu:
-        return visitor(RreluRule<T, AsCuda>(draw));
+      case SampleKind::rrelu:
+        return visitor(RreluRule<T, AsCuda>(sample));
       default:
-        return visitor(DropoutRule<T, AsCuda>(draw));
+        return visitor(DropoutRule<T, AsCuda>(sample));
     }
   };
-  if (draw.kind == DrawKind::bits) return visitor(BitsRule{Rule<float, false, uint32_t>(draw)});
-  if (draw.kind == DrawKind::integers) {
-    return draw.range <= uint64_t{1} << 32U ? visitor(IntegersRule<2>{draw}) : visitor(IntegersRule<4>{draw});
+  if (sample.kind == SampleKind::bits) return visitor(BitsRule{Rule<float, false, uint32_t>(sample)});
+  if (sample.kind == SampleKind::integers) {
+    return sample.range <= uint64_t{1} << 32U ? visitor(IntegersRule<2>{sample})
+                                              : visitor(IntegersRule<4>{sample});
   }
-  if (draw.dtype == DType::bool_)
-    return visitor(BernoulliRule<float, AsCuda, bool>{Rule<float, AsCuda, bool>(draw)});
-  return draw.dtype == DType::float64 ? in_type(0.0) : in_type(0.0F);
+  if (sample.dtype == DType::bool_)
+    return visitor(BernoulliRule<float, AsCuda, bool>{Rule<float, AsCuda, bool>(sample)});
+  return sample.dtype == DType::float64 ? in_type(0.0) : in_type(0.0F);
 }
 
 }  // namespace rondel::math

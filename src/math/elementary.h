@@ -9,6 +9,7 @@
 
 namespace rondel::math {
 
+// Constants of the IEEE format of float or double.
 template <class T>
 struct FloatFormat {
   static constexpr bool kIsFloat = std::is_same_v<T, float>;
@@ -16,7 +17,7 @@ struct FloatFormat {
   static constexpr unsigned kFraction = kIsFloat ? 23 : 52;
   static constexpr Bits kBias = kIsFloat ? 127 : 1023;
   static constexpr T kEpsilon = T(1) / static_cast<T>(Bits{1} << kFraction);
-  // Adding this rounds to an integer, and leaves that in the low bits.
+  // Adding this to a value rounds it to an integer, and leaves the integer in the low bits of the sum.
   static constexpr T kShift = T(1.5) / kEpsilon;
 };
 
@@ -33,7 +34,7 @@ RONDEL_INLINE T factorial_series(T x) {
   }
 }
 
-// The sum of x^k / (First + 2 k) likewise.
+// The sum of x^k / (First + 2 k) for k from 0 to Terms - 1.
 template <int First, int Terms, class T>
 RONDEL_INLINE T odd_series(T x) {
   if constexpr (Terms == 1) {
@@ -43,7 +44,7 @@ RONDEL_INLINE T odd_series(T x) {
   }
 }
 
-// For a positive x that is not subnormal.
+// The natural logarithm of a positive x that is not subnormal.
 template <class T>
 RONDEL_INLINE T log(T x) {
   using Format = FloatFormat<T>;
@@ -88,7 +89,7 @@ struct SinCos {
   T cos;
 };
 
-// Of the angle 2 pi * turns, for turns from 0 to 1.
+// The sine and cosine of the angle 2 pi * turns, for turns from 0 to 1.
 template <class T>
 RONDEL_INLINE SinCos<T> sincos_of_turns(T turns) {
   using Format = FloatFormat<T>;

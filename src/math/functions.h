@@ -5,18 +5,20 @@
 #include <limits>
 
 #include "math/elementary.h"
+#include "math/large_angles.h"
 #include "math/pointwise.h"
 
 namespace rondel::math {
 
-// Those before `add` take one operand, `where` takes three, and the rest two. Comparisons give 1 or 0.
+// The functions before `add` take one operand, `where` takes three, and the rest two.
+// Comparisons give 1 or 0.
 enum class Function : uint8_t {
   identity,
   negate,
   absolute,
   sign,
   relu,
-  // For floats only, up to `add`. Some take the parameters alpha and beta.
+  // From here to `elu`, for floats only. Some take the parameters alpha and beta.
   floor,
   ceil,
   round,
@@ -26,19 +28,21 @@ enum class Function : uint8_t {
   log_of_one_plus,
   sin,
   cos,
+  atan,
   erf,
   sigmoid,
   tanh,
   softplus,
   clamp,         // to [alpha, beta]
   affine,        // alpha * x + beta
-  hard_sigmoid,  // that, clamped to [0, 1]
-  hard_swish,    // x times that
+  hard_sigmoid,  // affine, clamped to [0, 1]
+  hard_swish,    // x * hard_sigmoid(x)
   elu,           // alpha * (e^x - 1) below zero
   add,
   multiply,
   equal,
   subtract,
+  subtract_from,  // b - a
   divide,
   maximum,
   minimum,
@@ -79,6 +83,7 @@ RONDEL_INLINE T clamped(T x, T least, T most) {
   return most < raised ? most : raised;
 }
 
+// The natural logarithm of any x, including subnormals, zero, infinity and negative values.
 template <class T>
 RONDEL_INLINE T log_of_any(T x) {
   constexpr T smallest_normal = std::numeric_limits<T>::min();
@@ -95,6 +100,54 @@ RONDEL_INLINE SinCos<double> sincos(double x) {
   return {copy_sign(1.0, x) * result.sin, result.cos};
 }
 
+// sin(x), or cos(x), within 2 units in the last place for |x| < 2^20. It is faster than a float64 sincos.
+template <bool Cosine>
+RONDEL_INLINE float sine(float x) {
+  constexpr float shift = FloatFormat<float>::kShift;
+  const float size = magnitude(x);
+  // size = multiple * pi + rest, where the multiple is whole for a sine, and half way between for a cosine.
+  const float shifted = mul_add(size, std::numbers::inv_pi_v<float>, Cosine ? 0.5F : 0.0F) + shift;
+  const float multiple = (shifted - shift) - (Cosine ? 0.5F : 0.0F);
+  // Pi, in three parts.
+  const float rest = mul_add(multiple, 0x1.ee59dap-49F,
+                             mul_add(multiple, 0x1.777a5cp-24F, mul_add(multiple, -0x1.921fb6p1F, size)));
+  const float square = rest * rest;
+  const float value = mul_add(-square * rest, factorial_series<3, 2, 6>(-square), rest);
+  const uint32_t sign =
+      (bit_cast<uint32_t>(shifted) << 31U) ^ (Cosine ? 0 : bit_cast<uint32_t>(x) & 1U << 31U);
+  return bit_cast<float>(bit_cast<uint32_t>(value) ^ sign);
+}
+
+template <bool Cosine>
+RONDEL_INLINE double sine(double x) {
+  return Cosine ? sincos(x).cos : sincos(x).sin;
+}
+
+// As sincos, for any x, with an error of about 1e-16 whatever its size. It has branches, and is slower.
+RONDEL_INLINE SinCos<double> sincos_of_any(double x) {
+  if (!(magnitude(x) >= 1 && magnitude(x) < kInfinity<double>)) return sincos(x);
+  const SinCos<double> result = sincos_of_turns(fraction_of_turn(magnitude(x)));
+  return {copy_sign(1.0, x) * result.sin, result.cos};
+}
+
+// Within 3 units in the last place. Two identities bring the argument of the series below tan(pi / 8).
+template <class T>
+RONDEL_INLINE T atan(T x) {
+  constexpr auto quarter = static_cast<T>(std::numbers::pi / 4);
+  const T size = magnitude(x);
+  const bool is_large = size > T(std::numbers::sqrt2 + 1);
+  const bool is_middling = size > T(std::numbers::sqrt2 - 1);
+  const T small = (is_large      ? T(-1)
+                   : is_middling ? size - 1
+                                 : size) /
+                  (is_large      ? size
+                   : is_middling ? size + 1
+                                 : T(1));
+  const T series = odd_series<3, (std::is_same_v<T, float> ? 8 : 19)>(-small * small);
+  const T base = is_large ? 2 * quarter : is_middling ? quarter : T(0);
+  return copy_sign(base + mul_add(-small * small * small, series, small), x);
+}
+
 // Within 4e-7: the Taylor series near zero, and beyond it formula 7.1.26 of Abramowitz and Stegun.
 RONDEL_INLINE float erf(float x) {
   const float near = x * polynomial(x * x, 1.12837917F, -0.376126389F, 0.112837917F, -0.0268661706F,
@@ -106,32 +159,39 @@ RONDEL_INLINE float erf(float x) {
 }
 RONDEL_INLINE double erf(double x) { return __builtin_erf(x); }
 
-// For a finite x that is not negative. The quotient corrects for the rounding of the sum.
+// log(1 + x), for a finite x above -1. The quotient corrects for the rounding of the sum.
 template <class T>
 RONDEL_INLINE T log_of_one_plus(T x) {
   const T sum = 1 + x;
   return sum == 1 ? x : log(sum) * (x / (sum - 1));
 }
 
-RONDEL_INLINE double power(double a, double b) {
-  const bool is_whole = round_down(b) == b;
-  const bool is_odd = is_whole && round_down(b / 2) != b / 2;
-  // Small whole powers are products, which are exact where they can be.
-  double product = 1;
-  double base = magnitude(a);
-  double rest = b;
+template <class T>
+RONDEL_INLINE T power(T a, T b) {
+  const double base = magnitude(a);
+  // In float64, so that a float32 result is exact wherever it is representable.
+  const double exponent = b == 0 ? 0 : base == 1 ? 0 : b * log_of_any(base);
+  auto size = static_cast<T>(exp(exponent));
+  const T fraction = b == round_down(b) ? T(0) : T(1);
+  if constexpr (std::is_same_v<T, double>) {
+    // For the same exactness, small whole powers use repeated multiplication.
+    double product = 1;
+    double square = base;
+    double rest = b;
 #pragma GCC unroll 6
-  for (int bit = 0; bit < 6; ++bit, base *= base) {
-    const double half = round_down(rest / 2);
-    product *= rest != 2 * half ? base : 1;
-    rest = half;
+    for (int bit = 0; bit < 6; ++bit, square *= square) {
+      const double half = round_down(rest / 2);
+      product *= rest != 2 * half ? square : 1;
+      rest = half;
+    }
+    size = rest + fraction == 0 && b >= 0 ? product : size;
   }
-  const bool is_small = is_whole && b >= 0 && b < 64;
-  const double size = is_small ? product : magnitude(a) == 1 ? 1 : exp(b * log_of_any(magnitude(a)));
-  return a < 0 && !is_whole ? kNan<double> : is_odd ? copy_sign(size, a) : size;
+  const T whole_power = b - 2 * round_down(b / 2) == 1 ? copy_sign(size, a) : size;
+  const T finite_negative = a == -kInfinity<T> ? T(0) : a;
+  return (fraction == 0 ? T(0) : finite_negative) < 0 ? kNan<T> : whole_power;
 }
 
-// Integers wrap around. The caller reports a division by zero, which gives 0.
+// Integer arithmetic wraps around. A division by zero gives 0, and the caller reports it.
 template <Function F, std::integral T>
 RONDEL_INLINE T apply_to_integers(T a, T b) {
   using enum Function;
@@ -158,8 +218,8 @@ RONDEL_INLINE T apply_to_floats(T a, T b, T alpha, T beta) {
   if constexpr (F == square_root) return math::square_root(a);
   if constexpr (F == exp) return math::exp(a);
   if constexpr (F == log) return log_of_any(a);
-  if constexpr (F == sin) return sincos(a).sin;
-  if constexpr (F == cos) return sincos(a).cos;
+  if constexpr (F == sin || F == cos) return sine<F == cos>(a);
+  if constexpr (F == atan) return math::atan(a);
   if constexpr (F == erf) return math::erf(a);
   if constexpr (F == sigmoid) return math::sigmoid(a);
   if constexpr (F == tanh) return math::tanh(a);
@@ -178,6 +238,7 @@ RONDEL_INLINE T apply_to_floats(T a, T b, T alpha, T beta) {
   if constexpr (F == remainder) return __builtin_fmod(a, b);
 }
 
+// Applies F to the operands a, b and c, ignoring those that F does not take.
 template <Function F, class T>
 RONDEL_INLINE T apply(T a, T b, T c, T alpha, T beta) {
   using enum Function;
@@ -187,6 +248,8 @@ RONDEL_INLINE T apply(T a, T b, T c, T alpha, T beta) {
     return a;
   } else if constexpr (F == negate) {
     return is_float ? -a : apply<subtract>(T(0), a, c, alpha, beta);
+  } else if constexpr (F == subtract_from) {
+    return apply<subtract>(b, a, c, alpha, beta);
   } else if constexpr (F == absolute) {
     if constexpr (is_float) return magnitude(a);
     return is_negative(a) ? apply<negate>(a, b, c, alpha, beta) : a;

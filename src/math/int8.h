@@ -1,7 +1,7 @@
-// Floats as whole numbers from -127 to 127 times one scale.
+// int8 quantisation: floats as integers from -127 to 127 times one scale.
 //
-// A scale has 16 significant bits, so each such product is exact, and quantising it again changes nothing.
-// That is why a file can hold the integers in place of the weights.
+// A scale has 16 significant bits, so integer * scale is exact, and quantising it again changes nothing. That
+// is why a file can hold the integers in place of the weights.
 #pragma once
 
 #include <cstdint>
@@ -15,9 +15,9 @@ struct Int8Scale {
   float scale;  // NaN if a value is not finite
   float inverse;
 
-  // For `count` values, `stride` apart.
+  // The scale for `count` values that lie `stride` apart.
   RONDEL_INLINE static Int8Scale of(const float* values, int64_t count, int64_t stride = 1) {
-    int32_t largest = 0;  // as bits, where NaN is above all else
+    int32_t largest = 0;  // the largest magnitude, as bits, in which NaN compares above all else
     for (int64_t i = 0; i < count; ++i) {
       const int32_t size = bit_cast<int32_t>(values[i * stride]) & 0x7FFFFFFF;
       largest = size > largest ? size : largest;
@@ -28,7 +28,7 @@ struct Int8Scale {
     return {scale, 1 / scale};
   }
 
-  // To nearest, by a sum whose last place is 1.
+  // Quantises a value. Adding 1.5 * 2^23 rounds it to the nearest integer, which is left in the low bits.
   RONDEL_INLINE int8_t code(float value) const {
     return static_cast<int8_t>(bit_cast<int32_t>(value * inverse + 0x1.8p23F));
   }

@@ -1,4 +1,4 @@
-// y = (x - mean) / sqrt(variance + 1e-5) * gain + bias over one row, with the variance divided by the size.
+// Layer norm over one row: y = (x - mean) / sqrt(variance + 1e-5) * gain + bias, with the biased variance.
 #pragma once
 
 #include "math/pointwise.h"
@@ -17,8 +17,8 @@ struct LayerNorm {
     return mul_add(standard, lanes.load(gain + i), load_if<V>(bias != nullptr, lanes, bias, i));
   }
 
-  // `y` may be `x`. Unless null, `standard` receives the values before gain and bias, and `scale` what they
-  // were multiplied by: all that `backward` needs.
+  // `y` may be `x`. If `standard` is not null, it receives the values before gain and bias, and `scale`
+  // receives the inverse standard deviation. Those are all that `backward` needs.
   template <class Row>
   RONDEL_INLINE void forward(const T* x, T* y, T* standard, T* scale) const {
     using V = typename Row::Value;
@@ -39,7 +39,8 @@ struct LayerNorm {
     });
   }
 
-  // `gain_terms` receives this row's part in the gradient of the gain; that of the bias is `dy` itself.
+  // `gain_terms` receives this row's part of the gain's gradient; its part of the bias's gradient is `dy`
+  // itself. With `adds`, the result is added to `dx`.
   template <class Row>
   RONDEL_INLINE void backward(const T* standard, T scale, const T* dy, T* gain_terms, T* dx,
                               bool adds) const {

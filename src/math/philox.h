@@ -7,8 +7,8 @@
 
 namespace rondel::math {
 
-// The rounds work on a type W of 64-bit lanes, one or a vector of them. A word is a lane's low half; the
-// high half is ignored, which saves masking it after every product.
+// The rounds work on a type W that is one 64-bit lane or a vector of them. A word is a lane's low half; the
+// high half is ignored, which saves masking it after every multiply.
 RONDEL_INLINE uint64_t multiply_low_halves(uint64_t a, uint64_t b) {
   return uint64_t{static_cast<uint32_t>(a)} * static_cast<uint32_t>(b);
 }

@@ -13,10 +13,10 @@ struct Reduced {
   V rest;
 };
 
-// For |rate * x| up to 80.
+// Range reduction for the exponential, for |rate * x| up to 80.
 template <class V>
 RONDEL_INLINE Reduced<V> reduce_exponent(V x, float rate) {
-  // Adding this rounds to an integer, and leaves that plus the exponent's bias in the low bits.
+  // Adding this rounds to an integer, and leaves the integer plus the exponent's bias in the low bits.
   const V shift(0x1.8p23F + 127.0F);
   const V shifted = mul_add(x, V(1.44269504F * rate), shift);
   return {low_bits_as_exponent(shifted), mul_add(shifted - shift, V(-0.693147182F / rate), x)};
@@ -54,8 +54,8 @@ RONDEL_INLINE V tanh(V x) {
   return with_sign_of(minus_one / (minus_one + V(2.0F)), x);
 }
 
-// Zeroes what is too small to matter. States and gradients that decay would otherwise linger as
-// subnormals, which some CPUs take a hundred cycles over. The margin leaves room for a weight of 2^-26.
+// Zeroes values below 2^-100. States and gradients that decay would otherwise linger as subnormals, which
+// cost some CPUs a hundred cycles. The margin keeps the product with a weight as small as 2^-26 normal.
 template <class V>
 RONDEL_INLINE V flush_tiny(V x) {
   return zero_where(magnitude(x) < V(0x1p-100F), x);
@@ -70,7 +70,7 @@ RONDEL_INLINE V relu(V x) {
   return zero_where(x <= V(0.0F), x);
 }
 
-// Each takes the function's output, and the gradient for that output.
+// The gradients of the activations. Each takes the activation's output y, and the gradient dy of that output.
 template <class V>
 RONDEL_INLINE V sigmoid_gradient(V y, V dy) {
   return dy * (y * (V(1.0F) - y));

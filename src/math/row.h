@@ -1,4 +1,4 @@
-// A Row is how a back end walks one row of values. Code that is written over it serves them all.
+// A Row is how a back end walks one row of values. Code that is written over a Row serves every back end.
 //
 //   Value                what one call of a body works on
 //   for_each(size, body) calls body(index, lanes), which reads lanes.load(p + index) and writes
@@ -12,13 +12,14 @@
 
 namespace rondel::math {
 
+// The `lanes` of a Row that handles one value at a time.
 template <class T>
 struct OneLane {
   RONDEL_INLINE T load(const T* from) const { return *from; }
   RONDEL_INLINE void store(T value, T* to) const { *to = value; }
 };
 
-// One element after another.
+// The Row that takes one element after another.
 template <class T>
 struct ScalarRow {
   using Value = T;
@@ -36,13 +37,13 @@ struct ScalarRow {
   }
 };
 
-// Zero where there is nothing to read.
+// Loads from `row` if `present`, and gives zero otherwise.
 template <class V, class Lanes, class T>
 RONDEL_INLINE V load_if(bool present, Lanes lanes, const T* row, int64_t index) {
   return present ? lanes.load(row + index) : V(0.0F);
 }
 
-// A unit's values in each of Count blocks of `hidden`.
+// Loads a hidden unit's value from each of Count blocks, such as gates, which lie `hidden` apart.
 template <class Lanes, class T, class V, int Count>
 RONDEL_INLINE void load_blocks(Lanes lanes, const T* unit, int64_t hidden, V (&values)[Count]) {
   unrolled<Count>([&](auto block) RONDEL_LAMBDA { values[block] = lanes.load(unit + block * hidden); });

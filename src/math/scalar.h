@@ -21,16 +21,19 @@
 
 namespace rondel::math {
 
-// Calls body(0), ..., body(Count - 1) with constants, so that arrays indexed by them stay in registers.
-template <int Count, class Body>
-RONDEL_INLINE void unrolled(const Body& body) {
-  if constexpr (Count > 0) {
-    unrolled<Count - 1>(body);
-    body(std::integral_constant<int, Count - 1>{});
-  }
+template <class Body, int... Indices>
+RONDEL_INLINE void call_for_each(const Body& body, std::integer_sequence<int, Indices...> /*indices*/) {
+  (body(std::integral_constant<int, Indices>{}), ...);
 }
 
-// std::bit_cast is not for a GPU.
+// Calls body(0), ..., body(Count - 1) with constants, so that arrays indexed by them stay in registers.
+// It does not recurse, since the compiler would copy all the calls so far at each level.
+template <int Count, class Body>
+RONDEL_INLINE void unrolled(const Body& body) {
+  call_for_each(body, std::make_integer_sequence<int, Count>{});
+}
+
+// A stand-in for std::bit_cast, which GPU code cannot call.
 template <class To, class From>
 RONDEL_INLINE To bit_cast(From from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -50,10 +53,10 @@ RONDEL_INLINE double square_root(double x) { return __builtin_sqrt(x); }
 RONDEL_INLINE float ceiling(float x) { return __builtin_ceilf(x); }
 RONDEL_INLINE double ceiling(double x) { return __builtin_ceil(x); }
 
-// NaN stays NaN.
+// min(x, limit), where a NaN in x stays NaN.
 RONDEL_INLINE float at_most(float x, float limit) { return limit < x ? limit : x; }
 
-// `value` is not negative.
+// `value`, which must not be negative, with the sign of `sign`.
 RONDEL_INLINE float with_sign_of(float value, float sign) { return __builtin_copysignf(value, sign); }
 
 template <std::floating_point T>

@@ -6,47 +6,60 @@
 namespace rondel::ops {
 namespace {
 
-void infer_broadcast(Site& site, DType dtype) {
+void infer_broadcast(InferenceContext& context, DType dtype) {
   Dims shape;
-  for (size_t i = 0; i < site.inputs.size(); ++i) shape = site.broadcast(shape, site.shape(i));
-  site.set(0, dtype, shape);
+  for (size_t i = 0; i < context.inputs.size(); ++i) shape = context.broadcast(shape, context.shape(i));
+  context.set(0, dtype, shape);
 }
 
 template <bool Compares>
-void infer_binary(Site& site) {
-  for (size_t i = 1; i < site.inputs.size(); ++i) site.need_one_dtype({0, i});
-  infer_broadcast(site, Compares ? DType::bool_ : site.dtype(0));
+void infer_binary(InferenceContext& context) {
+  for (size_t i = 1; i < context.inputs.size(); ++i) context.need_one_dtype({0, i});
+  infer_broadcast(context, Compares ? DType::bool_ : context.dtype(0));
 }
 
 template <Function F>
-Values lower_chain(Lowering& site) {
-  Value result = site[0];
-  for (size_t i = 1; i < site.given.size(); ++i) result = map(F, {result, site[i]});
+Values lower_chain(LoweringContext& context) {
+  Value result = context[0];
+  for (size_t i = 1; i < context.given.size(); ++i) result = map(F, {result, context[i]});
   return {result};
 }
 
 template <Function F, bool Swaps>
-Values lower_comparison(Lowering& site) {
-  return {cast_to(map(F, {widened(site[Swaps ? 1 : 0]), widened(site[Swaps ? 0 : 1])}), DType::bool_)};
+Values lower_comparison(LoweringContext& context) {
+  return {as_bools(map(F, {widened(context[Swaps ? 1 : 0]), widened(context[Swaps ? 0 : 1])}))};
 }
 
-Values lower_pow(Lowering& site) {
-  const Value& x = site[0];
-  if (is_floating(x.dtype) && site[1].is_constant() && site[1].numel() == 1) {
-    const double exponent = site.reals(1)[0];
-    const Value base = expanded(x, site.output_shape());
-    if (exponent == 2) return {base * base};
-    if (exponent == 3) return {base * base * base};
-    if (exponent == 0.5) return {map(Function::square_root, {base})};
+template <Function F>
+Values lower_logic(LoweringContext& context) {
+  if (std::ranges::none_of(context.given, [](const Value& x) { return x.buffer->as_floats != nullptr; }))
+    return lower_chain<F>(context);
+  return {as_bools(map(F, {cast_to(context[0], DType::float32), cast_to(context[1], DType::float32)}))};
+}
+
+// x to a power. Common constant powers need no logarithm.
+Value raised(const Value& x, const Value& exponent) {
+  if (exponent.is_constant() && exponent.numel() == 1) {
+    const double power = numbers_in<double>(x.builder().known(exponent))[0];
+    if (power == 1) return x;
+    if (power == 2) return x * x;
+    if (power == 3) return x * x * x;
+    if (power == 0.5) return map(Function::square_root, {x});
   }
-  if (is_floating(x.dtype) || !is_floating(site.dtype(1)))
-    return {cast_to(map(Function::power, {widened(x), cast_to(site[1], working_type(x.dtype))}), x.dtype)};
-  // A whole result must not come out just short of itself, and then be cut down.
-  const Value power = map(Function::power, {cast_to(x, DType::float64), cast_to(site[1], DType::float64)});
+  return cast_to(map(Function::power, {widened(x), cast_to(exponent, working_type(x.dtype))}), x.dtype);
+}
+
+Values lower_pow(LoweringContext& context) {
+  const Value& x = context[0];
+  if (is_floating(x.dtype)) return {raised(expanded(x, context.output_shape()), context[1])};
+  if (!is_floating(context.dtype(1)))
+    return {cast_to(map(Function::power, {widened(x), cast_to(context[1], working_type(x.dtype))}), x.dtype)};
+  // Nudged away from zero, so that a result just short of a whole number is not truncated to the one below.
+  const Value power = map(Function::power, {cast_to(x, DType::float64), cast_to(context[1], DType::float64)});
   return {cast_to(power * like(power, 1 + 0x1p-44), x.dtype)};
 }
 
-// Sizes are not negative, which is all that exporters ask about them.
+// Equal on symbolic sizes. Exporters only compare sizes with negative numbers, which a size never equals.
 Dim sizes_equal(const Dim& a, const Dim& b) {
   const auto is_negative = [](const Dim& size) { return size.is_number() && size.number() < 0; };
   if (a == b) return 1;
@@ -58,7 +71,7 @@ Dim sizes_divided(const Dim& a, const Dim& b) {
   return is_positive(a) && is_positive(b) ? a / b : Dim::unknown();
 }
 
-Values sum_gradient(const Backprop& back) { return Values(back.site.given.size(), back.dy[0]); }
+Values sum_gradient(const Backprop& back) { return Values(back.context.given.size(), back.dy[0]); }
 Values difference_gradient(const Backprop& back) { return {back.dy[0], map(Function::negate, {back.dy[0]})}; }
 Values product_gradient(const Backprop& back) { return {back.dy[0] * back[1], back.dy[0] * back[0]}; }
 
@@ -67,11 +80,17 @@ Values quotient_gradient(const Backprop& back) {
   return {first, map(Function::negate, {first * back.y[0]})};
 }
 
-// Those that tie share it.
+// The gradient of Max and Min. Inputs that tie share it equally.
 Values extreme_gradient(const Backprop& back) {
+  if (back.context.given.size() == 2) {
+    const Value first = map(Function::equal, {back[0], back.y[0]});
+    const Value second = map(Function::equal, {back[1], back.y[0]});
+    const Value share = back.dy[0] * map(Function::affine, {first - second}, 0.5F, 0.5F);
+    return {share, back.dy[0] - share};
+  }
   Values shares;
   Value ties = like(back.y[0], 0);
-  for (const Value& x : back.site.given)
+  for (const Value& x : back.context.given)
     ties = ties + shares.emplace_back(map(Function::equal, {x, back.y[0]}));
   for (Value& share : shares) share = share * back.dy[0] / ties;
   return shares;
@@ -79,8 +98,19 @@ Values extreme_gradient(const Backprop& back) {
 
 Values power_gradient(const Backprop& back) {
   const Value exponent = cast_to(back[1], back[0].dtype);
-  return {back.dy[0] * exponent * map(Function::power, {back[0], exponent - like(exponent, 1)}),
-          back.dy[0] * back.y[0] * map(Function::log, {back[0]})};
+  const Value one = like(exponent, 1);
+  // x^(exponent - 1). As in PyTorch, a base of 0 gives no NaN: not for the power 0, nor in the exponent's
+  // gradient.
+  const Value lowered = where(exponent, exponent - one, one);
+  const Value at_zero = map(Function::power, {like(one, 0), lowered});
+  const Value slope =
+      exponent.is_constant() ? raised(back[0], lowered) : where(back[0], back.y[0] / back[0], at_zero);
+  return {back.dy[0] * exponent * slope,
+          back.dy[0] * back.y[0] * map(Function::log, {where(back[0], back[0], one)})};
+}
+
+Values remainder_gradient(const Backprop& back) {
+  return {back.dy[0], back.dy[0] * map(Function::round, {(back.y[0] - back[0]) / back[1]})};
 }
 
 Values prelu_gradient(const Backprop& back) {
@@ -94,57 +124,93 @@ Values where_gradient(const Backprop& back) {
   return {{}, where(back[0], back.dy[0], zero), where(back[0], zero, back.dy[0])};
 }
 
-constexpr Op arithmetic(std::string_view name, Values (*lower)(Lowering&),
-                        Dim (*on_sizes)(const Dim&, const Dim&) = nullptr, Range inputs = {2, 2}) {
-  return {.name = name, .inputs = inputs, .infer = infer_binary<false>, .lower = lower, .on_sizes = on_sizes};
+constexpr Op arithmetic(std::string_view name, Values (*lower)(LoweringContext&),
+                        Dim (*on_sizes)(const Dim&, const Dim&) = nullptr, Interval inputs = {2, 2}) {
+  return {.name = name,
+          .inputs = inputs,
+          .infer = infer_binary<false>,
+          .lower = lower,
+          .along = along_elements,
+          .on_sizes = on_sizes};
 }
 
 constexpr Op kBinary[] = {
     arithmetic("Add", lower_chain<Function::add>, [](const Dim& a, const Dim& b) { return a + b; })
-        .with(sum_gradient),
+        .with_gradient(sum_gradient),
     arithmetic("Sub", lower_chain<Function::subtract>, [](const Dim& a, const Dim& b) { return a - b; })
-        .with(difference_gradient),
+        .with_gradient(difference_gradient),
     arithmetic("Mul", lower_chain<Function::multiply>, [](const Dim& a, const Dim& b) { return a * b; })
-        .with(product_gradient),
-    arithmetic("Div", lower_chain<Function::divide>, sizes_divided).with(quotient_gradient),
+        .with_gradient(product_gradient),
+    arithmetic("Div", lower_chain<Function::divide>, sizes_divided).with_gradient(quotient_gradient),
     arithmetic("Max", lower_chain<Function::maximum>, [](const Dim& a, const Dim& b) { return max(a, b); },
                {1, kAnyNumber})
-        .with(extreme_gradient),
+        .with_gradient(extreme_gradient),
     arithmetic("Min", lower_chain<Function::minimum>, [](const Dim& a, const Dim& b) { return min(a, b); },
                {1, kAnyNumber})
-        .with(extreme_gradient),
-    arithmetic("Sum", lower_chain<Function::add>, nullptr, {1, kAnyNumber}).with(sum_gradient),
-    arithmetic("And", lower_chain<Function::minimum>),
-    arithmetic("Or", lower_chain<Function::maximum>),
+        .with_gradient(extreme_gradient),
+    arithmetic("Sum", lower_chain<Function::add>, nullptr, {1, kAnyNumber}).with_gradient(sum_gradient),
+    arithmetic("Mean",
+               [](LoweringContext& context) -> Values {
+                 return {lower_chain<Function::add>(context)[0] /
+                         size_like(context[0], std::ssize(context.given))};
+               },
+               nullptr, {1, kAnyNumber}),
+    arithmetic("And", lower_logic<Function::minimum>),
+    arithmetic("Or", lower_logic<Function::maximum>),
     arithmetic("Xor", lower_chain<Function::subtract>),
-    arithmetic("PRelu", lower_chain<Function::leaky>).with(prelu_gradient),
-    {"Mod",
-     {2, 2},
-     infer_binary<false>,
-     [](Lowering& site) {
-       return site.integer("fmod", 0) == 0 ? lower_chain<Function::modulo>(site)
-                                           : lower_chain<Function::remainder>(site);
-     },
-     "fmod"},
-    Op{"Pow", {2, 2}, [](Site& site) { infer_broadcast(site, site.dtype(0)); }, lower_pow}.with(
-        power_gradient),
+    arithmetic("PRelu", lower_chain<Function::leaky>).with_gradient(prelu_gradient),
+    {.name = "Mod",
+     .inputs = {2, 2},
+     .infer = infer_binary<false>,
+     .lower =
+         [](LoweringContext& context) {
+           return context.integer("fmod", 0) == 0 ? lower_chain<Function::modulo>(context)
+                                                  : lower_chain<Function::remainder>(context);
+         },
+     .along = along_elements,
+     .attributes = "fmod",
+     .gradient = remainder_gradient},
+    {.name = "Pow",
+     .inputs = {2, 2},
+     .infer = [](InferenceContext& context) { infer_broadcast(context, context.dtype(0)); },
+     .lower = lower_pow,
+     .along = along_elements,
+     .gradient = power_gradient},
     {.name = "Equal",
      .inputs = {2, 2},
      .infer = infer_binary<true>,
      .lower = lower_comparison<Function::equal, false>,
+     .along = along_elements,
      .on_sizes = sizes_equal},
-    {"Less", {2, 2}, infer_binary<true>, lower_comparison<Function::less, false>},
-    {"LessOrEqual", {2, 2}, infer_binary<true>, lower_comparison<Function::less_or_equal, false>},
-    {"Greater", {2, 2}, infer_binary<true>, lower_comparison<Function::less, true>},
-    {"GreaterOrEqual", {2, 2}, infer_binary<true>, lower_comparison<Function::less_or_equal, true>},
+    {.name = "Less",
+     .inputs = {2, 2},
+     .infer = infer_binary<true>,
+     .lower = lower_comparison<Function::less, false>,
+     .along = along_elements},
+    {.name = "LessOrEqual",
+     .inputs = {2, 2},
+     .infer = infer_binary<true>,
+     .lower = lower_comparison<Function::less_or_equal, false>,
+     .along = along_elements},
+    {.name = "Greater",
+     .inputs = {2, 2},
+     .infer = infer_binary<true>,
+     .lower = lower_comparison<Function::less, true>,
+     .along = along_elements},
+    {.name = "GreaterOrEqual",
+     .inputs = {2, 2},
+     .infer = infer_binary<true>,
+     .lower = lower_comparison<Function::less_or_equal, true>,
+     .along = along_elements},
     {.name = "Where",
      .inputs = {3, 3},
      .infer =
-         [](Site& site) {
-           site.need_one_dtype({1, 2});
-           infer_broadcast(site, site.dtype(1));
+         [](InferenceContext& context) {
+           context.need_one_dtype({1, 2});
+           infer_broadcast(context, context.dtype(1));
          },
-     .lower = [](Lowering& site) -> Values { return {where(site[0], site[1], site[2])}; },
+     .lower = [](LoweringContext& context) -> Values { return {where(context[0], context[1], context[2])}; },
+     .along = along_elements,
      .moves = 0b110,
      .gradient = where_gradient},
 };

@@ -4,50 +4,65 @@
 namespace rondel::ops {
 namespace {
 
-std::vector<SlidingAxis> pool_axes(Site& site) {
-  const std::vector<int64_t> kernel = site.list<int64_t>("kernel_shape");
-  return sliding_axes(site, {kernel.begin(), kernel.end()}, false);
+std::vector<SlidingAxis> pool_axes(InferenceContext& context) {
+  const std::vector<int64_t> kernel = context.list<int64_t>("kernel_shape");
+  return sliding_axes(context, {kernel.begin(), kernel.end()}, false);
 }
 
-void infer_pool(Site& site) {
-  const std::vector<SlidingAxis> axes = pool_axes(site);
-  const Dims shape = slid_shape(site, site.shape(0)[1], axes);
-  site.set(0, site.dtype(0), shape);
-  site.set(1, DType::int64, shape);
+void infer_pool(InferenceContext& context) {
+  const std::vector<SlidingAxis> axes = pool_axes(context);
+  const Dims shape = slid_shape(context, context.shape(0)[1], axes);
+  context.set(0, context.dtype(0), shape);
+  context.set(1, DType::int64, shape);
 }
 
-Values lower_max_pool(Lowering& site) {
-  const Value& x = site[0];
-  const Sliding sliding = sliding_of(pool_axes(site), false);
+Values lower_max_pool(LoweringContext& context) {
+  const Value& x = context[0];
+  const Sliding sliding = sliding_of(pool_axes(context), false);
   const Value y = pooled(Function::maximum, x, sliding);
-  if (!site.wants(1)) return {y};
+  if (!context.wants(1)) return {y};
   if (x.numel() == 0 && y.numel() > 0) fail("an empty input has no positions");
   const Value positions = pooled_positions(x, sliding);
-  if (site.integer("storage_order", 0) == 0) return {y, positions};
+  if (context.integer("storage_order", 0) == 0) return {y, positions};
   // The number that each position has when the spatial axes are in column-major order.
   Axes order = first_axes(x.rank());
   std::reverse(order.begin() + 2, order.end());
-  const Value numbers = permuted(reshaped(counting(site.builder, x.numel()), picked(x.shape, order)), order);
+  const Value numbers =
+      permuted(reshaped(counting(context.builder, x.numel()), picked(x.shape, order)), order);
   return {y, taken(reshaped(numbers, {x.numel()}), 0, positions)};
 }
 
-Values lower_average_pool(Lowering& site) {
-  const Value x = widened(site[0]);
-  const std::vector<SlidingAxis> axes = pool_axes(site);
+Values lower_average_pool(LoweringContext& context) {
+  const Value x = widened(context[0]);
+  const std::vector<SlidingAxis> axes = pool_axes(context);
   Sliding sliding = sliding_of(axes, false);
   const Value sums = pooled(Function::add, x, sliding);
-  // The divisors are the same pool over ones, which reach over the padding if that counts.
-  Shape counted = x.shape;
+  // The divisors come from the same pool run over ones, which cover the padding too with count_include_pad.
+  Sizes counted = x.shape;
   counted[0] = counted[1] = 1;
-  for (size_t a = 0; a < axes.size() && site.integer("count_include_pad", 0) != 0; ++a) {
-    WindowAxis& axis = sliding.axes[a];
+  for (size_t a = 0; a < axes.size() && context.integer("count_include_pad", 0) != 0; ++a) {
+    ConvAxis& axis = sliding.axes[a];
     counted[a + 2] += std::exchange(axis.pad, 0) + axes[a].after.number();
-    // What ceil_mode adds is no padding to PyTorch and ONNX Runtime. ONNX's own tests count it in a dilated
-    // pool with no pads, which PyTorch does not have.
-    if (axis.dilation > 1 && !site.has("pads")) counted[a + 2] += axis.stride;
+    // PyTorch and ONNX Runtime do not count the overhang that ceil_mode adds as padding. ONNX's own tests do
+    // count it in a dilated pool with no pads, a case that PyTorch does not have.
+    if (axis.dilation > 1 && !context.has("pads")) counted[a + 2] += axis.stride;
   }
-  return {cast_to(sums / pooled(Function::add, filled(site.builder, 1, {x.dtype, counted}), sliding),
-                  site.dtype(0))};
+  // Along an axis where every window is whole, one window stands for all.
+  for (size_t a = 0; a < axes.size(); ++a) {
+    ConvAxis& axis = sliding.axes[a];
+    const Size reach = (axis.kernel - 1) * axis.dilation + 1;
+    if (axis.pad != 0 || axis.output == 0 || (axis.output - 1) * axis.stride + reach > counted[a + 2])
+      continue;
+    axis.output = 1;
+    counted[a + 2] = reach;
+  }
+  return {cast_to(sums / pooled(Function::add, filled(context.builder, 1, {x.dtype, counted}), sliding),
+                  context.dtype(0))};
+}
+
+AxisEffect pool_along(InferenceContext& context, size_t /*input*/, const AxisPlace& place) {
+  if (context.wants(1)) return {Reach::all};  // the positions count from the start of the whole input
+  return sliding_along(context, pool_axes(context), place);
 }
 
 constexpr Op kPool[] = {
@@ -55,6 +70,7 @@ constexpr Op kPool[] = {
      .inputs = {1, 1},
      .infer = infer_pool,
      .lower = lower_max_pool,
+     .along = pool_along,
      .attributes = "auto_pad ceil_mode dilations kernel_shape pads storage_order strides",
      .outputs = 2,
      .is_costly = true},
@@ -62,6 +78,7 @@ constexpr Op kPool[] = {
      .inputs = {1, 1},
      .infer = infer_pool,
      .lower = lower_average_pool,
+     .along = pool_along,
      .attributes = "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
      .is_costly = true}};
 

@@ -1,30 +1,30 @@
 #include "ops/ragged.h"
 
-#include <numeric>
+#include "rnn/packing.h"
 
 namespace rondel::ops {
 namespace {
 
 class CheckLengths : public Step {
  public:
-  CheckLengths(const Value& checked, const Value& lengths, int64_t steps, const char* name)
+  CheckLengths(const Value& checked, const Value& lengths, Size steps, const char* name)
       : Step({checked}, {lengths}), batch_(lengths.numel()), steps_(steps), name_(name) {}
 
   void run(const Frame& frame) const override {
-    for (int64_t row = 0; row < batch_; ++row) {
+    for (int64_t row = 0; row < frame[batch_]; ++row) {
       const int64_t length = at<int64_t>(frame, 0)[row] = at<int64_t>(frame, 1)[row];
-      if (length < 0 || length > steps_) return void(frame.fault = {this, length, row});
+      if (length < 0 || length > frame[steps_]) return void(frame.fault = {this, length, frame[steps_], row});
     }
   }
 
   std::string explain(const Fault& fault) const override {
     return name_ + "[" + std::to_string(fault.where) + "] is " + std::to_string(fault.value) +
-           ", expected 0 to " + std::to_string(steps_);
+           ", expected 0 to " + std::to_string(fault.limit);
   }
 
  private:
-  int64_t batch_;
-  int64_t steps_;
+  BoundSize batch_;
+  BoundSize steps_;
   std::string name_;
 };
 
@@ -37,48 +37,46 @@ class SortByLength : public Step {
         batch_(lengths.numel()) {}
 
   void run(const Frame& frame) const override {
+    enum : uint8_t { kStarts, kOrder, kPlaces, kToPacked, kToPadded, kLengths };
     const auto array = [&](size_t operand) { return at<int64_t>(frame, operand); };
-    int64_t* const starts = array(0);
-    int64_t* const order = array(1);
-    const int64_t* const lengths = array(5);
-    std::iota(order, order + batch_, 0);
-    std::sort(order, order + batch_,
-              [&](int64_t a, int64_t b) { return std::pair(-lengths[a], a) < std::pair(-lengths[b], b); });
-    for (int64_t place = 0; place < batch_; ++place) array(2)[order[place]] = place;
-    for (const size_t map : {3, 4}) std::fill_n(array(map), steps_ * batch_, 0);
-    int64_t row = starts[0] = 0;
-    for (int64_t step = 0; step < steps_; starts[++step] = row) {
-      for (int64_t place = 0; place < batch_ && step < lengths[order[place]]; ++place, ++row) {
-        array(3)[row] = step * batch_ + order[place];
-        array(4)[step * batch_ + order[place]] = row;
-      }
-    }
+    const int64_t steps = frame[steps_];
+    const int64_t batch = frame[batch_];
+    int64_t* const order = array(kOrder);
+    const Schedule schedule =
+        sort_by_length({array(kLengths), static_cast<size_t>(batch)}, steps, order, array(kStarts));
+    for (int64_t place = 0; place < batch; ++place) array(kPlaces)[order[place]] = place;
+    for (const size_t map : {kToPacked, kToPadded}) std::fill_n(array(map), steps * batch, 0);
+    for_each_row(schedule, false, [&](int64_t step, int64_t place, int64_t row) {
+      const int64_t padded_row = step * batch + order[place];
+      array(kToPacked)[row] = padded_row;
+      array(kToPadded)[padded_row] = row;
+    });
   }
 
  private:
-  int64_t steps_;
-  int64_t batch_;
+  BoundSize steps_;
+  BoundSize batch_;
 };
 
 Value rearranged(const Value& x, int64_t axis, const Value& map) { return map ? taken(x, axis, map) : x; }
 
 }  // namespace
 
-Value checked_lengths(const Value& lengths, int64_t steps, const char* name) {
+Value checked_lengths(const Value& lengths, Size steps, const char* name) {
   Value checked = lengths.builder().allocate(DType::int64, lengths.shape);
   lengths.builder().emit<CheckLengths>(checked, dense(cast_to(lengths, DType::int64)), steps, name);
   return checked;
 }
 
-Value live_steps(const Value& lengths, int64_t steps) {
+Value live_steps(const Value& lengths, Size steps) {
   return cast_to(is_less(along(counting(lengths.builder(), steps), 0, 3), along(lengths, 1, 3)),
                  DType::float32);
 }
 
-Packing::Packing(int64_t step_count, int64_t batch_size, const Value& lengths)
+Packing::Packing(Size step_count, Size batch_size, const Value& lengths)
     : steps(step_count), batch(batch_size) {
   if (!lengths) return;
-  const auto array = [&](int64_t size) { return lengths.builder().allocate(DType::int64, {size}); };
+  const auto array = [&](Size size) { return lengths.builder().allocate(DType::int64, {size}); };
   live = live_steps(lengths, steps);
   starts = array(steps + 1);
   order = array(batch);

@@ -1,4 +1,5 @@
-// RNN, GRU and LSTM. The standard cells go to the fused kernels; any other is a loop of products and maps.
+// ONNX's RNN, GRU and LSTM. The standard cells go to the fused kernels; any other becomes a loop of matmuls
+// and elementwise maps.
 #include "ops/recurrent.h"
 
 #include <cctype>
@@ -16,7 +17,7 @@ struct RecurrentInputs {
   Value bias;     // [directions, 2 * gates * hidden]; may be absent
   Value lengths;  // [batch], int64 and checked; may be absent
   Value h;        // [directions, batch, hidden]
-  Value c;        // likewise, for an LSTM
+  Value c;        // [directions, batch, hidden], for an LSTM
   bool reverse;   // the only direction is backwards
 };
 
@@ -26,26 +27,30 @@ struct RecurrentOutputs {
   Value c;
 };
 
-int64_t gate_count(const Site& site) { return site.node.op == "LSTM" ? 4 : site.node.op == "GRU" ? 3 : 1; }
-size_t direction_of(const Site& site) {
-  return site.choice("direction", {"forward", "reverse", "bidirectional"});
+int64_t gate_count(const InferenceContext& context) {
+  if (context.node.op == "LSTM") return 4;
+  if (context.node.op == "GRU") return 3;
+  return 1;
 }
-bool is_batch_first(const Site& site) { return site.integer("layout", 0) != 0; }
+size_t direction_of(const InferenceContext& context) {
+  return context.choice("direction", {"forward", "reverse", "bidirectional"});
+}
+bool is_batch_first(const InferenceContext& context) { return context.integer("layout", 0) != 0; }
 
-void infer_recurrent(Site& site) {
-  site.need_one_dtype({kSequence, kW, kR, kBias, kInitialH, kInitialC, kPeepholes});
-  if (working_type(site.dtype(kSequence)) != DType::float32)
-    fail("the input is ", to_string(site.dtype(kSequence)), ", expected float32");
-  const Axes order = is_batch_first(site) ? Axes{1, 0, 2} : Axes{0, 1, 2};
-  const Dims x = picked(site.shape(kSequence, 3), order);
-  const Dim directions = direction_of(site) == 2 ? 2 : 1;
-  Dim hidden = site.shape(kR, 3)[2];
-  if (site.has("hidden_size"))
-    hidden = site.same(hidden, site.integer("hidden_size"), "the last size of R and hidden_size");
-  const Dim gates = hidden * gate_count(site);
+void infer_recurrent(InferenceContext& context) {
+  context.need_one_dtype({kSequence, kW, kR, kBias, kInitialH, kInitialC, kPeepholes});
+  if (working_type(context.dtype(kSequence)) != DType::float32)
+    fail("the input is ", to_string(context.dtype(kSequence)), ", expected float32");
+  const Axes order = is_batch_first(context) ? Axes{1, 0, 2} : Axes{0, 1, 2};
+  const Dims x = picked(context.shape(kSequence, 3), order);
+  const Dim directions = direction_of(context) == 2 ? 2 : 1;
+  Dim hidden = context.shape(kR, 3)[2];
+  if (context.has("hidden_size"))
+    hidden = context.same(hidden, context.integer("hidden_size"), "the last size of R and hidden_size");
+  const Dim gates = hidden * gate_count(context);
   const auto expect = [&](size_t input, const Dims& expected, const char* what) {
-    for (size_t axis = 0; site.has(input) && axis < expected.size(); ++axis)
-      site.same(site.shape(input, std::ssize(expected))[axis], expected[axis], what);
+    for (size_t axis = 0; context.has(input) && axis < expected.size(); ++axis)
+      context.same(context.shape(input, std::ssize(expected))[axis], expected[axis], what);
   };
   const Dims state = picked(Dims{directions, x[1], hidden}, order);
   expect(kW, {directions, gates, x[2]}, "a size of W and what X and R need");
@@ -55,16 +60,16 @@ void infer_recurrent(Site& site) {
   expect(kInitialH, state, "a size of initial_h and what X and R need");
   expect(kInitialC, state, "a size of initial_c and what X and R need");
   expect(kPeepholes, {directions, hidden * 3}, "a size of P and what R needs");
-  site.set(
-      0, site.dtype(kSequence),
-      is_batch_first(site) ? Dims{x[1], x[0], directions, hidden} : Dims{x[0], directions, x[1], hidden});
-  for (const size_t k : {1, 2}) site.set(k, site.dtype(kSequence), state);
+  context.set(
+      0, context.dtype(kSequence),
+      is_batch_first(context) ? Dims{x[1], x[0], directions, hidden} : Dims{x[0], directions, x[1], hidden});
+  for (const size_t k : {1, 2}) context.set(k, context.dtype(kSequence), state);
 }
 
 struct Activation {
   std::string_view name;
-  int parameters;
-  float alpha;  // the defaults
+  int parameters;  // how many of alpha and beta it uses
+  float alpha;     // the defaults
   float beta;
   Value (*apply)(const Value& x, float alpha, float beta);
 
@@ -100,19 +105,27 @@ constexpr Activation kActivations[] = {
      }},
 };
 
-// For each direction in turn. Each takes the next alpha and beta if it has a use for them.
-std::vector<Activation> activations_of(const Site& site, int64_t directions) {
-  const std::vector<std::string> defaults =
-      gate_count(site) == 4   ? std::vector<std::string>{"sigmoid", "tanh", "tanh"}
-      : gate_count(site) == 3 ? std::vector<std::string>{"sigmoid", "tanh"}
-                              : std::vector<std::string>{"tanh"};
-  std::vector<std::string> names = site.list<std::string>("activations");
+std::vector<std::string> default_activations(const InferenceContext& context) {
+  switch (gate_count(context)) {
+    case 4:
+      return {"sigmoid", "tanh", "tanh"};
+    case 3:
+      return {"sigmoid", "tanh"};
+    default:
+      return {"tanh"};
+  }
+}
+
+// The activations of each direction in turn. Each takes the next alpha and beta if it has a use for them.
+std::vector<Activation> activations_of(const InferenceContext& context, int64_t directions) {
+  const std::vector<std::string> defaults = default_activations(context);
+  std::vector<std::string> names = context.list<std::string>("activations");
   const size_t count = directions * defaults.size();
   if (names.empty()) names = defaults;
   if (names.size() != defaults.size() && names.size() != 2 * defaults.size())
     fail("it has ", names.size(), " activations, expected ", count);
-  const std::vector<double> parameters[] = {site.list<double>("activation_alpha"),
-                                            site.list<double>("activation_beta")};
+  const std::vector<double> parameters[] = {context.list<double>("activation_alpha"),
+                                            context.list<double>("activation_beta")};
   size_t used[2] = {};
   std::vector<Activation> activations;
   for (size_t i = 0; i < count; ++i) {
@@ -130,36 +143,38 @@ std::vector<Activation> activations_of(const Site& site, int64_t directions) {
   return activations;
 }
 
-std::optional<RnnMode> standard_mode(const Site& site, const std::vector<Activation>& activations) {
-  if (site.has("clip") || site.has(kPeepholes) || site.integer("input_forget", 0) != 0) return {};
+// The mode of the fused kernel that computes this node's cell, if there is one.
+std::optional<RnnMode> standard_mode(const InferenceContext& context,
+                                     const std::vector<Activation>& activations) {
+  if (context.has("clip") || context.has(kPeepholes) || context.integer("input_forget", 0) != 0) return {};
   const auto are = [&](std::initializer_list<std::string_view> names) {
     for (size_t i = 0; i < activations.size(); ++i) {
       if (activations[i].name != names.begin()[i % names.size()]) return false;
     }
     return true;
   };
-  if (gate_count(site) == 4 && are({"sigmoid", "tanh", "tanh"})) return RnnMode::LSTM;
-  if (gate_count(site) == 3 && are({"sigmoid", "tanh"}) && site.integer("linear_before_reset", 0) != 0)
+  if (gate_count(context) == 4 && are({"sigmoid", "tanh", "tanh"})) return RnnMode::LSTM;
+  if (gate_count(context) == 3 && are({"sigmoid", "tanh"}) && context.integer("linear_before_reset", 0) != 0)
     return RnnMode::GRU;
-  if (gate_count(site) == 1 && are({"tanh"})) return RnnMode::RNN_TANH;
-  if (gate_count(site) == 1 && are({"relu"})) return RnnMode::RNN_RELU;
+  if (gate_count(context) == 1 && are({"tanh"})) return RnnMode::RNN_TANH;
+  if (gate_count(context) == 1 && are({"relu"})) return RnnMode::RNN_RELU;
   return {};
 }
 
 // x [..., depth] times the transpose of weights [columns, depth], plus a bias that may be absent.
 Value linear(const Value& x, Value weights, const Value& bias) {
   while (weights.rank() <= x.rank()) weights = unsqueezed(weights, 0);
-  return contracted(unsqueezed(x, x.rank() - 1), weights, 1, bias);
+  return contraction(unsqueezed(x, x.rank() - 1), weights, 1, bias);
 }
 
-// One direction of any cell.
+// One direction of a cell that has no fused kernel.
 struct GeneralCell {
-  const Site& site;
+  const InferenceContext& context;
   std::span<const Activation> activations;
   Value r;
   Value bias;       // the recurrent half
   Value peepholes;  // i, o, f
-  int64_t hidden;
+  Size hidden;
 
   Value block(const Value& x, int64_t first, int64_t count = 1) const {
     return x ? sliced(x, x.rank() - 1, first * hidden, count * hidden) : x;
@@ -168,17 +183,18 @@ struct GeneralCell {
     return linear(h, sliced(r, 0, first * hidden, count * hidden), block(bias, first, count));
   }
   Value gate(size_t activation, const Value& sum) const {
-    const auto limit = static_cast<float>(site.real("clip", 0));
-    return activations[activation](site.has("clip") ? map(Function::clamp, {sum}, -limit, limit) : sum);
+    const auto limit = static_cast<float>(context.real("clip", 0));
+    return activations[activation](context.has("clip") ? map(Function::clamp, {sum}, -limit, limit) : sum);
   }
 
-  // From W x + b and the state, to the next state.
+  // Computes the next state from the current one, and `input`, which is W x + b.
   Values next(const Value& input, const Value& h, const Value& c) const {
-    if (gate_count(site) == 1) return {gate(0, input + recurrent(h, 0, 1))};
-    if (gate_count(site) == 3) {
+    if (gate_count(context) == 1) return {gate(0, input + recurrent(h, 0, 1))};
+    if (gate_count(context) == 3) {
       const Value gates = gate(0, block(input, 0, 2) + recurrent(h, 0, 2));
-      const Value reset = site.integer("linear_before_reset", 0) != 0 ? block(gates, 1) * recurrent(h, 2, 1)
-                                                                      : recurrent(block(gates, 1) * h, 2, 1);
+      const Value reset = context.integer("linear_before_reset", 0) != 0
+                              ? block(gates, 1) * recurrent(h, 2, 1)
+                              : recurrent(block(gates, 1) * h, 2, 1);
       return {(like(h, 1) - block(gates, 0)) * gate(1, block(input, 2) + reset) + block(gates, 0) * h};
     }
     const Value sums = input + recurrent(h, 0, 4);
@@ -186,17 +202,17 @@ struct GeneralCell {
       return gate(0, peepholes ? block(sums, k) + block(peepholes, k) * cell : block(sums, k));
     };
     const Value in = peeping(0, c);
-    const Value next_c = (site.integer("input_forget", 0) != 0 ? like(c, 1) - in : peeping(2, c)) * c +
+    const Value next_c = (context.integer("input_forget", 0) != 0 ? like(c, 1) - in : peeping(2, c)) * c +
                          in * gate(1, block(sums, 3));
     return {peeping(1, next_c) * activations[2](next_c), next_c};
   }
 };
 
 // `live` is [steps, batch, 1], or absent.
-RecurrentOutputs general_recurrent(Lowering& site, const RecurrentInputs& inputs,
+RecurrentOutputs general_recurrent(LoweringContext& context, const RecurrentInputs& inputs,
                                    std::span<const Activation> activations, const Value& live) {
-  const int64_t directions = inputs.w.shape[0];
-  const int64_t gates = inputs.w.shape[1];
+  const int64_t directions = inputs.w.shape[0].fixed();
+  const Size gates = inputs.w.shape[1];
   const size_t each = activations.size() / directions;
   Values parts[3];
   for (int64_t d = 0; d < directions; ++d) {
@@ -209,13 +225,13 @@ RecurrentOutputs general_recurrent(Lowering& site, const RecurrentInputs& inputs
     const auto in_order = [&](const Value& sequence) {
       return inputs.reverse || d == 1 ? reversed(sequence, 0) : sequence;
     };
-    const GeneralCell cell{site,
+    const GeneralCell cell{context,
                            activations.subspan(d * each, each),
                            own(inputs.r),
                            half_of_bias(1),
-                           own(site[kPeepholes]),
+                           own(context[kPeepholes]),
                            inputs.r.shape[2]};
-    Repetition repetition{selected(site.builder.vector<int64_t>({inputs.x.shape[0]}), 0, 0),
+    Repetition repetition{size_scalar(context.builder, inputs.x.shape[0]),
                           {own(inputs.h)},
                           {linear(in_order(inputs.x), own(inputs.w), half_of_bias(0))}};
     if (inputs.c) repetition.carried.push_back(own(inputs.c));
@@ -236,15 +252,26 @@ RecurrentOutputs general_recurrent(Lowering& site, const RecurrentInputs& inputs
           inputs.c ? concatenated(parts[2], 0) : Value()};
 }
 
-RecurrentOutputs fused_recurrent(RnnMode mode, const RecurrentInputs& inputs) {
-  const int64_t directions = inputs.w.shape[0];
-  const int64_t hidden = inputs.r.shape[2];
-  // With PyTorch's order of gates.
-  const auto weights = [&](int64_t direction) {
-    const Axes gates = mode == RnnMode::LSTM  ? Axes{0, 2, 3, 1}
-                       : mode == RnnMode::GRU ? Axes{1, 0, 2}
-                                              : Axes{0};
-    const auto reordered = [&](const Value& all, int64_t first) {
+// For each gate in PyTorch's order, its index in ONNX's order.
+Axes onnx_gate_indices(RnnMode mode) {
+  switch (mode) {
+    case RnnMode::LSTM:
+      return {0, 2, 3, 1};
+    case RnnMode::GRU:
+      return {1, 0, 2};
+    default:
+      return {0};
+  }
+}
+
+// The call refers to `inputs`.
+StackCall fused_call(RnnMode mode, const RecurrentInputs& inputs) {
+  const int64_t directions = inputs.w.shape[0].fixed();
+  const int64_t hidden = inputs.r.shape[2].fixed();
+  // One direction's weights, with the gates in PyTorch's order.
+  const auto weights = [&inputs, mode, hidden](int64_t direction) {
+    const Axes gates = onnx_gate_indices(mode);
+    const auto reordered = [&](const Value& all, Size first) {
       Values blocks;
       for (const int64_t gate : gates)
         blocks.push_back(sliced(selected(all, 0, direction), 0, first + gate * hidden, hidden));
@@ -256,25 +283,39 @@ RecurrentOutputs fused_recurrent(RnnMode mode, const RecurrentInputs& inputs) {
     return each;
   };
   const RnnConfig config{.mode = mode,
-                         .input_size = inputs.x.shape[2],
+                         .input_size = inputs.x.shape[2].fixed(),
                          .hidden_size = hidden,
                          .bias = static_cast<bool>(inputs.bias),
                          .bidirectional = directions == 2};
   const auto sources = [&](int64_t /*direction*/) { return Values{inputs.w, inputs.r, inputs.bias}; };
-  const StackOutputs made = fused_stack(
-      {config, inputs.x, inputs.h, inputs.c, inputs.lengths, {}, {}, weights, sources, inputs.reverse});
-  return {reshaped(made.y, {made.y.shape[0], made.y.shape[1], directions, hidden}), made.h, made.c};
+  return {config, inputs.x, inputs.h, inputs.c, inputs.lengths, {}, {}, weights, sources, inputs.reverse};
 }
 
-Values lower_recurrent(Lowering& site) {
-  Builder& builder = site.builder;
-  const auto floats = [&](size_t input) { return site[input] ? widened(site[input]) : Value(); };
-  const auto swapped = [&](const Value& x) { return is_batch_first(site) ? moved_axis(x, 0, 1) : x; };
-  const Value x = swapped(floats(kSequence));
-  const int64_t steps = x.shape[0];
-  const Shape state_shape{site[kR].shape[0], x.shape[1], site[kR].shape[2]};
+RecurrentOutputs fused_recurrent(RnnMode mode, const RecurrentInputs& inputs) {
+  const StackOutputs made = fused_stack(fused_call(mode, inputs));
+  return {reshaped(made.y, {made.y.shape[0], made.y.shape[1], inputs.r.shape[0], inputs.r.shape[2]}), made.h,
+          made.c};
+}
+
+// From the node's layout of x or of a state to time or directions first, or back.
+Value in_layout(const InferenceContext& context, const Value& x) {
+  return is_batch_first(context) ? moved_axis(x, 0, 1) : x;
+}
+
+// As in ONNX Runtime, a sequence of no steps ends in a state of zeros.
+Value zero_if_empty(const RecurrentInputs& inputs, const Value& state) {
+  return inputs.lengths ? where(along(inputs.lengths, 1, 3), state, like(state, 0)) : state;
+}
+
+RecurrentInputs recurrent_inputs(LoweringContext& context) {
+  Builder& builder = context.builder;
+  const auto floats = [&](size_t input) { return context[input] ? widened(context[input]) : Value(); };
+
+  const Value x = in_layout(context, floats(kSequence));
+  const Sizes state_shape{context[kR].shape[0], x.shape[1], context[kR].shape[2]};
   const auto state = [&](size_t input) {
-    return site[input] ? swapped(floats(input)) : filled(builder, 0, {DType::float32, state_shape});
+    return context[input] ? in_layout(context, floats(input))
+                          : filled(builder, 0, {DType::float32, state_shape});
   };
   RecurrentInputs inputs{x,
                          floats(kW),
@@ -282,31 +323,98 @@ Values lower_recurrent(Lowering& site) {
                          floats(kBias),
                          {},
                          state(kInitialH),
-                         gate_count(site) == 4 ? state(kInitialC) : Value(),
-                         direction_of(site) == 1};
-  Value live;
-  if (site[kLengths]) {
-    inputs.lengths = checked_lengths(site[kLengths], steps, "sequence_lens");
-    live = live_steps(inputs.lengths, steps);
-  }
+                         gate_count(context) == 4 ? state(kInitialC) : Value(),
+                         direction_of(context) == 1};
+  if (context[kLengths]) inputs.lengths = checked_lengths(context[kLengths], x.shape[0], "sequence_lens");
+  return inputs;
+}
 
-  const std::vector<Activation> activations = activations_of(site, state_shape[0]);
-  const std::optional<RnnMode> mode = standard_mode(site, activations);
+// Runs the forward pass again, for its tape.
+Values recurrent_gradient(const Backprop& back) {
+  LoweringContext& context = back.context;
+  const RecurrentInputs inputs = recurrent_inputs(context);
+  const int64_t directions = inputs.r.shape[0].fixed();
+  const std::optional<RnnMode> mode = standard_mode(context, activations_of(context, directions));
+  if (!mode) fail("only the cells that PyTorch has have a gradient; write another with GraphBuilder::scan");
+  if (inputs.x.numel() == 0 || inputs.h.numel() == 0) fail("an empty input has no gradient");
+  const StackCall call = fused_call(*mode, inputs);
+  const auto d_state = [&](size_t k) {
+    return k < back.dy.size() && back.dy[k] ? zero_if_empty(inputs, in_layout(context, back.dy[k])) : Value();
+  };
+  Value dy = back.dy[0];
+  if (dy)
+    dy = reshaped(is_batch_first(context) ? moved_axis(dy, 0, 1) : moved_axis(dy, 1, 2),
+                  {inputs.x.shape[0], inputs.x.shape[1], call.config.output_size()});
+  const int64_t each = inputs.bias ? 4 : 2;  // weights in a direction
+  const Values found =
+      fused_stack_gradients(call, {dy, d_state(1), d_state(2), {}, {}, fused_stack(call, false, true).tape},
+                            std::vector<bool>(3 + directions * each, true));
+
+  // Joins some weights of each direction, with the gates in ONNX's order.
+  const auto joined = [&](size_t input, const Axes& weights) {
+    Values blocks;
+    for (int64_t d = 0; context[input] && d < directions; ++d) {
+      for (const int64_t k : weights) {
+        for (const int64_t gate : inverse_of(onnx_gate_indices(*mode)))
+          blocks.push_back(
+              sliced(found[3 + d * each + k], 0, gate * call.config.hidden_size, call.config.hidden_size));
+      }
+    }
+    return context[input] ? reshaped(concatenated(blocks, 0), context[input].shape) : Value();
+  };
+  return {in_layout(context, found[0]),
+          joined(kW, {0}),
+          joined(kR, {1}),
+          joined(kBias, {2, 3}),
+          {},
+          in_layout(context, found[1]),
+          inputs.c ? in_layout(context, found[2]) : Value()};
+}
+
+Values lower_recurrent(LoweringContext& context) {
+  const RecurrentInputs inputs = recurrent_inputs(context);
+  const Value& x = inputs.x;
+  const Value live = inputs.lengths ? live_steps(inputs.lengths, x.shape[0]) : Value();
+  const std::vector<Activation> activations = activations_of(context, inputs.r.shape[0].fixed());
+  const std::optional<RnnMode> mode = standard_mode(context, activations);
   RecurrentOutputs outputs = mode && x.numel() > 0 && inputs.h.numel() > 0
                                  ? fused_recurrent(*mode, inputs)
-                                 : general_recurrent(site, inputs, activations, live);
-  Values results{is_batch_first(site) ? moved_axis(outputs.y, 0, 1) : moved_axis(outputs.y, 2, 1)};
+                                 : general_recurrent(context, inputs, activations, live);
+  Values results{is_batch_first(context) ? moved_axis(outputs.y, 0, 1) : moved_axis(outputs.y, 2, 1)};
   for (const Value& last : {outputs.h, outputs.c}) {
-    // As in ONNX Runtime, a sequence of no steps ends in a state of zeros.
-    if (last) results.push_back(swapped(live ? where(along(inputs.lengths, 1, 3), last, like(x, 0)) : last));
+    if (last) results.push_back(in_layout(context, zero_if_empty(inputs, last)));
   }
-  for (Value& result : results) result = cast_to(result, site.dtype(kSequence));
+  for (Value& result : results) result = cast_to(result, context.dtype(kSequence));
   return results;
 }
 
-std::optional<WeightLayout> recurrent_weights(const Site& /*site*/, size_t input, const Shape& shape) {
+std::optional<WeightLayout> recurrent_weights(const InferenceContext& context, size_t input,
+                                              const Shape& shape) {
   if ((input != kW && input != kR) || shape.size() != 3) return {};
-  return {{2, shape[1] * shape[2]}};
+  // The fused kernels pack a layer's weights together, or not at all.
+  for (const size_t k : {kW, kR, kBias}) {
+    if (context.has(k) && context.inputs[k].constant == nullptr) return {};
+  }
+  // A GRU that has no fused kernel multiplies by the last gate of R on its own.
+  const bool is_split =
+      input == kR && gate_count(context) == 3 && !standard_mode(context, activations_of(context, 2));
+  return {{2, shape[1] * shape[2] / (is_split ? 3 : 1)}};
+}
+
+AxisEffect recurrent_along(InferenceContext& context, size_t input, const AxisPlace& place) {
+  const int64_t batch = is_batch_first(context) ? 0 : 1;
+  if (input == kSequence && place.axis == 1 - batch)
+    return {direction_of(context) == 0 ? Reach::earlier : Reach::all, {place}};
+  const bool has_batch = input == kSequence || input == kInitialH || input == kInitialC;
+  if (input != kLengths && (!has_batch || place.axis != batch)) return {Reach::all};
+  return {Reach::own, {place.moved_to(2 * batch), place.moved_to(batch)}};
+}
+
+std::optional<Recurrence> recurrent_states(InferenceContext& context) {
+  Recurrence recurrence{context.size_along(kSequence, is_batch_first(context) ? 1 : 0), {{kInitialH}}, 1};
+  if (gate_count(context) == 4) recurrence.states.push_back({kInitialC});
+  recurrence.looks_ahead = direction_of(context) != 0;
+  return recurrence;
 }
 
 constexpr Op recurrent(std::string_view name, int64_t inputs, int64_t outputs, std::string_view attributes) {
@@ -314,10 +422,13 @@ constexpr Op recurrent(std::string_view name, int64_t inputs, int64_t outputs, s
           .inputs = {3, inputs},
           .infer = infer_recurrent,
           .lower = lower_recurrent,
+          .along = recurrent_along,
           .attributes = attributes,
           .outputs = outputs,
           .is_costly = true,
-          .weights = recurrent_weights};
+          .gradient = recurrent_gradient,
+          .weights = recurrent_weights,
+          .recurrence = recurrent_states};
 }
 
 #define RONDEL_RECURRENT_ATTRIBUTES \

@@ -1,6 +1,6 @@
 #include <array>
 
-#include "base/precision.h"
+#include "backend/precision.h"
 #include "ops/recurrent.h"
 #include "rnn/config.h"
 #include "rnn/stack.h"
@@ -11,7 +11,7 @@ namespace {
 template <class T>
 using UnitWeights = std::array<LayerWeights<T>, 2 * kMaxGraphRnnLayers>;
 
-// What the two passes share. Their operands lie in fixed slots, any of which may be absent.
+// The base of the forward and backward steps. Their operands lie in fixed slots, any of which may be absent.
 class StackStep : public Step {
  public:
   // `written` has kFirstRead slots, and then any gradients of weights.
@@ -33,7 +33,8 @@ class StackStep : public Step {
       : Step(present(written), present(read)),
         config_(call.config),
         backend_(call.x.builder().backend()),
-        schedule_{call.x.shape[0], call.x.shape[1]},
+        steps_(call.x.shape[0]),
+        batch_(call.x.shape[1]),
         reverse_(call.reverse),
         is_packed_(is_packed),
         precision_(is_packed ? call.x.builder().precision : Precision::ieee),
@@ -42,37 +43,48 @@ class StackStep : public Step {
     for (const Values* list : {&written, &read}) {
       for (const Value& x : *list) places_.push_back(x ? place++ : -1);
     }
-    work = work_of(config_, schedule_);
-    threads = std::min(useful_threads(config_, schedule_, true), call.x.builder().threads());
+    const Size steps = call.x.shape[0];
+    const Size batch = call.x.shape[1];
+    if (const int most = call.x.builder().threads(); most > 1) {
+      estimate.work = computed({steps, batch}, [config = config_](Numbers sizes) {
+        return static_cast<int64_t>(std::min(work_of(config, {sizes[0], sizes[1]}), 0x1p52));
+      });
+      estimate.threads = computed({steps, batch}, [config = config_, most](Numbers sizes) {
+        return std::min(useful_threads(config, {sizes[0], sizes[1]}, true), most);
+      });
+    }
     for (int64_t layer = 0; layer < config_.num_layers; ++layer) {
       const LayerShape shape = layer_shape(config_, layer);
-      const auto units = static_cast<double>(config_.directions());
       const Precision kept = precision_for(precision_, shape.h_size(), shape.recurrent_weights());
-      const auto recurrent = static_cast<double>(shape.recurrent_weights() * (kept == Precision::int8 ? 1
-                                                                              : is_narrow(kept)       ? 2
-                                                                                                      : 4));
-      cost.flops +=
-          2 * units * static_cast<double>(shape.all_weights()) * static_cast<double>(schedule_.rows());
-      cost.nbytes += units * recurrent * static_cast<double>(schedule_.steps - 1);
-      if (schedule_.steps > 1) cost.reread_bytes = recurrent;
+      const int64_t recurrent = shape.recurrent_weights() * bytes_per_weight(kept);
+      estimate.cost.flops += steps * batch * shape.all_weights() * config_.directions() * 2;
+      estimate.cost.nbytes += (steps - 1) * recurrent * config_.directions();
+      if (steps > 1) estimate.cost.working_set = recurrent;
     }
   }
 
-  // A stack that has only what the size of working memory depends on.
-  static Stack<float> sizing(const StackCall& call, bool is_packed) {
-    static constexpr const float* kStandIn[1] = {};
-    return {call.config,
-            call.x.builder().backend(),
-            {},
-            {kStandIn, is_packed ? 1U : 0U},
-            {call.x.shape[0], call.x.shape[1]},
-            dropout_of(call.config),
-            call.config.recurrent_dropout};
-  }
-
-  // The masks of recurrent dropout, in the caller's order and in packed order.
-  static Matrix<float> take_masks(const Stack<float>& stack, Arena<float>& arena) {
-    return arena.take_dense(2, stack.recurrent_dropout > 0 ? stack.h_mask_count() : 0);
+  // The working memory of a pass. take(stack, threads, arena) constructs the pass, which only counts.
+  template <class Take>
+  static Value working_memory(const StackCall& call, bool is_packed, const Take& take) {
+    Builder& builder = call.x.builder();
+    const auto count = [config = call.config, &backend = builder.backend(), threads = builder.threads(),
+                        is_packed, take](Numbers sizes) {
+      static constexpr const float* kStandIn[1] = {};
+      const Stack<float> stack{config,
+                               backend,
+                               {},
+                               {kStandIn, is_packed ? 1U : 0U},
+                               {sizes[0], sizes[1]},
+                               dropout_of(config),
+                               config.recurrent_dropout};
+      Arena<float> counter;
+      stack.take_h_masks(counter);
+      take(stack, threads, counter);
+      return counter.used + 1;
+    };
+    Value scratch = builder.allocate(DType::float32, {computed({call.x.shape[0], call.x.shape[1]}, count)});
+    scratch.buffer->is_scratch = true;
+    return scratch;
   }
 
  protected:
@@ -98,7 +110,13 @@ class StackStep : public Step {
   // Calls body(stack, variants, arena).
   template <class Body>
   void with_stack(const Frame& frame, const Body& body) const {
-    Stack<float> stack{config_, backend_, {}, {}, schedule_, dropout_of(config_), config_.recurrent_dropout};
+    Stack<float> stack{config_,
+                       backend_,
+                       {},
+                       {},
+                       {frame[steps_], frame[batch_]},
+                       dropout_of(config_),
+                       config_.recurrent_dropout};
     stack.reversed = reverse_;
     stack.precision = precision_;
     stack.schedule.starts = in<int64_t>(frame, kStarts);
@@ -106,8 +124,9 @@ class StackStep : public Step {
       --stack.schedule.steps;
     if (const auto* const random = in<RandomState>(frame, kRandom)) stack.random = *random;
     Arena<float> arena{out(frame, kScratch)};
-    const StackVariants<float> variants{{in<bool>(frame, kResets), in<bool>(frame, kReverseResets)},
-                                        draw_masks(frame, stack, arena)};
+    const StackVariants<float> variants{
+        {in<bool>(frame, kResets), in<bool>(frame, kReverseResets)},
+        stack.sample_packed_h_masks(stack.take_h_masks(arena), in<int64_t>(frame, kOrder), frame.workers)};
     if (is_packed_) {
       const float* packed[2 * kMaxGraphRnnLayers];
       for (int64_t unit = 0; unit < unit_count(config_); ++unit) packed[unit] = in(frame, kWeights + unit);
@@ -128,28 +147,14 @@ class StackStep : public Step {
   }
   static double dropout_of(const RnnConfig& config) { return config.num_layers > 1 ? config.dropout : 0; }
 
-  const float* draw_masks(const Frame& frame, const Stack<float>& stack, Arena<float>& arena) const {
-    const Matrix<float> masks = take_masks(stack, arena);
-    if (masks.stride == 0) return nullptr;
-    const int64_t width = config_.state_size();
-    if (frame.crew.rank == 0) stack.draw_h_masks(masks.row(0));
-    for (int64_t first = 0; frame.crew.rank == 0 && first < masks.stride; first += schedule_.batch * width)
-      backend_.gather({masks.row(0) + first,
-                       in<int64_t>(frame, kOrder),
-                       width * int64_t{sizeof(float)},
-                       masks.row(1) + first,
-                       {0, schedule_.batch}});
-    frame.crew.sync();
-    return masks.row(1);
-  }
-
   const Backend<float>& backend_;
-  Schedule schedule_;
+  BoundSize steps_;
+  BoundSize batch_;
   bool reverse_;
   bool is_packed_;
   Precision precision_;
   size_t written_;
-  std::vector<int> places_;
+  std::vector<int> places_;  // each slot's operand index, or -1 if it is absent
 };
 
 class ForwardStep : public StackStep {
@@ -159,15 +164,15 @@ class ForwardStep : public StackStep {
   void run(const Frame& frame) const override {
     with_stack(frame, [&](const Stack<float>& stack, const StackVariants<float>& variants,
                           Arena<float>& arena) {
-      if (auto* const next = out<RandomState>(frame, kNextRandom); next != nullptr && frame.crew.rank == 0)
+      if (auto* const next = out<RandomState>(frame, kNextRandom); next != nullptr && frame.workers.rank == 0)
         *next = stack.random_after();
       if (stack.schedule.steps == 0) return;
       float* const tape = out(frame, kTapeOut);
-      StackForward<float>(stack, tape != nullptr, threads, arena)
+      StackForward<float>(stack, tape != nullptr, static_cast<int>(frame[threads]), arena)
           .run(stack,
                {in(frame, kX), out(frame, kOut), out(frame, kH), out(frame, kC), tape,
                 out(frame, kCSequenceOut), variants},
-               frame.crew);
+               frame.workers);
     });
   }
 };
@@ -178,7 +183,7 @@ class BackwardStep : public StackStep {
       : StackStep(call, written, read, false),
         wants_state_(wants_state),
         dy_stride_(read[kDy].shape[0] == 1 ? 0 : call.config.output_size()) {
-    cost.flops *= 2;
+    estimate.cost.flops *= 2;
   }
 
   void run(const Frame& frame) const override {
@@ -186,9 +191,9 @@ class BackwardStep : public StackStep {
         frame, [&](const Stack<float>& stack, const StackVariants<float>& variants, Arena<float>& arena) {
           UnitWeights<float> units;
           const std::span<const LayerWeights<float>> d_weights = find_weights(frame, kFirstRead, units);
-          if (stack.schedule.steps == 0) return frame.crew.rank == 0 ? clear(d_weights) : void();
+          if (stack.schedule.steps == 0) return frame.workers.rank == 0 ? clear(d_weights) : void();
           float* const dx = out(frame, kOut);
-          StackBackward<float>(stack, dx != nullptr, threads, arena)
+          StackBackward<float>(stack, dx != nullptr, static_cast<int>(frame[threads]), arena)
               .run(stack,
                    {in(frame, kX),
                     in(frame, kTape),
@@ -200,7 +205,7 @@ class BackwardStep : public StackStep {
                     d_weights,
                     in(frame, kDcSequence),
                     variants},
-                   frame.crew);
+                   frame.workers);
         });
   }
 
@@ -231,15 +236,13 @@ Value packed_unit(const StackCall& call, int64_t unit) {
     for_each_weight(shape, weights, [&](const char*, const float*& weight, int64_t, int64_t) {
       weight = tensors.emplace_back(builder.known(values[tensors.size()])).data();
     });
+    check_range(shape, weights);
     builder.backend().pack(shape, weights, packed);
   });
 }
 
-// The slots that both passes read.
+// The operands that both passes read, in the order of StackStep::Input.
 Values stack_inputs(const StackCall& call, const Packing& packing, bool is_packed) {
-  Builder& builder = call.x.builder();
-  builder.mixed_sizes.insert(builder.mixed_sizes.end(),
-                             {packing.steps, call.config.input_size, call.config.hidden_size});
   Values read{packing.packed(call.x), packing.starts, packing.order};
   read.resize(StackStep::kWeights);
   if (call.random) read[StackStep::kRandom] = dense(call.random);
@@ -247,7 +250,7 @@ Values stack_inputs(const StackCall& call, const Packing& packing, bool is_packe
     Value resets = unsqueezed(call.resets, 2);
     if (packing.live) resets = where(packing.live, resets, like(resets, 0));
     read[StackStep::kResets] = packing.packed(resets);
-    // Going backwards, a boundary comes before the step that precedes the marked one.
+    // The reverse direction meets each boundary one step before the marked one, so its resets are shifted.
     const Values shifted{sliced(resets, 0, 1, packing.steps - 1),
                          expanded(like(resets, 0), {1, packing.batch, 1})};
     if (call.config.bidirectional) read[StackStep::kReverseResets] = packing.packed(concatenated(shifted, 0));
@@ -257,12 +260,6 @@ Values stack_inputs(const StackCall& call, const Packing& packing, bool is_packe
       read.push_back(dense(weight));
   }
   return read;
-}
-
-Value working_memory(Builder& builder, const Arena<float>& counter) {
-  Value scratch = builder.allocate(DType::float32, {counter.used + 1});
-  scratch.buffer->is_scratch = true;
-  return scratch;
 }
 
 }  // namespace
@@ -286,12 +283,11 @@ StackOutputs fused_stack(const StackCall& call, bool wants_c_sequence, bool reco
   const Value random = call.random ? builder.allocate(DType::uint64, {2}) : Value();
   const Value h = packing.sorted(call.h);
   const Value c = call.c ? packing.sorted(call.c) : Value();
-  const Stack<float> stack = StackStep::sizing(call, is_packed);
-  Arena<float> counter;
-  StackStep::take_masks(stack, counter);
-  StackForward<float>(stack, records, builder.threads(), counter);
-  builder.emit<ForwardStep>(call, Values{working_memory(builder, counter), h, c, y, c_sequence, random, tape},
-                            read, is_packed);
+  const Value scratch = StackStep::working_memory(
+      call, is_packed, [records](const Stack<float>& stack, int threads, Arena<float>& arena) {
+        StackForward<float>(stack, records, threads, arena);
+      });
+  builder.emit<ForwardStep>(call, Values{scratch, h, c, y, c_sequence, random, tape}, read, is_packed);
   return {packing.padded(y),
           packing.unsorted(h),
           c ? packing.unsorted(c) : c,
@@ -306,20 +302,20 @@ Values fused_stack_gradients(const StackCall& call, const StackOutputs& upstream
   const Packing packing(call.x.shape[0], call.x.shape[1], call.lengths);
   const Value zero = like(call.x, 0);
   Values read = stack_inputs(call, packing, false);
-  // One row of zeros stands for all.
+  // Without an upstream gradient, one row of zeros stands for all the rows of dy.
   read[StackStep::kDy] =
       upstream.y ? packing.packed(upstream.y) : dense(expanded(zero, {1, call.config.output_size()}));
   if (upstream.c_sequence) read[StackStep::kDcSequence] = packing.packed(upstream.c_sequence);
   read[StackStep::kTape] = dense(upstream.tape);
 
-  const Stack<float> stack = StackStep::sizing(call, false);
-  Arena<float> counter;
-  StackStep::take_masks(stack, counter);
-  StackBackward<float>(stack, wanted[0], builder.threads(), counter);
+  const Value scratch = StackStep::working_memory(
+      call, false, [wants_dx = wanted[0]](const Stack<float>& stack, int threads, Arena<float>& arena) {
+        StackBackward<float>(stack, wants_dx, threads, arena);
+      });
   const Value dh = packing.sorted(upstream.h ? upstream.h : expanded(zero, call.h.shape));
   const Value dc = call.c ? packing.sorted(upstream.c ? upstream.c : expanded(zero, call.c.shape)) : Value();
   const Value dx = wanted[0] ? builder.allocate(DType::float32, read[StackStep::kX].shape) : Value();
-  Values written{working_memory(builder, counter), dh, dc, dx};
+  Values written{scratch, dh, dc, dx};
   written.resize(StackStep::kFirstRead);
   for (size_t k = 3; k < wanted.size(); ++k)
     written.push_back(wanted[k] ? builder.allocate(DType::float32, read[StackStep::kWeights + k - 3].shape)

@@ -9,18 +9,21 @@ namespace {
 struct ResizedAxis {
   int64_t axis;
   Dim output;
-  double scale = 1;  // set only if the sizes are numbers
-  double start = 0;  // of the region, as a fraction of the axis
-  double end = 1;
+  // Reals, as plan::code_of gives them.
+  Size scale = code_of(1);  // set only if the sizes are numbers
+  Size start = code_of(0);  // of the region, as a fraction of the axis
+  Size end = code_of(1);
+
+  bool is_unchanged() const { return scale == code_of(1) && start == code_of(0) && end == code_of(1); }
 };
 
 enum Coordinates { kHalfPixel, kSymmetric, kPyTorch, kCorners, kAsymmetric, kCrop, kHalfPixelNearest };
 
-Coordinates coordinates_of(Site& site) {
+Coordinates coordinates_of(InferenceContext& context) {
   return static_cast<Coordinates>(
-      site.choice("coordinate_transformation_mode",
-                  {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
-                   "tf_crop_and_resize", "tf_half_pixel_for_nn"}));
+      context.choice("coordinate_transformation_mode",
+                     {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                      "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"}));
 }
 
 int64_t whole_size(double size) {
@@ -28,59 +31,84 @@ int64_t whole_size(double size) {
   return static_cast<int64_t>(size);
 }
 
-std::vector<ResizedAxis> resized_axes(Site& site) {
-  const Axes axes =
-      site.has("axes") ? checked_axes(site.list<int64_t>("axes"), site.rank(0)) : first_axes(site.rank(0));
-  const bool has_sizes = site.has(3) && product(site.shape(3)) != 0;
-  const Dims sizes = has_sizes ? site.sizes(3) : Dims();
-  const std::vector<double> scales = has_sizes ? std::vector<double>() : site.reals(2);
-  site.same(has_sizes ? std::ssize(sizes) : std::ssize(scales), std::ssize(axes),
-            "the numbers of sizes or scales and of axes");
-  const std::vector<double> region = coordinates_of(site) == kCrop ? site.reals(1) : std::vector<double>();
-  if (coordinates_of(site) == kCrop)
-    site.same(std::ssize(region), 2 * std::ssize(axes), "the size of roi and twice the number of axes");
-  const size_t policy = site.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+int64_t checked_scale(Numbers code) {
+  if (!(real_of(code[0]) > 0)) fail("a scale is ", real_of(code[0]), ", expected more than 0");
+  return code[0];
+}
+
+std::vector<ResizedAxis> resized_axes(InferenceContext& context) {
+  const Axes axes = context.has("axes") ? checked_axes(context.list<int64_t>("axes"), context.rank(0))
+                                        : first_axes(context.rank(0));
+  const bool has_sizes = context.has(3) && product(context.shape(3)) != 0;
+  const Dims sizes = has_sizes ? context.sizes(3) : Dims();
+  const Sizes scales = has_sizes ? Sizes() : context.real_codes(2);
+  context.same(has_sizes ? std::ssize(sizes) : std::ssize(scales), std::ssize(axes),
+               "the numbers of sizes or scales and of axes");
+  const Sizes region = coordinates_of(context) == kCrop ? context.real_codes(1) : Sizes();
+  if (coordinates_of(context) == kCrop)
+    context.same(std::ssize(region), 2 * std::ssize(axes), "the size of roi and twice the number of axes");
+  const size_t policy = context.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
 
   std::vector<ResizedAxis> result;
   for (size_t i = 0; i < axes.size(); ++i) {
-    const Dim& input = site.shape(0)[axes[i]];
+    const Dim& input = context.shape(0)[axes[i]];
     ResizedAxis& axis = result.emplace_back(ResizedAxis{axes[i], has_sizes ? sizes[i] : Dim::unknown()});
     if (!region.empty()) std::tie(axis.start, axis.end) = std::pair(region[i], region[axes.size() + i]);
-    if (!has_sizes && !(scales[i] > 0)) fail("a scale is ", scales[i], ", expected more than 0");
-    if (input.is_number() && (!has_sizes || sizes[i].is_number())) {
-      const auto length = static_cast<double>(input.number());
-      axis.scale = has_sizes ? static_cast<double>(sizes[i].number()) / length : scales[i];
+    if (!has_sizes) axis.scale = computed({scales[i]}, checked_scale);
+    if (input.is_number() && has_sizes && sizes[i].is_number()) {
+      axis.scale = computed({sizes[i].number(), input.number()}, [](Numbers lengths) {
+        return code_of(static_cast<double>(lengths[0]) / static_cast<double>(lengths[1]));
+      });
+    } else if (input.is_number() && !has_sizes) {
       // In float32, as ONNX Runtime does: 10 * 0.7 is then 7.
-      if (!has_sizes) axis.output = whole_size(static_cast<float>(length) * static_cast<float>(axis.scale));
+      axis.output = computed({input.number(), axis.scale}, [](Numbers given) {
+        return whole_size(static_cast<float>(given[0]) * static_cast<float>(real_of(given[1])));
+      });
     } else if (policy != 0) {
       throw Unknown();
-    } else if (!has_sizes && scales[i] == std::floor(scales[i])) {
-      axis.output = input * whole_size(scales[i]);
+    } else if (const double scale = real_of(axis.scale.fixed()); !has_sizes && scale == std::floor(scale)) {
+      axis.output = input * whole_size(scale);
     }
   }
   if (!has_sizes || policy == 0 || result.empty()) return result;
-  const double scale = (policy == 1 ? std::ranges::min(result, {}, &ResizedAxis::scale)
-                                    : std::ranges::max(result, {}, &ResizedAxis::scale))
-                           .scale;
+  Size scale = result[0].scale;
+  for (const ResizedAxis& axis : result) {
+    scale = computed({scale, axis.scale}, [policy](Numbers codes) {
+      return (policy == 1 ? real_of(codes[1]) < real_of(codes[0]) : real_of(codes[0]) < real_of(codes[1]))
+                 ? codes[1]
+                 : codes[0];
+    });
+  }
   for (ResizedAxis& axis : result) {
     axis.scale = scale;
-    axis.output = whole_size(scale * static_cast<double>(site.shape(0)[axis.axis].number()) + 0.5);
+    axis.output = computed({context.shape(0)[axis.axis].number(), scale}, [](Numbers given) {
+      return whole_size(real_of(given[1]) * static_cast<double>(given[0]) + 0.5);
+    });
   }
   return result;
 }
 
-void infer_resize(Site& site) {
-  Dims shape = site.shape(0);
-  for (const ResizedAxis& axis : resized_axes(site)) shape[axis.axis] = axis.output;
-  site.set(0, site.dtype(0), shape);
+void infer_resize(InferenceContext& context) {
+  Dims shape = context.shape(0);
+  for (const ResizedAxis& axis : resized_axes(context)) shape[axis.axis] = axis.output;
+  context.set(0, context.dtype(0), shape);
 }
 
-// Where output `index` lies among the inputs, worked out in T.
+// A ResizedAxis in one run.
+struct Geometry {
+  int64_t input;
+  int64_t output;
+  double scale;
+  double start;
+  double end;
+};
+
+// The coordinate in the input that output `position` maps to, computed in T.
 template <class T>
-double source_of(Coordinates coordinates, const ResizedAxis& axis, int64_t size, int64_t position) {
-  const auto input = static_cast<T>(size);
+double source_of(Coordinates coordinates, const Geometry& axis, int64_t position) {
+  const auto input = static_cast<T>(axis.input);
   const auto index = static_cast<T>(position);
-  const auto output = static_cast<T>(axis.output.number());
+  const auto output = static_cast<T>(axis.output);
   const auto scale = static_cast<T>(axis.scale);
   const T shifted = (index + T(0.5)) / scale;
   switch (coordinates) {
@@ -109,89 +137,132 @@ double weight_at(double distance, bool is_cubic, double a) {
   return distance < 2 ? ((distance - 5) * distance + 8) * distance * a - 4 * a : 0;
 }
 
-Value nearest(Lowering& site, const Value& x, const ResizedAxis& axis, const std::vector<double>& sources) {
-  const size_t rounding =
-      site.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "outward"});
-  const bool goes_up = rounding == 3 || (rounding == 4 && axis.scale < 1);
-  std::vector<int64_t> positions;
-  for (const double at : sources) {
-    const double whole = rounding == 0   ? std::ceil(at - 0.5)
-                         : rounding == 1 ? std::floor(at + 0.5)
-                         : goes_up       ? std::ceil(at)
-                                         : std::floor(at);
-    positions.push_back(std::clamp<int64_t>(static_cast<int64_t>(whole), 0, x.shape[axis.axis] - 1));
-  }
-  return taken(x, axis.axis, site.builder.vector(positions));
+// A table [rows, outputs] along one axis of x. fill(geometry, source, column) writes the column of one
+// output, whose rows are geometry.output apart, given the coordinate in the input that the output maps to.
+template <class T, class Fill>
+Value table_of(LoweringContext& context, const Value& x, const ResizedAxis& axis, int64_t rows,
+               const Fill& fill) {
+  const Coordinates coordinates = coordinates_of(context);
+  // A tie between two nearest inputs falls as it does in ONNX Runtime's float32.
+  const auto locate = context.text("mode") == "linear" || context.text("mode") == "cubic" ? source_of<double>
+                                                                                          : source_of<float>;
+  const Size output = axis.output.number();
+  return tabulated(
+      context.builder, {dtype_of<T>, {rows, output}},
+      {x.shape[axis.axis], output, axis.scale, axis.start, axis.end}, [=](Numbers given, std::byte* data) {
+        const Geometry geometry{given[0], given[1], real_of(given[2]), real_of(given[3]), real_of(given[4])};
+        for (int64_t i = 0; i < geometry.output; ++i)
+          fill(geometry, locate(coordinates, geometry, i), reinterpret_cast<T*>(data) + i);
+      });
 }
 
-Value interpolated(Lowering& site, const Value& x, const ResizedAxis& axis,
-                   const std::vector<double>& sources, bool is_cubic) {
-  const int64_t input = x.shape[axis.axis];
-  const double shrink = site.integer("antialias", 0) != 0 ? std::min(axis.scale, 1.0) : 1;
-  const int64_t reach = whole_size(std::ceil((is_cubic ? 2 : 1) / shrink));
-  const double a = site.real("cubic_coeff_a", -0.75);
-  const bool excludes = site.integer("exclude_outside", 0) != 0;
-  site.builder.charge(checked_multiply(reach, std::ssize(sources)), 32);
-  std::vector<std::vector<int64_t>> positions(2 * reach);
-  std::vector<std::vector<double>> weights(2 * reach);
-  for (const double source : sources) {
-    double total = 0;
-    for (int64_t tap = 0; tap < 2 * reach; ++tap) {
-      const int64_t position = static_cast<int64_t>(std::floor(source)) + 1 - reach + tap;
-      const bool is_inside = position >= 0 && position < input;
-      positions[tap].push_back(std::clamp<int64_t>(position, 0, input - 1));
-      total += weights[tap].emplace_back(
-          excludes && !is_inside
-              ? 0
-              : weight_at(std::abs(static_cast<double>(position) - source) * shrink, is_cubic, a));
-    }
-    for (std::vector<double>& each : weights) each.back() /= total;
-  }
+// The coordinate, or 0 if it is so far outside the input that only extrapolation_value can stand for it.
+double in_range(const Geometry& geometry, double source) {
+  const auto input = static_cast<double>(geometry.input);
+  return source >= -input && source <= 2 * input ? source : 0;
+}
+
+Value nearest(LoweringContext& context, const Value& x, const ResizedAxis& axis) {
+  const size_t rounding =
+      context.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil", "outward"});
+  const auto fill = [rounding](const Geometry& geometry, double source, int64_t* position) {
+    const double at = in_range(geometry, source);
+    const double whole = [&] {
+      if (rounding == 0) return std::ceil(at - 0.5);
+      if (rounding == 1) return std::floor(at + 0.5);
+      return rounding == 3 || (rounding == 4 && geometry.scale < 1) ? std::ceil(at) : std::floor(at);
+    }();
+    *position = std::clamp<int64_t>(static_cast<int64_t>(whole), 0, geometry.input - 1);
+  };
+  return taken(x, axis.axis, selected(table_of<int64_t>(context, x, axis, 1, fill), 0, 0));
+}
+
+Value interpolated(LoweringContext& context, const Value& x, const ResizedAxis& axis, bool is_cubic) {
+  const auto shrink_for = [antialias = context.integer("antialias", 0) != 0](double scale) {
+    return antialias ? std::min(scale, 1.0) : 1;
+  };
+  const int64_t reach = computed({axis.scale}, [=](Numbers scale) {
+                          return whole_size(std::ceil((is_cubic ? 2 : 1) / shrink_for(real_of(scale[0]))));
+                        }).fixed();
+  const double a = context.real("cubic_coeff_a", -0.75);
+  const bool excludes = context.integer("exclude_outside", 0) != 0;
+  const auto first_tap = [reach](double source) {
+    return static_cast<int64_t>(std::floor(source)) + 1 - reach;
+  };
+  const Value positions = table_of<int64_t>(
+      context, x, axis, 2 * reach, [=](const Geometry& geometry, double source, int64_t* column) {
+        for (int64_t tap = 0; tap < 2 * reach; ++tap)
+          column[tap * geometry.output] =
+              std::clamp<int64_t>(first_tap(in_range(geometry, source)) + tap, 0, geometry.input - 1);
+      });
+  const Value weights = table_of<double>(
+      context, x, axis, 2 * reach, [=](const Geometry& geometry, double source, double* column) {
+        source = in_range(geometry, source);
+        double total = 0;
+        for (int64_t tap = 0; tap < 2 * reach; ++tap) {
+          const int64_t position = first_tap(source) + tap;
+          const double distance =
+              std::abs(static_cast<double>(position) - source) * shrink_for(geometry.scale);
+          const bool is_inside = position >= 0 && position < geometry.input;
+          total += column[tap * geometry.output] =
+              excludes && !is_inside ? 0 : weight_at(distance, is_cubic, a);
+        }
+        for (int64_t tap = 0; tap < 2 * reach; ++tap) column[tap * geometry.output] /= total;
+      });
   Value sum;
   for (int64_t tap = 0; tap < 2 * reach; ++tap) {
-    const Value term = taken(x, axis.axis, site.builder.vector(positions[tap])) *
-                       along(cast_to(site.builder.vector(weights[tap]), x.dtype), axis.axis, x.rank());
+    const Value term = taken(x, axis.axis, selected(positions, 0, tap)) *
+                       along(cast_to(selected(weights, 0, tap), x.dtype), axis.axis, x.rank());
     sum = sum ? sum + term : term;
   }
   return sum;
 }
 
-Values lower_resize(Lowering& site) {
-  const size_t mode = site.choice("mode", {"nearest", "linear", "cubic"});
-  const Coordinates coordinates = coordinates_of(site);
-  if (product_of(site.output_shape()) == 0)
-    return {filled(site.builder, 0, {site.dtype(0), site.output_shape()})};
-  if (site.output_shape() == site[0].shape && coordinates != kCrop) return {site[0]};
-  if (site[0].numel() == 0) fail("an empty input cannot grow");
-  Value x = mode == 0 || site.dtype(0) == DType::float64 ? site[0] : cast_to(site[0], DType::float32);
+Values lower_resize(LoweringContext& context) {
+  const size_t mode = context.choice("mode", {"nearest", "linear", "cubic"});
+  const Coordinates coordinates = coordinates_of(context);
+  if (product_of(context.output_shape()) == 0)
+    return {filled(context.builder, 0, {context.dtype(0), context.output_shape()})};
+  if (context.output_shape() == context[0].shape && coordinates != kCrop) return {context[0]};
+  if (context[0].numel() == 0) fail("an empty input cannot grow");
+  Value x =
+      mode == 0 || context.dtype(0) == DType::float64 ? context[0] : cast_to(context[0], DType::float32);
   Values inside;
-  for (const ResizedAxis& axis : resized_axes(site)) {
-    const auto input = static_cast<double>(x.shape[axis.axis]);
-    if (axis.scale == 1 && axis.start == 0 && axis.end == 1) continue;
-    site.builder.charge(axis.output.number(), 24);
-    std::vector<double> sources;
-    std::vector<uint8_t> is_inside;
-    for (int64_t i = 0; i < axis.output.number(); ++i) {
-      // A tie between two nearest inputs falls as it does in ONNX Runtime's float32.
-      const double source =
-          (mode == 0 ? source_of<float> : source_of<double>)(coordinates, axis, x.shape[axis.axis], i);
-      is_inside.push_back(source >= 0 && source <= input - 1 ? 1 : 0);
-      sources.push_back(source >= -input && source <= 2 * input ? source : 0);
+  for (const ResizedAxis& axis : resized_axes(context)) {
+    if (axis.is_unchanged()) continue;
+    if (coordinates == kCrop) {
+      const auto fill = [](const Geometry& geometry, double source, uint8_t* is_inside) {
+        *is_inside = source >= 0 && source <= static_cast<double>(geometry.input) - 1 ? 1 : 0;
+      };
+      inside.push_back(
+          along(selected(table_of<uint8_t>(context, x, axis, 1, fill), 0, 0), axis.axis, x.rank()));
     }
-    x = mode == 0 ? nearest(site, x, axis, sources) : interpolated(site, x, axis, sources, mode == 2);
-    if (coordinates == kCrop) inside.push_back(along(site.builder.vector(is_inside), axis.axis, x.rank()));
+    x = mode == 0 ? nearest(context, x, axis) : interpolated(context, x, axis, mode == 2);
   }
-  for (const Value& mask : inside) x = where(mask, x, like(x, site.real("extrapolation_value", 0)));
-  return {cast_to(x, site.dtype(0))};
+  for (const Value& mask : inside) x = where(mask, x, like(x, context.real("extrapolation_value", 0)));
+  return {cast_to(x, context.dtype(0))};
+}
+
+AxisEffect resize_along(InferenceContext& context, size_t input, const AxisPlace& place) {
+  if (input != 0) return {context.inputs[input].sizes ? Reach::own : Reach::all};
+  return apart_if(
+      std::ranges::all_of(resized_axes(context),
+                          [&](const ResizedAxis& axis) {
+                            return axis.axis != place.axis ||
+                                   (axis.is_unchanged() && axis.output == context.shape(0)[axis.axis]);
+                          }),
+      place);
 }
 
 constexpr Op kResize[] = {{.name = "Resize",
                            .inputs = {1, 4},
                            .infer = infer_resize,
                            .lower = lower_resize,
+                           .along = resize_along,
                            .attributes =
                                "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
                                "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
+                           .size_inputs = 0b1000,
                            .is_costly = true}};
 
 }  // namespace

@@ -1,31 +1,41 @@
-// Shape and Size, which are constants in a plan.
+// Shape and Size, which add no step to a plan unless one reads their values.
 #include "ops/common.h"
 
 namespace rondel::ops {
 namespace {
 
-void infer_shape(Site& site) {
-  const int64_t rank = site.rank(0);
+void infer_shape(InferenceContext& context) {
+  const int64_t rank = context.rank(0);
   const auto edge = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank); };
-  const int64_t start = edge(site.integer("start", 0));
-  const int64_t end = std::max(start, edge(site.integer("end", rank)));
-  site.set(0, DType::int64, {end - start});
-  site.outputs[0].sizes.emplace(site.shape(0).begin() + start, site.shape(0).begin() + end);
+  const int64_t start = edge(context.integer("start", 0));
+  const int64_t end = std::max(start, edge(context.integer("end", rank)));
+  context.set(0, DType::int64, {end - start});
+  context.outputs[0].sizes.emplace(context.shape(0).begin() + start, context.shape(0).begin() + end);
 }
 
-void infer_size(Site& site) {
-  site.set(0, DType::int64, {});
-  site.outputs[0].sizes = {product(site.shape(0))};
+void infer_size(InferenceContext& context) {
+  context.set(0, DType::int64, {});
+  context.outputs[0].sizes = {product(context.shape(0))};
 }
 
-Values lower_sizes(Lowering& site) {
-  Shape numbers;
-  for (const Dim& size : *site.outputs[0].sizes) numbers.push_back(size.number());
-  return {reshaped(site.builder.vector(numbers), site.output_shape())};
+Values lower_sizes(LoweringContext& context) {
+  Sizes numbers;
+  for (const Dim& size : *context.outputs[0].sizes) numbers.push_back(size.number());
+  return {reshaped(size_vector(context.builder, numbers), context.output_shape())};
 }
 
-constexpr Op kShape[] = {{"Shape", {1, 1}, infer_shape, lower_sizes, "start end"},
-                         {"Size", {1, 1}, infer_size, lower_sizes}};
+AxisEffect shape_along(InferenceContext& /*context*/, size_t /*input*/, const AxisPlace& /*place*/) {
+  return {Reach::own};
+}
+
+constexpr Op kShape[] = {
+    {.name = "Shape",
+     .inputs = {1, 1},
+     .infer = infer_shape,
+     .lower = lower_sizes,
+     .along = shape_along,
+     .attributes = "start end"},
+    {.name = "Size", .inputs = {1, 1}, .infer = infer_size, .lower = lower_sizes, .along = shape_along}};
 
 }  // namespace
 

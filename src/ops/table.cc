@@ -9,9 +9,10 @@ namespace ops {
 
 // clang-format off
 #define RONDEL_OP_FILES(X) \
-  X(binary) X(cast) X(concat) X(conv) X(einsum) X(expand) X(gather) X(identity) X(if) X(loop) X(matmul) \
-  X(normalization) X(pad) X(pool) X(random) X(range) X(recurrent) X(reduce) X(reshape) X(resize) X(scatter) \
-  X(shape) X(slice) X(softmax) X(split) X(stack) X(top) X(transpose) X(unary)
+  X(rare_activations) X(binary) X(cast) X(check) X(concat) X(conv) X(cumulative) X(einsum) X(expand) X(fourier) \
+  X(gather) X(identity) X(if) X(loop) X(masks) X(quantize) X(integer_gemm) X(sequence) X(transcendental) \
+  X(matmul) X(normalization) X(pad) X(pool) X(random) X(range) X(recurrent) X(reduce) X(reshape) \
+  X(resize) X(scatter) X(shape) X(slice) X(softmax) X(split) X(recurrent_stack) X(top) X(transpose) X(unary)
 // clang-format on
 
 #define RONDEL_DECLARE(file) Ops file##_ops();

@@ -5,8 +5,9 @@
 
 namespace rondel::ops {
 
-// Null if there is none of that name.
+// Null if there is no op of that name.
 const graph::Op* find_op(std::string_view name);
+// The op that computes the gradient of `op`, or null if `op` has no gradient rule.
 const graph::Op* find_gradient(const graph::Op& op);
 
 }  // namespace rondel::ops

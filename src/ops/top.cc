@@ -4,44 +4,71 @@
 namespace rondel::ops {
 namespace {
 
-void infer_extreme(Site& site) {
-  Dims shape = site.shape(0);
-  const int64_t axis = checked_axis(site.integer("axis", 0), site.rank(0));
-  site.need_at_least(std::exchange(shape[axis], 1), 1, "the size of the axis");
-  if (site.integer("keepdims", 1) == 0) shape.erase(shape.begin() + axis);
-  site.set(0, DType::int64, shape);
+void infer_extreme(InferenceContext& context) {
+  Dims shape = context.shape(0);
+  const int64_t axis = checked_axis(context.integer("axis", 0), context.rank(0));
+  context.need_at_least(std::exchange(shape[axis], 1), 1, "the size of the axis");
+  if (context.integer("keepdims", 1) == 0) shape.erase(shape.begin() + axis);
+  context.set(0, DType::int64, shape);
 }
 
 template <bool Largest>
-Values lower_extreme(Lowering& site) {
-  const int64_t axis = checked_axis(site.integer("axis", 0), site.rank(0));
-  const bool from_end = site.integer("select_last_index", 0) != 0;
-  const Value found = top_positions(from_end ? reversed(site[0], axis) : site[0], axis, 1, Largest);
-  return {reshaped(from_end ? like(found, static_cast<double>(site[0].shape[axis] - 1)) - found : found,
-                   site.output_shape())};
+Values lower_extreme(LoweringContext& context) {
+  const int64_t axis = checked_axis(context.integer("axis", 0), context.rank(0));
+  const bool from_end = context.integer("select_last_index", 0) != 0;
+  const Value found = top_positions(from_end ? reversed(context[0], axis) : context[0], axis, 1, Largest);
+  return {reshaped(from_end ? size_like(found, context[0].shape[axis] - 1) - found : found,
+                   context.output_shape())};
 }
 
-void infer_top_k(Site& site) {
-  Dims shape = site.shape(0);
-  need_one_value(site, 1);
-  Dim& size = shape[checked_axis(site.integer("axis", -1), site.rank(0))];
-  const Dim count = site.sizes(1)[0];
-  site.need_at_least(std::exchange(size, count) - count, 0, "the size of the axis less k");
-  site.set(0, site.dtype(0), shape);
-  site.set(1, DType::int64, shape);
+void infer_top_k(InferenceContext& context) {
+  Dims shape = context.shape(0);
+  need_one_value(context, 1);
+  Dim& size = shape[checked_axis(context.integer("axis", -1), context.rank(0))];
+  const Dim count = context.sizes(1)[0];
+  context.need_at_least(std::exchange(size, count) - count, 0, "the size of the axis less k");
+  context.set(0, context.dtype(0), shape);
+  context.set(1, DType::int64, shape);
 }
 
-Values lower_top_k(Lowering& site) {
-  const Value& x = site[0];
-  const int64_t axis = checked_axis(site.integer("axis", -1), x.rank());
-  const Value found = top_positions(x, axis, site.output_shape()[axis], site.integer("largest", 1) != 0);
+Values lower_top_k(LoweringContext& context) {
+  const Value& x = context[0];
+  const int64_t axis = checked_axis(context.integer("axis", -1), x.rank());
+  const Value found =
+      top_positions(x, axis, context.output_shape()[axis], context.integer("largest", 1) != 0);
   return {taken(reshaped(x, {x.numel()}), 0, element_positions(found, x.shape, axis)), found};
 }
 
-constexpr Op kTop[] = {
-    {"ArgMax", {1, 1}, infer_extreme, lower_extreme<true>, "axis keepdims select_last_index"},
-    {"ArgMin", {1, 1}, infer_extreme, lower_extreme<false>, "axis keepdims select_last_index"},
-    {"TopK", {2, 2}, infer_top_k, lower_top_k, "axis largest sorted", 2}};
+AxisEffect extreme_along(InferenceContext& context, size_t /*input*/, const AxisPlace& place) {
+  const int64_t axis = checked_axis(context.integer("axis", 0), context.rank(0));
+  const bool is_shifted = axis < place.axis && context.integer("keepdims", 1) == 0;
+  return apart_if(place.axis != axis, place.moved_to(place.axis - (is_shifted ? 1 : 0)));
+}
+
+AxisEffect top_k_along(InferenceContext& context, size_t input, const AxisPlace& place) {
+  return apart_if(input == 0 && place.axis != checked_axis(context.integer("axis", -1), context.rank(0)),
+                  place);
+}
+
+constexpr Op kTop[] = {{.name = "ArgMax",
+                        .inputs = {1, 1},
+                        .infer = infer_extreme,
+                        .lower = lower_extreme<true>,
+                        .along = extreme_along,
+                        .attributes = "axis keepdims select_last_index"},
+                       {.name = "ArgMin",
+                        .inputs = {1, 1},
+                        .infer = infer_extreme,
+                        .lower = lower_extreme<false>,
+                        .along = extreme_along,
+                        .attributes = "axis keepdims select_last_index"},
+                       {.name = "TopK",
+                        .inputs = {2, 2},
+                        .infer = infer_top_k,
+                        .lower = lower_top_k,
+                        .along = top_k_along,
+                        .attributes = "axis largest sorted",
+                        .outputs = 2}};
 
 }  // namespace
 

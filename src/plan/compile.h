@@ -1,18 +1,24 @@
-// From a routine's live steps to its program.
+// Compiles a routine's live steps into its program: fusion, memory planning and addresses.
 #pragma once
 
 #include "plan/builder.h"
 
 namespace rondel::plan {
 
-// Joins maps to the maps that they read, and then to the products and convolutions that they follow. A step
-// with an epilogue ends up just before it.
+// Fuses each elementwise Map with the Maps that it reads and the casts around it, and then makes it the
+// epilogue of the GEMM or convolution that it follows. A step with an epilogue ends up just before that
+// epilogue in `steps`. A pool is then fused into the convolution before it.
 void fuse(Steps& steps);
 
-// Drops the copies whose source can lie at their destination, gives every other buffer of `scope` a place in
-// the arena from `start` on, and returns where the arena ends.
-int64_t plan_memory(Steps& steps, int scope, int64_t start);
+// Reorders the steps, and joins float32 Maps of one shape into Maps with several results, as a cell's gates
+// need.
+void group_maps(Steps& steps);
 
+// Drops each copy whose source can be written at its destination in the first place. Gives every other buffer
+// of `scope` a place in the arena from the byte `start` on, and returns where the arena ends.
+Size plan_memory(Steps& steps, int scope, int64_t start);
+
+// Fills in the routine's program and captures. `ports` is the number of its parameters and results.
 void compile(Steps steps, int scope, int ports, Routine& routine);
 
 Address constant_address(const Value& x);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <deque>
 #include <map>
 #include <set>
 #include <unordered_map>
@@ -10,23 +11,20 @@
 namespace rondel::plan {
 namespace {
 
-// In steps. An epilogue runs at the same time as the step before it.
+// A buffer's lifetime: the first and last steps that use it. A fused step counts as the one that runs it.
 struct Life {
   size_t first;
   size_t last;
 };
 
-// Gives out the smallest gap that fits, so that the arena stays small enough for the caches.
+// Allocates the smallest gap that fits, so that the arena stays small enough for the caches.
 class Gaps {
  public:
-  explicit Gaps(int64_t start) : end_(start), peak_(start) {}
-  int64_t peak() const { return peak_; }
-
   int64_t take(int64_t size) {
     const auto fit = by_size_.lower_bound({size, 0});
     if (fit == by_size_.end()) {
       end_ = checked_add(end_, size);
-      peak_ = std::max(peak_, end_);
+
       return end_ - size;
     }
     const auto [room, place] = *fit;
@@ -61,30 +59,66 @@ class Gaps {
 
   std::map<int64_t, int64_t> by_place_;
   std::set<std::pair<int64_t, int64_t>> by_size_;
-  int64_t end_;
-  int64_t peak_;
+  int64_t end_ = 0;
 };
 
-bool lie_alike(const Value& a, const Value& b) {
-  for (int64_t axis = 0; axis < a.rank(); ++axis) {
-    if (a.shape[axis] > 1 && a.strides[axis] != b.strides[axis]) return false;
+// Places the buffers, which are in the order of their births, from the byte `start` on. Returns their end.
+//
+// They are fitted for the example's sizes. That decides which lies on which, and each place is then the end
+// of the buffers beneath it. So buffers that live at the same time overlap at no size.
+Size place_buffers(const std::vector<Buffer*>& buffers, std::unordered_map<const Buffer*, Life>& lives,
+                   Size start) {
+  struct Fitted {
+    Buffer* buffer;
+    Size room;
+    int64_t place;
+    std::vector<const Fitted*> beneath = {};
+  };
+  std::deque<Fitted> all;
+  std::map<int64_t, Fitted*> by_place;  // those that are live
+  std::multimap<size_t, const Fitted*> by_death;
+  Gaps gaps;
+  for (Buffer* const buffer : buffers) {
+    for (; !by_death.empty() && by_death.begin()->first < lives[buffer].first;
+         by_death.erase(by_death.begin())) {
+      const Fitted& dead = *by_death.begin()->second;
+      gaps.give_back(dead.place, dead.room.example());
+      by_place.erase(dead.place);
+    }
+    const Size room = (buffer->nbytes / 64 + 1) * 64;
+    Fitted& fitted = all.emplace_back(Fitted{buffer, room, gaps.take(room.example())});
+    const auto own = by_place.emplace(fitted.place, &fitted).first;
+    if (own != by_place.begin()) fitted.beneath.push_back(std::prev(own)->second);
+    if (std::next(own) != by_place.end()) std::next(own)->second->beneath.push_back(&fitted);
+    by_death.emplace(lives[buffer].last, &fitted);
   }
-  return true;
+
+  std::vector<Fitted*> upwards;
+  upwards.reserve(all.size());
+  for (Fitted& fitted : all) upwards.push_back(&fitted);
+  std::ranges::stable_sort(upwards, {}, &Fitted::place);
+  Size end = start;
+  for (const Fitted* const fitted : upwards) {
+    Size& place = fitted->buffer->place = start;
+    for (const Fitted* const lower : fitted->beneath) {
+      const Size top = lower->buffer->place + lower->room;
+      place = lower == fitted->beneath[0] ? top : max(place, top);
+    }
+    end = max(end, place + fitted->room);
+  }
+  return end;
 }
 
 }  // namespace
 
-int64_t plan_memory(Steps& steps, int scope, int64_t start) {
+Size plan_memory(Steps& steps, int scope, int64_t start) {
   const auto is_in_arena = [&](const Buffer& buffer) {
     return buffer.varies && buffer.scope == scope && buffer.port < 0 && buffer.parent == nullptr;
   };
-  const auto is_epilogue = [&](size_t i) {
-    return i > 0 && steps[i - 1] && steps[i - 1]->epilogue == steps[i].get();
-  };
   std::unordered_map<const Buffer*, Life> lives;
   std::vector<Buffer*> buffers;
-  for (size_t i = 0; i < steps.size(); ++i) {
-    const size_t time = is_epilogue(i) ? i - 1 : i;
+  for (size_t i = 0, time = 0; i < steps.size(); ++i) {
+    if (!steps[i]->is_fused) time = i;
     for (const Value& x : steps[i]->operands) {
       const auto [life, is_new] = lives.emplace(x.buffer, Life{time, time});
       life->second.last = time;
@@ -93,7 +127,9 @@ int64_t plan_memory(Steps& steps, int scope, int64_t start) {
   }
 
   const auto lay_inside = [&](const Value& from, const Value& to) {
-    if (!is_in_arena(*from.buffer) || !from.covers_buffer() || !lie_alike(from, to)) return false;
+    if (item_size(from.dtype) != item_size(to.dtype) || !is_in_arena(*from.buffer) || !from.covers_buffer() ||
+        !lie_alike(from, to))
+      return false;
     from.buffer->parent = to.buffer;
     from.buffer->place = to.offset * item_size(to.dtype);
     Life& life = lives[to.buffer];
@@ -104,7 +140,7 @@ int64_t plan_memory(Steps& steps, int scope, int64_t start) {
     const auto* const map = dynamic_cast<Map*>(steps[i].get());
     if (map == nullptr) continue;
     const Value& to = map->operands[0];
-    if (is_epilogue(i)) {
+    if (map->is_fused) {
       lay_inside(*std::ranges::find(map->operands, steps[i - 1]->operands[0].buffer, &Value::buffer), to);
     } else if (map->is_copy()) {
       const Value& from = map->operands[1];
@@ -116,17 +152,11 @@ int64_t plan_memory(Steps& steps, int scope, int64_t start) {
 
   std::erase_if(buffers, [&](const Buffer* buffer) { return !is_in_arena(*buffer); });
   std::ranges::stable_sort(buffers, {}, [&](const Buffer* buffer) { return lives[buffer].first; });
-  const auto room = [](const Buffer* buffer) { return round_up(buffer->nbytes + 1, 64); };
-  std::multimap<size_t, const Buffer*> in_use;
-  Gaps gaps(start);
-  for (Buffer* const buffer : buffers) {
-    for (; !in_use.empty() && in_use.begin()->first < lives[buffer].first; in_use.erase(in_use.begin()))
-      gaps.give_back(in_use.begin()->second->place, room(in_use.begin()->second));
-    buffer->place = gaps.take(room(buffer));
-    in_use.emplace(lives[buffer].last, buffer);
-  }
+  // Buffers of open size go above the others, so that the fit does not depend on how large the example is.
+  const auto open = std::stable_partition(buffers.begin(), buffers.end(),
+                                          [](const Buffer* each) { return each->nbytes.is_number(); });
   std::erase(steps, nullptr);
-  return gaps.peak();
+  return place_buffers({open, buffers.end()}, lives, place_buffers({buffers.begin(), open}, lives, start));
 }
 
 }  // namespace rondel::plan

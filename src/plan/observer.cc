@@ -13,26 +13,26 @@ int64_t ticks() {
 
 }  // namespace
 
-StepTimer::StepTimer() : outer_(std::exchange(timer, this)) { ++range_listeners; }
+StepTimer::StepTimer() : outer_(std::exchange(timer, this)) { ++profiler_listeners; }
 
 StepTimer::~StepTimer() {
   timer = outer_;
-  --range_listeners;
+  --profiler_listeners;
 }
 
 void Observer::close_down_to(int depth) {
-  for (; depth_ > depth; --depth_) pop_range();
+  for (; depth_ > depth; --depth_) pop_scope();
 }
 
 void Observer::enter(int depth, const void* identity, std::string_view name, std::string_view more,
                      int color) {
-  if (depth >= kMaxRangeDepth) return;
+  if (depth >= kMaxScopeDepth) return;
   Open& open = open_[depth];
   if (depth < depth_ && open.identity == identity && std::string_view(open.name, open.length) == name) return;
   close_down_to(depth);
   open = {identity, name.data(), name.size()};
   ++depth_;
-  push_range(name, more, color);
+  push_scope(name, more, color);
 }
 
 int Observer::enter(const RangeLabel* label) {
@@ -57,8 +57,8 @@ void Observer::begin(const Step& step) {
   if (timer != nullptr) start_ = ticks();
 }
 
-void Observer::end(const Step& step) {
-  if (timer != nullptr) timer->add(step, 1e-9 * static_cast<double>(ticks() - start_));
+void Observer::end(const Step& step, const int64_t* sizes) {
+  if (timer != nullptr) timer->add(step, sizes, 1e-9 * static_cast<double>(ticks() - start_));
 }
 
 }  // namespace rondel::plan

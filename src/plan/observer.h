@@ -1,26 +1,26 @@
-// Tells ranges and profiles of one thread's steps in a run.
+// Profiling of a run: opens profiler scopes around one thread's steps, and times them.
 #pragma once
 
-#include "base/ranges.h"
 #include "plan/step.h"
+#include "profiler/scopes.h"
 
 namespace rondel::plan {
 
-// While it lives, it is told how long each step of this thread's runs takes.
+// While a StepTimer exists, its `add` is called with the duration of each step that this thread runs.
 class StepTimer {
  public:
   StepTimer();
   StepTimer(const StepTimer&) = delete;
   virtual ~StepTimer();
 
-  virtual void add(const Step& step, double seconds) noexcept = 0;
+  virtual void add(const Step& step, const int64_t* sizes, double seconds) noexcept = 0;
 
  private:
   StepTimer* outer_;
 };
 
-// Around a step come the ranges that a user has put there, or else one for each layer of its scope, and then
-// one for its node. Those that the next step shares stay open.
+// Opens profiler scopes around each step: first the user's ranges, or if there are none, one scope for each
+// layer in Origin::scope; and then one for the node. Scopes that the next step shares stay open.
 class Observer {
  public:
   Observer() = default;
@@ -28,7 +28,7 @@ class Observer {
   ~Observer() { close_down_to(0); }
 
   void begin(const Step& step);
-  void end(const Step& step);
+  void end(const Step& step, const int64_t* sizes);
 
  private:
   struct Open {
@@ -41,7 +41,7 @@ class Observer {
   void enter(int depth, const void* identity, std::string_view name, std::string_view more, int color);
   int enter(const RangeLabel* label);
 
-  Open open_[kMaxRangeDepth];
+  Open open_[kMaxScopeDepth];
   int depth_ = 0;
   int64_t start_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "plan/step.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/fail.h"
 #include "plan/builder.h"
@@ -9,7 +10,7 @@ namespace rondel::plan {
 
 std::shared_ptr<const RangeLabel> make_label(std::string name, int color,
                                              std::shared_ptr<const RangeLabel> outer) {
-  constexpr int deepest = 48;  // which leaves room for a caller's own, and the node's
+  constexpr int deepest = 48;  // leaves room for a caller's own scopes, and the node's
   int depth = 1;
   for (const RangeLabel* label = outer.get(); label != nullptr; label = label->outer.get()) ++depth;
   if (depth > deepest) fail("ranges are nested deeper than the limit of ", deepest);
@@ -32,11 +33,43 @@ Step::Step(Values written, const Values& read)
   operands.insert(operands.end(), read.begin(), read.end());
 }
 
-void Step::share_out(double multiply_adds, int64_t pieces) {
-  work = multiply_adds;
-  constexpr double work_per_thread = 1 << 19;  // about 12 microseconds
-  const int64_t most = std::min<int64_t>(pieces, operands.front().builder().threads());
-  threads = static_cast<int>(std::max(1.0, std::min(work / work_per_thread, static_cast<double>(most))));
+void Step::share_out(Size multiply_adds, Size pieces) {
+  // About 12 microseconds, or less in a loop, where the workers are awake and waiting.
+  const Builder& builder = operands.front().builder();
+  const int64_t work_per_thread = builder.depth() == 0 ? 1 << 19 : 1 << 15;
+  const int most = builder.threads();
+  estimate.work = multiply_adds;
+  if (most > 1) estimate.threads = max(1, min(multiply_adds / work_per_thread, min(pieces, most)));
+}
+
+std::vector<Step*> steps_towards(Buffer& buffer, const std::function<bool(Buffer&)>& is_known) {
+  std::vector<Step*> needed;
+  std::unordered_set<const Buffer*> seen;
+  for (std::vector<Buffer*> pending{&buffer}; !pending.empty();) {
+    Buffer& next = *pending.back();
+    pending.pop_back();
+    if (!seen.insert(&next).second || is_known(next)) continue;
+    for (Step* const writer : next.writers) {
+      needed.push_back(writer);
+      for (const Value& x : writer->operands) pending.push_back(x.buffer);
+    }
+  }
+  std::ranges::sort(needed, {}, &Step::sequence);
+  needed.erase(std::unique(needed.begin(), needed.end()), needed.end());
+  return needed;
+}
+
+const NumberKernels& number_kernels(const GraphKernels& kernels, DType dtype) {
+  switch (dtype) {
+    case DType::float32:
+      return kernels.floats;
+    case DType::float64:
+      return kernels.wide->float64;
+    case DType::uint64:
+      return kernels.wide->uint64;
+    default:
+      return kernels.wide->int64;
+  }
 }
 
 }  // namespace rondel::plan

@@ -7,10 +7,20 @@
 
 namespace rondel::plan {
 
-int64_t Value::numel() const { return product_of(shape); }
+Size Value::numel_of(int64_t begin, int64_t end) const {
+  return std::accumulate(shape.begin() + begin, shape.begin() + end, Size(1), std::multiplies());
+}
+
+bool Value::is_open() const {
+  // The stride along an axis of size 1 is never used.
+  for (int64_t axis = 0; axis < rank(); ++axis) {
+    if (!shape[axis].is_number() || (!strides[axis].is_number() && shape[axis] > 1)) return true;
+  }
+  return !offset.is_number();
+}
 
 bool Value::is_dense() const {
-  int64_t expected = 1;
+  Size expected = 1;
   for (int64_t axis = rank() - 1; axis >= 0; expected *= shape[axis--]) {
     if (shape[axis] > 1 && strides[axis] != expected) return numel() == 0;
   }
@@ -18,18 +28,14 @@ bool Value::is_dense() const {
 }
 
 bool Value::covers_buffer() const {
-  return offset == 0 && numel() == buffer->size &&
+  return are_kept_equal(offset, 0) && are_kept_equal(numel(), buffer->size) &&
          (is_dense() || permuted(*this, memory_order(*this)).is_dense());
 }
 
-int64_t product_of(std::span<const int64_t> sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), int64_t{1}, checked_multiply);
-}
-
-Shape row_major_strides(const Shape& shape) {
-  Shape strides(shape.size(), 1);
+Sizes row_major_strides(const Sizes& shape) {
+  Sizes strides(shape.size(), 1);
   for (int64_t axis = std::ssize(shape) - 1; axis > 0; --axis)
-    strides[axis - 1] = checked_multiply(strides[axis], shape[axis]);
+    strides[axis - 1] = strides[axis] * shape[axis];
   return strides;
 }
 
@@ -47,7 +53,11 @@ Axes inverse_of(const Axes& order) {
 
 Axes memory_order(const Value& x) {
   Axes order = first_axes(x.rank());
-  std::ranges::sort(order, {}, [&](int64_t axis) { return std::pair(-std::abs(x.strides[axis]), axis); });
+  // An insertion sort, which is stable, and compares only neighbours if the axes are already in order.
+  for (size_t i = 1; i < order.size(); ++i) {
+    for (size_t j = i; j > 0 && abs(x.strides[order[j - 1]]) < abs(x.strides[order[j]]); --j)
+      std::swap(order[j - 1], order[j]);
+  }
   return order;
 }
 
@@ -62,16 +72,16 @@ Value moved_axis(const Value& x, int64_t from, int64_t to) {
   return permuted(x, order);
 }
 
-Value sliced(Value x, int64_t axis, int64_t begin, int64_t count, int64_t step) {
+Value sliced(Value x, int64_t axis, Size begin, Size count, int64_t step) {
   if (count > 0) x.offset += begin * x.strides[axis];
   if (count > 1) x.strides[axis] *= step;
-  x.shape[axis] = count;
+  x.shape[axis] = settled(count);
   return x;
 }
 
 Value reversed(const Value& x, int64_t axis) { return sliced(x, axis, x.shape[axis] - 1, x.shape[axis], -1); }
 
-Value selected(const Value& x, int64_t axis, int64_t index) {
+Value selected(const Value& x, int64_t axis, Size index) {
   Value result = sliced(x, axis, index, 1);
   result.shape.erase(result.shape.begin() + axis);
   result.strides.erase(result.strides.begin() + axis);
@@ -84,7 +94,13 @@ Value unsqueezed(Value x, int64_t axis) {
   return x;
 }
 
-Value expanded(Value x, const Shape& shape) {
+Value without_unit_axes(const Value& x) {
+  Axes axes = first_axes(x.rank());
+  std::erase_if(axes, [&](int64_t axis) { return x.shape[axis] == 1; });
+  return permuted(x, axes);
+}
+
+Value expanded(Value x, const Sizes& shape) {
   if (x.shape == shape) return x;
   const int64_t added = std::ssize(shape) - x.rank();
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
@@ -100,12 +116,20 @@ Value along(Value vector, int64_t axis, int64_t rank) {
   return vector;
 }
 
-std::optional<Value> view_as(const Value& x, const Shape& shape) {
+bool lie_alike(const Value& a, const Value& b) {
+  for (int64_t axis = 0; axis < a.rank(); ++axis) {
+    if (a.shape[axis] > 1 && !are_kept_equal(a.strides[axis], b.strides[axis])) return false;
+  }
+  return true;
+}
+
+std::optional<Value> view_as(const Value& x, const Sizes& shape) {
   Value result{x.buffer, x.dtype, shape, row_major_strides(shape), x.offset};
   if (x.is_dense()) return result;
-  // From the innermost axis: what is left of a run of x's elements that lie one stride apart.
-  int64_t left = 1;
-  int64_t stride = 1;
+  // Works from the innermost axis. `left` is how many elements remain in the current run of x's elements that
+  // lie `stride` apart.
+  Size left = 1;
+  Size stride = 1;
   int64_t next = x.rank() - 1;
   for (int64_t axis = result.rank() - 1; axis >= 0; --axis) {
     for (; left % shape[axis] != 0; left *= x.shape[next--]) {

@@ -26,7 +26,7 @@ constexpr Card kCards[]{
     {"RTX 4080", 76, 1536},  {"RTX 4090", 128, 1536},
 };
 
-// Lower case, with one space after each word, and without the maker's words.
+// The name in lower case, with one space after each word, and without brand names.
 std::string simplify(std::string_view name) {
   std::string spaced(name);
   for (char& letter : spaced) {
@@ -41,7 +41,8 @@ std::string simplify(std::string_view name) {
   return result;
 }
 
-// After a card's name, these words do not change its count of multiprocessors; "Ti" or "Laptop" would.
+// Whether the words after a card's name leave its count of multiprocessors alone, as "80GB" does and "Ti" or
+// "Laptop" would not.
 bool is_packaging(const std::string& rest) {
   std::istringstream words(rest);
   for (std::string word; words >> word;) {

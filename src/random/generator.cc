@@ -1,15 +1,17 @@
 #include "math/distributions.h"
 #include "math/philox.h"
 #include "random/offsets.h"
+#include "rondel/internal/arguments.h"
 #include "rondel/random.h"
 
 namespace rondel {
 
 RandomState fold_in(RandomState state, uint64_t data) {
-  // No draw reaches a block whose top bit is set.
+  // Sampling never reaches a Philox block whose top bit is set, so these words are not among the stream's
+  // own.
   const uint64_t block = advanced(state, 0).offset / 4 | uint64_t{1} << 63U;
   const math::PhiloxWords words = math::philox(state.seed, block, data);
-  // In the first quarter of its stream, which leaves it room.
+  // The new offset is a multiple of 4 in the first quarter of the stream, which leaves room to sample.
   return {math::join_words(words.word), math::join_words(words.word + 2) >> 4U << 2U};
 }
 

@@ -1,4 +1,4 @@
-// The checks on a place in a stream.
+// Checks on a random stream's offset and on the sampling options.
 #pragma once
 
 #include <cstdint>
@@ -9,6 +9,7 @@
 
 namespace rondel {
 
+// The state `words` 32-bit words later. Throws if the offset is not a multiple of 4, or would overflow.
 inline RandomState advanced(RandomState state, uint64_t words) {
   if (state.offset % 4 != 0) fail("random: offset is ", state.offset, ", expected a multiple of 4");
   if (words > std::numeric_limits<uint64_t>::max() - state.offset) {

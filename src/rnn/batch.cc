@@ -5,8 +5,18 @@
 #include <string>
 
 #include "rnn/config.h"
+#include "rnn/packing.h"
 
 namespace rondel {
+namespace {
+
+// The axes of x before its features, for messages.
+const char* leading_axis_names(const RnnConfig& config, const RnnInput& input) {
+  if (input.packing) return "rows";
+  return config.batch_first ? "batch, steps" : "steps, batch";
+}
+
+}  // namespace
 
 Batch::Batch(const RnnConfig& config, const RnnInput& input, Place place)
     : config_(config),
@@ -18,9 +28,8 @@ Batch::Batch(const RnnConfig& config, const RnnInput& input, Place place)
   if (input.packing && input.lengths)
     fail_in(config, "both lengths and packing are given, expected at most one");
   if (x_shape_.size() != (input.packing ? 2 : 3)) {
-    const char* const leading = input.packing ? "rows" : config.batch_first ? "batch, steps" : "steps, batch";
-    fail_in(config, "x has shape ", bracketed(x_shape_), ", expected [", leading, ", ", config.input_size,
-            "]");
+    fail_in(config, "x has shape ", bracketed(x_shape_), ", expected [", leading_axis_names(config, input),
+            ", ", config.input_size, "]");
   }
   if (x_shape_.back() != config.input_size) {
     fail_in(config, "x has ", x_shape_.back(), " features, the weights expect ", config.input_size);
@@ -34,7 +43,8 @@ Batch::Batch(const RnnConfig& config, const RnnInput& input, Place place)
     in_order_ = !config.batch_first || steps_ == 1 || size_ == 1;
     if (input.lengths) use_lengths(*input.lengths);
   }
-  // No buffer takes more than a few dozen bytes for each of these values, so no size can overflow later.
+  // No buffer takes more than a few dozen bytes for each value counted here, so this check rules out any
+  // later overflow of a size.
   const int64_t callers_rows = input.packing ? x_shape_[0] : steps_ * size_;
   const double values = static_cast<double>(callers_rows + size_) * static_cast<double>(tape_width(config));
   if (values > 0x1p52)
@@ -47,7 +57,7 @@ Batch::Batch(const RnnConfig& config, const RnnInput& input, Place place)
     check_tensor(config, "resets", input.resets, {x_shape_.begin(), x_shape_.end() - 1},
                  {DType::bool_, place.device});
   }
-  if (returns_c_sequence_ && config.mode != RnnMode::LSTM)
+  if (returns_c_sequence_ && !has_c(config.mode))
     fail_in(config, "return_c_sequence is set, but only an LSTM has c");
   map_rows(callers_rows);
 }
@@ -74,12 +84,10 @@ void Batch::map_rows(int64_t callers_rows) {
   }
   if (in_order_) return;
   fill(rows_, [&](const auto& add) {
-    for (int64_t step = 0; step < live_steps_; ++step) {
-      for (int64_t sequence = 0; sequence < packed.live(step); ++sequence) {
-        const int64_t index = order_.empty() ? sequence : order_[sequence];
-        add(config_.batch_first ? index * steps_ + step : step * size_ + index);
-      }
-    }
+    for_each_row(packed, false, [&](int64_t step, int64_t sequence, int64_t /*row*/) {
+      const int64_t index = order_.empty() ? sequence : order_[sequence];
+      add(config_.batch_first ? index * steps_ + step : step * size_ + index);
+    });
   });
 }
 
@@ -105,16 +113,10 @@ void Batch::use_lengths(const std::vector<int64_t>& lengths) {
   if (std::all_of(lengths.begin(), lengths.end(), [&](int64_t length) { return length == steps_; })) return;
 
   in_order_ = false;
+  live_steps_ = std::ranges::max(lengths);
   order_.resize(size_);
-  std::iota(order_.begin(), order_.end(), 0);
-  std::stable_sort(order_.begin(), order_.end(),
-                   [&](int64_t a, int64_t b) { return lengths[a] > lengths[b]; });
-  live_steps_ = lengths[order_.front()];
-  starts_.assign(1, 0);
-  for (int64_t step = 0, live = size_; step < live_steps_; ++step) {
-    while (lengths[order_[live - 1]] <= step) --live;
-    starts_.push_back(starts_.back() + live);
-  }
+  starts_.resize(live_steps_ + 1);
+  sort_by_length(lengths, live_steps_, order_.data(), starts_.data());
 }
 
 void Batch::use_packing(const RnnPacking& packing, int64_t rows) {
@@ -170,7 +172,7 @@ void Batch::check(std::string_view prefix, std::string_view name, const Tensor& 
   const auto named = [&](std::string_view field) { return std::string(prefix).append(field); };
   check_tensor(config_, named(name), sequence, sequence_shape(features), place_);
   check_tensor(config_, named("h"), h, h_shape(), place_);
-  if (c.defined() && config_.mode != RnnMode::LSTM)
+  if (c.defined() && !has_c(config_.mode))
     fail_in(config_, named("c"), " is given, but only an LSTM has one");
   check_tensor(config_, named("c"), c, c_shape(), place_);
 }

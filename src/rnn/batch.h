@@ -10,12 +10,14 @@
 
 namespace rondel {
 
-// For each of `rows` rows, the row that it comes from, or -1 for zeros. No index means the same order.
+// For each of `rows` rows, the row that it comes from, or -1 for zeros. An empty index keeps
+// the rows in order.
 struct RowMap {
   int64_t rows = 0;
   std::vector<int64_t> index = {};
 };
 
+// The maps from the caller's order to packed order, and back.
 struct Reordering {
   RowMap to_packed;
   RowMap to_callers;
@@ -29,14 +31,17 @@ class Batch {
   Place place() const { return place_; }
   Schedule schedule() const { return {live_steps_, size_, starts_.empty() ? nullptr : starts_.data()}; }
 
-  // The caller's rows are already in packed order, and can be used where they lie.
+  // Whether the caller's rows are already in packed order, and so can be used in place.
   bool in_order() const { return in_order_; }
 
   const Reordering& rows() const { return rows_; }    // of x and y
   const Reordering& state() const { return state_; }  // of h and c, as [units * batch] rows
-  // Within packed order: for each row, the next step of its sequence.
+  // [batch] the caller's index of each sequence, longest first; null if they are in the same order.
+  const int64_t* order() const { return order_.empty() ? nullptr : order_.data(); }
+  // Maps each row in packed order to the row of its sequence's next step, or to -1 at the last step.
   RowMap next_steps() const;
 
+  // The shapes of the caller's tensors. A sequence tensor has the shape of x, with `features` last.
   Shape sequence_shape(int64_t features) const;
   Shape h_shape() const;
   Shape c_shape() const;
@@ -61,7 +66,7 @@ class Batch {
   int64_t steps_ = 0;            // with padding
   int64_t live_steps_ = 0;       // of the longest sequence
   std::vector<int64_t> starts_;  // as in Schedule
-  std::vector<int64_t> order_;   // the caller's index of each sequence; empty if the same
+  std::vector<int64_t> order_;   // the caller's index of each sequence; empty if already in order
   bool in_order_ = true;
   Reordering rows_;
   Reordering state_;

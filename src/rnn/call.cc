@@ -2,18 +2,18 @@
 
 #include <algorithm>
 
-#include "base/system.h"
 #include "rnn/config.h"
+#include "system/process.h"
 
 namespace rondel {
 namespace {
 
 template <class T, class Value>
 void gather(const Stack<T>& stack, const RowMap& map, const Value* from, int64_t width, Value* to,
-            const Crew& crew = {}) {
+            const WorkerContext& workers = {}) {
   if (to == nullptr || width == 0 || map.rows == 0) return;
   stack.backend.gather({from, map.index.empty() ? nullptr : map.index.data(), width * int64_t{sizeof(Value)},
-                        to, crew.share(map.rows)});
+                        to, workers.share(map.rows)});
 }
 
 // The state, or its gradient, in packed order.
@@ -41,8 +41,8 @@ struct SortedState {
   }
 };
 
-// A caller's sequence tensor in packed order: the tensor itself where it is in that order, else a copy.
-// No tensor gives null.
+// A caller's sequence tensor in packed order: the tensor itself where it is in that order, else a copy. If
+// the tensor is undefined, `data()` is null.
 template <class T>
 class PackedRows {
  public:
@@ -55,14 +55,14 @@ class PackedRows {
 
   T* data() const { return packed_; }
 
-  void load(const Crew& crew) const {
+  void load(const WorkerContext& workers) const {
     if (!copies_) return;
-    gather(call_.stack, call_.batch.rows().to_packed, callers_, width_, packed_, crew);
-    crew.sync();
+    gather(call_.stack, call_.batch.rows().to_packed, callers_, width_, packed_, workers);
+    workers.sync();
   }
 
-  void store(const Crew& crew) const {
-    if (copies_) gather(call_.stack, call_.batch.rows().to_callers, packed_, width_, callers_, crew);
+  void store(const WorkerContext& workers) const {
+    if (copies_) gather(call_.stack, call_.batch.rows().to_callers, packed_, width_, callers_, workers);
   }
 
  private:
@@ -73,7 +73,7 @@ class PackedRows {
   T* packed_;
 };
 
-// The resets and the masks of recurrent dropout, which both passes make afresh.
+// The resets and the masks of recurrent dropout, in packed order. The backward pass makes them again.
 template <class T>
 class PackedVariants {
  public:
@@ -83,28 +83,23 @@ class PackedVariants {
          ++direction) {
       resets_[direction] = reinterpret_cast<bool*>(arena.take(ceil_div(stack.schedule.rows(), sizeof(T))));
     }
-    if (stack.recurrent_dropout == 0.0) return;
-    callers_masks_ = arena.take(stack.h_mask_count());
-    masks_ = arena.take(stack.h_mask_count());
+    masks_ = stack.take_h_masks(arena);
   }
 
-  // For one thread.
+  // Fills the buffers. Only one thread may call this.
   StackVariants<T> load() const {
     const Stack<T>& stack = call_.stack;
     const bool* const resets = call_.input.resets.template data<bool>();
     gather(stack, call_.batch.rows().to_packed, resets, 1, resets_[0]);
-    // Going backwards, a boundary comes before the step that precedes the marked one.
+    // The reverse direction crosses a boundary one row earlier: it resets at the step before the marked one.
     if (resets_[1] != nullptr) gather(stack, call_.batch.next_steps(), resets_[0], 1, resets_[1]);
-    if (masks_ != nullptr) stack.draw_h_masks(callers_masks_);
-    gather(stack, call_.batch.state().to_packed, callers_masks_, stack.config.state_size(), masks_);
-    return {{resets_[0], resets_[1]}, masks_};
+    return {{resets_[0], resets_[1]}, stack.sample_packed_h_masks(masks_, call_.batch.order(), {})};
   }
 
  private:
   const Call<T>& call_;
   bool* resets_[2] = {};
-  T* callers_masks_ = nullptr;
-  T* masks_ = nullptr;
+  Matrix<T> masks_;
 };
 
 template <class T>
@@ -150,7 +145,7 @@ struct BackwardLayout {
         layers(call.stack, gradients.x.defined(), threads, arena) {}
 };
 
-// The caller's allocator may have left a large tensor that is about to be written on small pages.
+// Asks for huge pages under a tensor that is about to be written, since the caller's allocator may not have.
 void prepare_to_fill(const Tensor& tensor) {
   if (tensor.device() == kCpu) system::prefer_huge_pages(tensor.raw_data(), tensor.nbytes());
 }
@@ -165,7 +160,7 @@ void clear(const Stack<T>& stack, T* values, int64_t count) {
 template <class T>
 Shape Call<T>::tape_shape() const {
   if (stack.library != nullptr) return {stack.tape_size()};
-  // By the rows of x with their padding, so that the size does not depend on the values of `lengths`.
+  // Sized by the rows of x with their padding, so that the shape does not depend on the values of `lengths`.
   return {batch.rows().to_callers.rows, tape_width(stack.config)};
 }
 
@@ -175,7 +170,7 @@ RnnOutput Call<T>::allocate_output() const {
   const auto [dtype, device] = batch.place();
   RnnOutput output{.y = Tensor::empty(batch.sequence_shape(config.output_size()), dtype, device),
                    .h = Tensor::empty(batch.h_shape(), dtype, device)};
-  if (config.mode == RnnMode::LSTM) output.c = Tensor::empty(batch.c_shape(), dtype, device);
+  if (has_c(config.mode)) output.c = Tensor::empty(batch.c_shape(), dtype, device);
   if (input.return_c_sequence) output.c_sequence = Tensor::empty(batch.c_sequence_shape(), dtype, device);
   if (input.training) output.tape.values = Tensor::recycled(tape_shape(), dtype, device);
   return output;
@@ -201,11 +196,11 @@ void Call<T>::forward(RnnOutput& output) const {
                                             .tape = output.tape.values.data<T>(),
                                             .c_sequence = work->c_sequence.data(),
                                             .variants = work->variants.load()};
-  executor.run(threads, [&](const Crew& crew) {
-    work->x.load(crew);
-    if (stack.schedule.rows() > 0) work->layers.run(stack, args, crew);
-    work->y.store(crew);
-    work->c_sequence.store(crew);
+  executor.run(threads, [&](const WorkerContext& workers) {
+    work->x.load(workers);
+    if (stack.schedule.rows() > 0) work->layers.run(stack, args, workers);
+    work->y.store(workers);
+    work->c_sequence.store(workers);
   });
   work->state.store(*this, output.h, output.c);
   output.tape.training = input.training;
@@ -248,12 +243,12 @@ void Call<T>::backward(const Tensor& tape, const RnnOutputGradients& upstream,
       .d_weights = d_weights,
       .dc_sequence = work->dc_sequence.data(),
       .variants = work->variants.load()};
-  executor.run(threads, [&](const Crew& crew) {
-    work->x.load(crew);
-    work->dy.load(crew);
-    work->dc_sequence.load(crew);
-    if (has_rows) work->layers.run(stack, args, crew);
-    work->dx.store(crew);
+  executor.run(threads, [&](const WorkerContext& workers) {
+    work->x.load(workers);
+    work->dy.load(workers);
+    work->dc_sequence.load(workers);
+    if (has_rows) work->layers.run(stack, args, workers);
+    work->dx.store(workers);
   });
   work->d_state.store(*this, gradients.h, gradients.c);
 }
@@ -268,12 +263,12 @@ RnnDropoutMasks Call<T>::dropout_masks() const {
   for (int64_t layer = 0; stack.dropout > 0.0 && layer + 1 < config.num_layers; ++layer) {
     const Tensor& mask = masks.between_layers.emplace_back(
         Tensor::empty(batch.sequence_shape(config.output_size()), place.dtype, place.device));
-    stack.drop(layer, nullptr, factors, Crew{});
+    stack.drop(layer, nullptr, factors, WorkerContext{});
     gather(stack, batch.rows().to_callers, factors, config.output_size(), mask.data<T>());
   }
   if (stack.recurrent_dropout > 0.0) {
     masks.recurrent = Tensor::empty(batch.h_shape(), place.dtype, place.device);
-    stack.draw_h_masks(masks.recurrent.data<T>());
+    stack.sample_h_masks(masks.recurrent.data<T>());
   }
   return masks;
 }

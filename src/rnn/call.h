@@ -11,11 +11,12 @@
 
 namespace rondel {
 
-// Holds a Layout, which takes its buffers from an arena as it is constructed, and the memory under it.
+// Owns a block of memory and a Layout, whose constructor takes its buffers from an arena over that block. The
+// Layout is constructed twice: first to count the bytes, and then to use them.
 template <class T, class Layout>
 class Workspace {
  public:
-  // allocate(nbytes) gives a Storage.
+  // allocate(nbytes) returns a Storage. `args` go to the Layout's constructor, before the arena.
   template <class Allocate, class... Args>
   explicit Workspace(const Allocate& allocate, const Args&... args)
       : block_(allocate(count_bytes(args...))), layout_(lay_out(args...)) {}
@@ -48,7 +49,7 @@ struct Call {
   const RnnInput& input;
 
   Shape tape_shape() const;
-  // What `forward` fills, with a tape if the input is for training.
+  // Allocates the tensors that `forward` fills, with a tape if the input is for training.
   RnnOutput allocate_output() const;
   void forward(RnnOutput& output) const;
   void backward(const Tensor& tape, const RnnOutputGradients& upstream, const RnnGradients& gradients) const;

@@ -1,14 +1,11 @@
 #include "rnn/config.h"
 
-#include <array>
 #include <string>
+
+#include "backend/precision.h"
 
 namespace rondel {
 namespace {
-
-// In the order of the enum.
-constexpr std::array<std::string_view, 4> kModeNames{"RNN_RELU", "RNN_TANH", "LSTM", "GRU"};
-constexpr std::string_view kExpectedModes = ", expected RNN_RELU, RNN_TANH, LSTM or GRU";
 
 void check_range(const RnnConfig& config, std::string_view name, int64_t value, int64_t least, int64_t most) {
   if (value < least || value > most) fail_in(config, name, " is ", value, ", expected ", least, " to ", most);
@@ -42,25 +39,14 @@ bool fits(const Tensor& tensor, const Shape& shape, Place place) {
 
 }  // namespace
 
-std::string_view to_string(RnnMode mode) {
-  const auto index = static_cast<size_t>(mode);
-  if (index >= kModeNames.size()) fail("mode is ", index, kExpectedModes);
-  return kModeNames[index];
-}
-
-RnnMode parse_rnn_mode(std::string_view name) {
-  for (size_t index = 0; index < kModeNames.size(); ++index) {
-    if (name == kModeNames[index]) return static_cast<RnnMode>(index);
-  }
-  fail("mode is \"", name, "\"", kExpectedModes);
-}
-
 void validate(const RnnConfig& config) {
   to_string(config.mode);
   check_range(config, "input_size", config.input_size, 1, kMaxRnnWidth);
   check_range(config, "hidden_size", config.hidden_size, 1, kMaxRnnWidth);
   check_range(config, "num_layers", config.num_layers, 1, kMaxRnnLayers);
-  if (config.mode != RnnMode::LSTM && config.proj_size != 0) {
+  // A projection changes the size of h, so the cell must keep its memory in c and not read h by unit.
+  const math::CellTraits& cell = traits_of(config.mode);
+  if (config.proj_size != 0 && (!cell.has_c || cell.reads_h)) {
     fail_in(config, "proj_size is ", config.proj_size, ", expected 0: only an LSTM has a projection");
   }
   check_range(config, "proj_size", config.proj_size, 0, config.hidden_size - 1);
@@ -81,6 +67,13 @@ void check_tensor(const RnnConfig& config, std::string_view name, const Tensor& 
     fail_in(config, name, " has strides ", bracketed(tensor.strides()), ", expected it contiguous");
   }
   fail_in(config, name, " has shape ", bracketed(tensor.shape()), ", expected ", bracketed(shape));
+}
+
+void check_range(const LayerShape& shape, const LayerWeights<const float>& weights) {
+  for_each_weight(shape, weights, [&](const char* name, const float* values, int64_t rows, int64_t columns) {
+    check_range(precision_for(shape.precision, columns, rows * columns), {values, values + rows * columns},
+                name);
+  });
 }
 
 void check_weights(const RnnConfig& config, std::span<const Tensor> tensors, Place place,

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "backend/precision.h"
 #include "base/float_mode.h"
-#include "base/precision.h"
 #include "math/philox.h"
 #include "rnn/call.h"
 #include "rnn/config.h"
@@ -13,7 +13,7 @@
 namespace rondel {
 namespace {
 
-// Dropout draws from subsequence 0, so one seed can serve both without tying masks to weights.
+// Dropout samples from subsequence 0, so one seed can serve both without tying masks to weights.
 constexpr uint64_t kWeightSubsequence = 1;
 
 std::vector<Tensor> initial_weights(const RnnConfig& config, uint64_t seed) {
@@ -36,20 +36,20 @@ std::vector<Tensor> initial_weights(const RnnConfig& config, uint64_t seed) {
 
 // Calls body(call) with a Call of the weights' own type.
 template <class Body>
-void with_call(const Rnn& rnn, const RnnInput& input, const RnnTape& drawn, const RunOptions& options,
+void with_call(const Rnn& rnn, const RnnInput& input, const RnnTape& dropout_state, const RunOptions& options,
                const char* range, const Body& body) {
   const RnnConfig& config = rnn.config();
   const Batch batch(config, input, {rnn.dtype(), rnn.device()});
   RunOptions resolved = options;
-  if (!options.precision && !is_narrow(default_precision())) resolved.precision = default_precision();
+  if (!options.precision && !is_low_precision(default_precision())) resolved.precision = default_precision();
   const Executor executor(rnn.device(), resolved, range);
-  if (options.precision && is_narrow(*options.precision))
+  if (options.precision && is_low_precision(*options.precision))
     fail_in(config, "precision is ", to_string(*options.precision),
             ", which needs a frozen layer; here it is ieee");
   const auto call = [&]<class T>(T) {
     const Backend<T>& backend = executor.backend<T>();
     const auto weights = weights_by_unit<const T>(config, rnn.weights());
-    const double recurrent_dropout = drawn.training ? config.recurrent_dropout : 0.0;
+    const double recurrent_dropout = dropout_state.training ? config.recurrent_dropout : 0.0;
     const bool has_variants = config.layer_norm || config.recurrent_dropout > 0.0 || input.resets.defined() ||
                               input.return_c_sequence;
     const bool uses_library = !has_variants && config.mode <= RnnMode::GRU && backend.library != nullptr &&
@@ -59,9 +59,9 @@ void with_call(const Rnn& rnn, const RnnInput& input, const RnnTape& drawn, cons
                          .weights = weights,
                          .packed = {},
                          .schedule = batch.schedule(),
-                         .dropout = drawn.training && config.num_layers > 1 ? config.dropout : 0.0,
+                         .dropout = dropout_state.training && config.num_layers > 1 ? config.dropout : 0.0,
                          .recurrent_dropout = recurrent_dropout,
-                         .random = drawn.random,
+                         .random = dropout_state.random,
                          .library = uses_library ? backend.library : nullptr};
     body(Call<T>{executor, stack, batch, input});
   };
@@ -69,7 +69,7 @@ void with_call(const Rnn& rnn, const RnnInput& input, const RnnTape& drawn, cons
   call(0.0F);
 }
 
-RnnTape draws_of(const RnnInput& input) { return {{}, input.training, input.random}; }
+RnnTape dropout_state_of(const RnnInput& input) { return {{}, input.training, input.random}; }
 
 }  // namespace
 
@@ -112,7 +112,7 @@ Shape Rnn::tape_shape(const RnnInput& input, const RunOptions& options) const {
 
 RnnOutput Rnn::forward(const RnnInput& input, const RunOptions& options) const {
   RnnOutput output;
-  with_call(*this, input, draws_of(input), options, "rondel forward", [&](const auto& call) {
+  with_call(*this, input, dropout_state_of(input), options, "rondel forward", [&](const auto& call) {
     output = call.allocate_output();
     call.forward(output);
   });
@@ -120,7 +120,7 @@ RnnOutput Rnn::forward(const RnnInput& input, const RunOptions& options) const {
 }
 
 void Rnn::forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options) const {
-  with_call(*this, input, draws_of(input), options, "rondel forward",
+  with_call(*this, input, dropout_state_of(input), options, "rondel forward",
             [&](const auto& call) { call.forward(output); });
 }
 
@@ -130,7 +130,7 @@ RnnGradients Rnn::backward(const RnnInput& input, const RnnTape& tape, const Rnn
   with_call(*this, input, tape, options, "rondel backprop", [&](const auto& call) {
     const auto empty = [&](const Shape& shape) { return Tensor::empty(shape, dtype(), device()); };
     gradients = {.x = empty(input.x.shape()), .h = empty(call.batch.h_shape())};
-    if (config_.mode == RnnMode::LSTM) gradients.c = empty(call.batch.c_shape());
+    if (has_c(config_.mode)) gradients.c = empty(call.batch.c_shape());
     for (const Tensor& weight : weights_) gradients.weights.push_back(empty(weight.shape()));
     call.backward(tape.values, upstream, gradients);
   });
@@ -146,7 +146,7 @@ void Rnn::backward_into(const RnnInput& input, const RnnTape& tape, const RnnOut
 RnnDropoutMasks Rnn::dropout_masks(const RnnInput& input, const RunOptions& options) const {
   const IeeeFloatMode mode;
   RnnDropoutMasks masks;
-  with_call(*this, input, draws_of(input), options, "rondel masks",
+  with_call(*this, input, dropout_state_of(input), options, "rondel masks",
             [&](const auto& call) { masks = call.dropout_masks(); });
   return masks;
 }

@@ -51,22 +51,23 @@ class StackTape {
   T* block_;
 };
 
-// Directions share nothing until the layer ends, so each takes half the crew where halves are even
-// enough. Calls body(direction, crew, scratch row), and syncs the whole crew after.
+// Directions share nothing until the layer ends, so each takes half of the workers, unless the halves would
+// be too uneven. Calls body(direction, workers, scratch row), and then syncs all the workers.
 template <class Body>
-void for_each_direction(const RnnConfig& config, const Crew& crew, const Body& body) {
-  if (config.bidirectional && crew.size > 1 && crew.size != 3) {
-    body(crew.side(), crew.half(), crew.side());
-    crew.sync();
+void for_each_direction(const RnnConfig& config, const WorkerContext& workers, const Body& body) {
+  if (config.bidirectional && workers.size > 1 && workers.size != 3) {
+    body(workers.side(), workers.half(), workers.side());
+    workers.sync();
     return;
   }
   for (int direction = 0; direction < config.directions(); ++direction) {
-    body(direction, crew, 0);
-    crew.sync();
+    body(direction, workers, 0);
+    workers.sync();
   }
 }
 
-// Scratch for any one layer, given as size_of(shape), in each direction that may run at the same time.
+// Takes a row of scratch for each direction that may run at the same time, large enough for any one layer.
+// size_of(shape) gives a layer's need.
 template <class T, class SizeOf>
 Matrix<T> take_scratch(const Stack<T>& stack, int threads, Arena<T>& arena, const SizeOf& size_of) {
   const RnnConfig& config = stack.config;
@@ -124,11 +125,11 @@ double work_of(const RnnConfig& config, const Schedule& schedule) {
          static_cast<double>(config.directions());
 }
 
-int useful_threads(const RnnConfig& config, const Schedule& schedule, bool is_paced) {
-  const double multiply_adds_per_thread = is_paced ? 1 << 18 : 1 << 20;  // about 6 or 25 microseconds
+int useful_threads(const RnnConfig& config, const Schedule& schedule, bool is_adaptive) {
+  const double multiply_adds_per_thread = is_adaptive ? 1 << 18 : 1 << 20;  // about 6 or 25 microseconds
   const double work = work_of(config, schedule);
   // A small layer's step is too short to divide, and passing its gates to another core costs more than the
-  // products that could be shared.
+  // GEMMs that could be shared.
   const bool is_small =
       weights_per_direction(config) <= static_cast<double>(kWeightsWorthABarrier * config.num_layers);
   const double independent = is_small ? static_cast<double>(schedule.batch * config.directions()) : work;
@@ -139,6 +140,31 @@ int useful_threads(const RnnConfig& config, const Schedule& schedule, bool is_pa
 template <class T>
 int64_t Stack<T>::tape_size() const {
   return StackTape<T>(*this, nullptr).end_of(config.num_layers - 1);
+}
+
+template <class T>
+void Stack<T>::insert_tape(const T* part, int64_t rows, T* whole, int64_t first_row) const {
+  Stack shorter = *this;
+  shorter.schedule = {1, rows};
+  const StackTape<const T> from(shorter, part);
+  const StackTape<T> to(*this, whole);
+  const auto insert = [&](Matrix<const T> plane, Matrix<T> place) {
+    std::copy_n(plane.data, rows * plane.stride, place.row(first_row));
+  };
+  for (int64_t layer = 0; layer < config.num_layers; ++layer) {
+    for (int direction = 0; direction < config.directions(); ++direction) {
+      const LayerTape<const T> planes = from.of(layer, direction);
+      const LayerTape<T> places = to.of(layer, direction);
+      insert(planes.saved, places.saved);
+      insert(planes.h, places.h);
+      insert(planes.c, places.c);
+      insert(planes.unprojected, places.unprojected);
+      insert(planes.masked_h, places.masked_h);
+      insert(planes.norms, places.norms);
+    }
+    if (layer + 1 < config.num_layers)
+      insert({from.output(layer), config.output_size()}, {to.output(layer), config.output_size()});
+  }
 }
 
 template <class T>
@@ -153,7 +179,7 @@ StackForward<T>::StackForward(const Stack<T>& stack, bool records, int threads, 
 }
 
 template <class T>
-void StackForward<T>::run(const Stack<T>& stack, const Args& args, const Crew& crew) const {
+void StackForward<T>::run(const Stack<T>& stack, const Args& args, const WorkerContext& workers) const {
   const RnnConfig& config = stack.config;
   const int64_t batch = stack.schedule.batch;
   const StackTape<T> tape(stack, args.tape);
@@ -161,8 +187,12 @@ void StackForward<T>::run(const Stack<T>& stack, const Args& args, const Crew& c
   for (int64_t layer = 0; layer < config.num_layers; ++layer) {
     const LayerShape shape = layer_shape(config, layer, stack.precision);
     const bool last = layer + 1 == config.num_layers;
-    T* const y = last ? args.y : args.tape != nullptr ? tape.output(layer) : between_[layer % 2];
-    const auto run_direction = [&](int direction, const Crew& members, int scratch_row) {
+    T* const y = [&] {
+      if (last) return args.y;
+      if (args.tape != nullptr) return tape.output(layer);
+      return between_[layer % 2];
+    }();
+    const auto run_direction = [&](int direction, const WorkerContext& direction_workers, int scratch_row) {
       const int64_t unit = layer * config.directions() + direction;
       stack.backend.forward({.shape = shape,
                              .schedule = stack.schedule,
@@ -177,17 +207,17 @@ void StackForward<T>::run(const Stack<T>& stack, const Args& args, const Crew& c
                              .resets = args.variants.resets[direction],
                              .h_mask = unit_state(args.variants.h_masks, unit, batch, shape.h_size()),
                              .c_sequence = c_columns(config, args.c_sequence, layer, direction)},
-                            scratch_.row(scratch_row), members);
+                            scratch_.row(scratch_row), direction_workers);
     };
     if (stack.library != nullptr) {
       stack.library->forward(whole_layer(stack, layer, x, args.h, args.c), y, tape.of(layer));
     } else {
-      for_each_direction(config, crew, run_direction);
+      for_each_direction(config, workers, run_direction);
     }
     x = y;
     if (!last && stack.dropout > 0.0) {
-      stack.drop(layer, y, between_[layer % 2], crew);
-      crew.sync();
+      stack.drop(layer, y, between_[layer % 2], workers);
+      workers.sync();
       x = between_[layer % 2];
     }
   }
@@ -208,7 +238,7 @@ StackBackward<T>::StackBackward(const Stack<T>& stack, bool wants_dx, int thread
 }
 
 template <class T>
-void StackBackward<T>::run(const Stack<T>& stack, const Args& args, const Crew& crew) const {
+void StackBackward<T>::run(const Stack<T>& stack, const Args& args, const WorkerContext& workers) const {
   const RnnConfig& config = stack.config;
   const int64_t batch = stack.schedule.batch;
   const StackTape<const T> tape(stack, args.tape);
@@ -221,12 +251,12 @@ void StackBackward<T>::run(const Stack<T>& stack, const Args& args, const Crew& 
     const bool was_dropped = layer > 0 && stack.dropout > 0.0;
     const T* x = layer == 0 ? args.x : tape.output(layer - 1);
     if (was_dropped) {
-      stack.drop(layer - 1, x, dropped_, crew);
-      crew.sync();
+      stack.drop(layer - 1, x, dropped_, workers);
+      workers.sync();
       x = dropped_;
     }
     T* const dx = layer == lowest ? args.dx : between_[(layer - 1) % 2];
-    const auto run_direction = [&](int direction, const Crew& members, int scratch_row) {
+    const auto run_direction = [&](int direction, const WorkerContext& direction_workers, int scratch_row) {
       const int64_t unit = layer * config.directions() + direction;
       stack.backend.backward({.shape = shape,
                               .schedule = stack.schedule,
@@ -243,21 +273,21 @@ void StackBackward<T>::run(const Stack<T>& stack, const Args& args, const Crew& 
                               .resets = args.variants.resets[direction],
                               .h_mask = unit_state(args.variants.h_masks, unit, batch, shape.h_size()),
                               .dc_sequence = c_columns(config, args.dc_sequence, layer, direction)},
-                             scratch_.row(scratch_row), members);
+                             scratch_.row(scratch_row), direction_workers);
     };
     if (stack.library != nullptr) {
       stack.library->backward(whole_layer(stack, layer, x, args.dh, args.dc), tape.of(layer),
                               dy.stride == 0 ? nullptr : dy.data, dx,
                               args.d_weights.subspan(layer * config.directions(), config.directions()));
     } else {
-      for_each_direction(config, crew, run_direction);
+      for_each_direction(config, workers, run_direction);
     }
     if (dx == nullptr) break;
     // The same share as `drop` takes, so no barrier is needed between the two.
-    const Range mine = crew.share(stack.schedule.rows() * shape.input, Arena<T>::kLine);
+    const Interval mine = workers.share(stack.schedule.rows() * shape.input, Arena<T>::kLine);
     if (config.bidirectional && stack.library == nullptr) stack.backend.add(reverse_dx_, dx, mine);
-    if (was_dropped) stack.drop(layer - 1, dx, dx, crew);
-    crew.sync();
+    if (was_dropped) stack.drop(layer - 1, dx, dx, workers);
+    workers.sync();
     dy = {dx, shape.input};
   }
 }

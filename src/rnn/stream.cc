@@ -1,83 +1,12 @@
 #include <algorithm>
-#include <vector>
 
-#include "base/pace.h"
-#include "base/precision.h"
 #include "rnn/call.h"
 #include "rnn/config.h"
+#include "rnn/frozen.h"
 #include "rondel/rnn_stream.h"
+#include "threading/adaptive.h"
 
 namespace rondel {
-
-struct FrozenRnn::Packed {
-  RnnConfig config;
-  const Backend<float>& backend;  // the order of the weights is this one's
-  Precision precision;
-  std::vector<Tensor> blocks = {};
-  std::vector<const float*> units = {};
-
-  Stack<float> stack(const Schedule& schedule) const {
-    return {.config = config,
-            .backend = backend,
-            .weights = {},
-            .packed = units,
-            .schedule = schedule,
-            .precision = precision};
-  }
-
-  void check_precision(const RunOptions& options) const {
-    if (options.precision.value_or(precision) != precision)
-      fail_in(config, "precision is ", to_string(*options.precision), ", and the layer was frozen in ",
-              to_string(precision));
-  }
-
-  void forward(const RnnInput& input, RnnOutput& output, const RunOptions& options, bool allocates) const {
-    if (input.training || output.tape.values.defined())
-      fail_in(config, "a frozen layer cannot train; use the Rnn it came from");
-    check_precision(options);
-    const Batch batch(config, input, {});
-    const Executor executor(kCpu, options, "");
-    Stack<float> layers = stack(batch.schedule());
-    layers.random = input.random;
-    const Call<float> call{executor, layers, batch, input};
-    if (allocates) output = call.allocate_output();
-    call.forward(output);
-  }
-};
-
-FrozenRnn::FrozenRnn(const Rnn& rnn, std::optional<Precision> precision) {
-  const RnnConfig& config = rnn.config();
-  if (rnn.dtype() != DType::float32) {
-    fail_in(config, "the weights have dtype ", to_string(rnn.dtype()), ", freezing expects float32");
-  }
-  if (rnn.device() != kCpu)
-    fail_in(config, "the weights are on ", to_string(rnn.device()), ", freezing expects cpu");
-  auto packed = std::make_shared<Packed>(
-      Packed{config, cpu_backend(), checked_on(kCpu, precision.value_or(default_precision()))});
-  const auto weights = weights_by_unit<const float>(config, rnn.weights());
-  for (int64_t unit = 0; unit < unit_count(config); ++unit) {
-    const LayerShape shape = layer_shape(config, unit / config.directions(), packed->precision);
-    float* const block =
-        packed->blocks.emplace_back(Tensor::empty({packed->backend.packed_size(shape)})).data();
-    packed->backend.pack(shape, weights[unit], block);
-    packed->units.push_back(block);
-  }
-  packed_ = std::move(packed);
-}
-
-const RnnConfig& FrozenRnn::config() const { return packed_->config; }
-
-Precision FrozenRnn::precision() const { return packed_->precision; }
-
-RnnOutput FrozenRnn::forward(const RnnInput& input, const RunOptions& options) const {
-  RnnOutput output;
-  packed_->forward(input, output, options, true);
-  return output;
-}
-
-void FrozenRnn::forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options) const {
-  packed_->forward(input, output, options, false);
-}
 
 struct RnnStream::State {
   // A long input is taken in pieces of about this many rows, which bounds the working memory.
@@ -86,7 +15,7 @@ struct RnnStream::State {
   State(std::shared_ptr<const FrozenRnn::Packed> frozen, int64_t batch, const RunOptions& options)
       : weights(std::move(frozen)),
         h(Tensor::zeros({weights->config.num_layers, batch, weights->config.state_size()})),
-        c(weights->config.mode == RnnMode::LSTM
+        c(has_c(weights->config.mode)
               ? Tensor::zeros({weights->config.num_layers, batch, weights->config.hidden_size})
               : Tensor()),
         h_bytes(h.storage().hold()),
@@ -99,13 +28,13 @@ struct RnnStream::State {
   std::shared_ptr<const FrozenRnn::Packed> weights;
   Tensor h;
   Tensor c;
-  // So that nothing can move the state.
+  // Holding the bytes stops anything from moving the state's memory.
   std::shared_ptr<std::byte> h_bytes;
   std::shared_ptr<std::byte> c_bytes;
   Schedule longest;
   int threads;
   bool borrow_openmp;
-  Pace pace;
+  AdaptiveThreading adaptive;
   Workspace<float, StackForward<float>> layers;
 };
 
@@ -138,14 +67,14 @@ void RnnStream::step(std::span<const float> x, std::span<float> y) {
   auto* const h = reinterpret_cast<float*>(state.h_bytes.get());
   auto* const c = reinterpret_cast<float*>(state.c_bytes.get());
   const Schedule whole{steps, batch};
-  state_->pace.run(std::min(useful_threads(config, whole, true), state.threads), work_of(config, whole),
-                   state.borrow_openmp, [&](const Crew& crew) {
-                     for (int64_t done = 0; done < steps; done += state.longest.steps) {
-                       const Schedule piece{std::min(state.longest.steps, steps - done), batch};
-                       state.layers->run(state.weights->stack(piece),
-                                         {&x[done * x_step], &y[done * y_step], h, c, nullptr}, crew);
-                     }
-                   });
+  state_->adaptive.run(std::min(useful_threads(config, whole, true), state.threads), work_of(config, whole),
+                       state.borrow_openmp, [&](const WorkerContext& workers) {
+                         for (int64_t done = 0; done < steps; done += state.longest.steps) {
+                           const Schedule piece{std::min(state.longest.steps, steps - done), batch};
+                           state.layers->run(state.weights->stack(piece),
+                                             {&x[done * x_step], &y[done * y_step], h, c, nullptr}, workers);
+                         }
+                       });
 }
 
 void RnnStream::reset() noexcept {

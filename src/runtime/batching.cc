@@ -1,32 +1,34 @@
 // Stepping many streams at once.
 //
-// An open axis need not be a batch: it may be time, or a node may mix its rows. So a choice of axes counts
-// only if no sum, window or recurrence runs along it, and a trial, which shows rows that merely move, gives
-// two streams the same bits together as apart.
+// An open axis need not be a batch: it may be time, or a node may mix its rows. So a choice of batch axes is
+// accepted only if the ops' axis rules keep its rows apart all the way to the outputs.
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
 #include "base/fail.h"
-#include "base/team.h"
 #include "plan/operations.h"
-#include "rondel/cast.h"
-#include "rondel/random.h"
 #include "runtime/stream_data.h"
+#include "threading/cancellation.h"
+#include "threading/thread_pool.h"
 
 namespace rondel {
 
+// The axes along which the inputs and outputs of several streams are joined into one batch.
 struct Batching {
-  std::vector<plan::Spec> inputs;  // of one stream
-  // -1 for a fixed input. Both are empty if the streams cannot run as a batch.
+  std::vector<Shape> shapes;  // of one stream's arguments
+  // An axis for each port, or -1 for a fixed input. Both lists are empty if the streams cannot be batched.
   plan::Axes input_axes = {};
   plan::Axes output_axes = {};
 };
 
 namespace {
 
-constexpr int64_t kMostTrials = 32;
+constexpr int64_t kMostChoices = 32;
+constexpr int64_t kStreamsPerPoll = 16;
 
-// Calls copy(offset in the batch, offset in the stream's own value, bytes) for each run of a stream's part.
+// Calls copy(offset in the batch, offset in the stream's own value, bytes) for each contiguous run of the
+// part that belongs to stream `index` of `count`.
 template <class Copy>
 void for_each_run(const TensorView& part, int64_t axis, int64_t index, int64_t count, const Copy& copy) {
   const int64_t run = plan::product_of(part.shape.subspan(axis)) * item_size(part.dtype);
@@ -56,12 +58,6 @@ struct Joined {
       }
     }
   }
-
-  std::vector<Tensor> run(const ModelData& model, const PlanSettings& settings) const {
-    std::vector<Tensor> results;
-    model.run(views, settings, Model::into(results));
-    return results;
-  }
 };
 
 void take_part(const Tensor& whole, int64_t axis, int64_t index, int64_t count, Shape& shape, Slot& slot) {
@@ -74,61 +70,36 @@ void take_part(const Tensor& whole, int64_t axis, int64_t index, int64_t count, 
   });
 }
 
-// Two made-up streams, and what each gives alone.
-class Trial {
- public:
-  Trial(const StreamData& stream, const std::vector<plan::Axes>& choices)
-      : model_(stream.shared), settings_{1, stream.settings.precision} {
-    Generator generator(0);
-    for (int s = 0; s < 2; ++s) {
-      arguments_[s] = stream.arguments;
-      for (size_t i = 0; i < choices.size(); ++i) {
-        TensorView& view = arguments_[s][i];
-        // Integers may be indices or lengths: the first stream keeps its own, and the second has 0 or 1.
-        if (choices[i][0] < 0 || (s == 0 && !plan::is_floating(view.dtype))) continue;
-        const Uniform values = plan::is_floating(view.dtype) ? Uniform{-1.0 - s, 1.0 + s} : Uniform{0, 1.9};
-        view.data =
-            made_.emplace_back(cast(generator.draw(values, {view.numel()}), view.dtype, {}, {.threads = 1}))
-                .raw_data();
-      }
-      alone_[s] = Joined({arguments_[s]}, {}).run(model_, settings_);
+// The batch axis of each output, or an empty list if batching along `input_axes` would change the results.
+plan::Axes output_axes_for(const StreamData& stream, const plan::Axes& input_axes) {
+  const graph::Dim streams = graph::Dim::named("streams");
+  graph::ValueInfos inputs;
+  for (const TensorView& view : stream.arguments) {
+    const int64_t axis = input_axes[inputs.size()];
+    if (axis < 0) {
+      inputs.push_back(
+          graph::value_info_of(stream.streaming.fixed.at(stream.model.inputs()[inputs.size()].name)));
+      continue;
     }
+    if (view.shape[axis] == 0) return {};
+    graph::ValueInfo& info =
+        inputs.emplace_back(graph::ValueInfo{graph::Dims(view.shape.begin(), view.shape.end()), view.dtype});
+    (*info.shape)[axis] = streams * view.shape[axis];
+    info.followed = {axis, streams, view.shape[axis]};
   }
-
-  // The outputs' axes, or nothing.
-  plan::Axes output_axes(const plan::Axes& input_axes) const {
-    const Joined two({arguments_[0], arguments_[1]}, input_axes);
-    const Joined three({arguments_[0], arguments_[1], arguments_[1]}, input_axes);
-    if (make_plan(model_, two.views, settings_)->mixed_sizes !=
-        make_plan(model_, three.views, settings_)->mixed_sizes)
-      return {};
-    const std::vector<Tensor> together = two.run(model_, settings_);
-    plan::Axes axes;
-    for (size_t k = 0; k < together.size(); ++k) {
-      Shape shape = alone_[0][k].shape();
-      const int64_t axis = std::ranges::mismatch(shape, together[k].shape()).in1 - shape.begin();
-      if (axis == std::ssize(shape)) return {};
-      shape[axis] *= 2;
-      if (shape != together[k].shape()) return {};
-      for (int s = 0; s < 2; ++s) {
-        Slot part;
-        take_part(together[k], axis, s, 2, shape, part);
-        if (shape != alone_[s][k].shape() ||
-            !std::equal(part.data, part.data + alone_[s][k].nbytes(), alone_[s][k].raw_data()))
-          return {};
-      }
-      axes.push_back(axis);
-    }
-    return axes;
+  const graph::Inferred inferred = graph::infer_shapes(stream.shared.network, inputs, streams);
+  const auto is_equation = [](const graph::Constraint& each) {
+    return each.relation == std::string_view(" == ");
+  };
+  if (std::ranges::any_of(inferred.constraints, is_equation)) return {};
+  plan::Axes axes;
+  for (const graph::ValueInfo& output : inferred.outputs) {
+    const std::optional<graph::AxisPlace>& place = output.followed;
+    if (output.is_mixed || !place || (*output.shape)[place->axis] != streams * place->factor) return {};
+    axes.push_back(place->axis);
   }
-
- private:
-  const ModelData& model_;
-  PlanSettings settings_;
-  std::vector<Tensor> made_;
-  std::vector<TensorView> arguments_[2];
-  std::vector<Tensor> alone_[2];
-};
+  return axes;
+}
 
 // For each of the model's inputs, the axes that could be the batch.
 std::vector<plan::Axes> axes_to_try(const StreamData& stream) {
@@ -146,20 +117,20 @@ std::vector<plan::Axes> axes_to_try(const StreamData& stream) {
   return choices;
 }
 
-Batching find_batching(StreamData& stream) {
-  stream.run();
-  Batching batching{stream.plans.front()->inputs};
+Batching find_batching(const StreamData& stream) {
+  Batching batching;
+  for (const TensorView& view : stream.arguments)
+    batching.shapes.emplace_back(view.shape.begin(), view.shape.end());
   const std::vector<plan::Axes> choices = axes_to_try(stream);
-  if (stream.plans.front()->decides_on_data || std::ranges::any_of(choices, &plan::Axes::empty))
-    return batching;
-  for (int64_t trial = 0; trial < kMostTrials; ++trial) {
+  if (std::ranges::any_of(choices, &plan::Axes::empty)) return batching;
+  for (int64_t choice = 0; choice < kMostChoices; ++choice) {
     plan::Axes axes;
-    int64_t digits = trial;
+    int64_t digits = choice;
     for (const plan::Axes& each : choices)
       axes.push_back(each[std::exchange(digits, digits / std::ssize(each)) % std::ssize(each)]);
     if (digits > 0) break;
     try {
-      batching.output_axes = Trial(stream, choices).output_axes(axes);
+      batching.output_axes = output_axes_for(stream, axes);
     } catch (const Error&) {
       continue;  // the model does not run at those sizes
     }
@@ -178,7 +149,8 @@ bool are_alike(const StreamData& a, const StreamData& b) {
     return x.first == y.first &&
            std::equal(x.second.raw_data(), x.second.raw_data() + x.second.nbytes(), y.second.raw_data());
   };
-  return a.settings.precision == b.settings.precision && a.streaming.state == b.streaming.state &&
+  return a.runner.settings().precision == b.runner.settings().precision &&
+         a.streaming.state == b.streaming.state &&
          std::ranges::equal(a.streaming.fixed, b.streaming.fixed, is_same);
 }
 
@@ -188,7 +160,8 @@ bool try_as_batch(const std::vector<StreamData*>& streams, int threads) {
       !std::ranges::all_of(streams, [&](const StreamData* stream) { return are_alike(first, *stream); }))
     return false;
   const auto fits = [&](const StreamData* stream) {
-    return stream->batching != nullptr && Plan::fit(stream->batching->inputs, first.arguments);
+    return stream->batching != nullptr && std::ranges::equal(stream->batching->shapes, first.arguments,
+                                                             std::ranges::equal, {}, &TensorView::shape);
   };
   const auto knowing = std::ranges::find_if(streams, fits);
   const auto batching = knowing != streams.end() ? (*knowing)->batching
@@ -199,14 +172,19 @@ bool try_as_batch(const std::vector<StreamData*>& streams, int threads) {
     arguments.emplace_back(stream->arguments);
   }
   if (batching->output_axes.empty()) return false;
-  const std::vector<Tensor> results =
-      Joined(arguments, batching->input_axes).run(first.shared, {threads, first.settings.precision});
+  std::vector<Tensor> results;
+  try {
+    first.shared.run(Joined(arguments, batching->input_axes).views,
+                     {threads, first.runner.settings().precision}, Model::into(results));
+  } catch (const Error&) {
+    return false;  // apart, they show which stream has the bad input, or fit in the memory limit
+  }
   Shape shape;
   for (size_t s = 0; s < streams.size(); ++s) {
     for (size_t k = 0; k < results.size(); ++k)
       take_part(results[k], batching->output_axes[k], s, std::ssize(streams), shape, streams[s]->slots[k]);
-    streams[s]->commit();
   }
+  for (StreamData* const stream : streams) stream->commit();
   return true;
 }
 
@@ -222,7 +200,7 @@ void step_many(std::span<Stream* const> streams, std::span<const TensorView> inp
     try {
       if (stream.shared.packed != all[0]->shared.packed) fail("it is of another model than the first");
       if (stream.is_busy.load()) fail("it is listed twice, or is in another call");
-      if (options.precision && options.precision != stream.settings.precision.inherited)
+      if (options.precision && options.precision != stream.runner.settings().precision.inherited)
         fail("it has another precision, which is set when a stream is made");
       turns.emplace_back(stream);
       const size_t count = std::min(stream.inputs.size(), inputs.size());
@@ -235,16 +213,25 @@ void step_many(std::span<Stream* const> streams, std::span<const TensorView> inp
   const int threads = options.threads == 0 ? all[0]->shared.options.threads : requested_threads(options);
   if (try_as_batch(all, threads)) return;
   std::vector<std::exception_ptr> errors(all.size());
-  run_on_threads(std::min<int>(threads, std::ssize(all)), options.borrow_openmp, [&](const Crew& crew) {
-    const Range mine = crew.share(std::ssize(all));
-    for (int64_t s = mine.begin; s < mine.end; ++s) {
-      try {
-        all[s]->run();
-      } catch (...) {
-        errors[s] = std::current_exception();
-      }
-    }
-  });
+  std::atomic<int64_t> unfinished = std::ssize(all);
+  run_on_threads(std::min<int>(threads, std::ssize(all)), options.borrow_openmp,
+                 [&](const WorkerContext& workers) {
+                   const Interval mine = workers.share(std::ssize(all));
+                   for (int64_t s = mine.begin; s < mine.end; ++s) {
+                     try {
+                       all[s]->run();
+                     } catch (...) {
+                       errors[s] = std::current_exception();
+                     }
+                     if (s % kStreamsPerPoll == 0) poll_cancellation();
+                   }
+                   unfinished -= mine.size();
+                   // Only the caller's thread can find out that the others are to stop.
+                   while (workers.rank == 0 && current_cancellation() != nullptr && unfinished > 0 &&
+                          !poll_cancellation())
+                     std::this_thread::yield();
+                 });
+  throw_if_cancelled();
   for (size_t s = 0; s < all.size(); ++s) {
     try {
       if (errors[s]) std::rethrow_exception(errors[s]);

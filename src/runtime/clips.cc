@@ -1,32 +1,40 @@
-// Many frames through a stream in one call.
+// Runs many frames through a stream in one call.
 #include <algorithm>
 
 #include "base/fail.h"
+#include "rondel/internal/arguments.h"
 #include "runtime/stream_data.h"
+#include "threading/cancellation.h"
 
 namespace rondel {
 namespace {
 
-// Calls next(i) to set `frame` for each step.
+constexpr int64_t kFramesPerPoll = 16;  // each of which polls by itself if it is long
+
+// Takes `count` steps, and returns each output stacked over them. Calls next(i) to set `frame` before step i.
 std::vector<Tensor> run_steps(StreamData& stream, int64_t count, std::span<const TensorView> frame,
                               const std::function<void(int64_t)>& next) {
   std::vector<Tensor> stacks;
-  const auto allocate = [&] {
-    for (const size_t k : stream.output_places) {
-      const Slot& slot = count == 0 ? stream.slots[k] : stream.result_slots[stacks.size()];
-      Shape shape = slot.shape;
-      shape.insert(shape.begin(), count);
-      stacks.push_back(Tensor::empty(shape, slot.dtype));
-    }
+  const auto add_stack = [&](DType dtype, Shape shape) {
+    shape.insert(shape.begin(), count);
+    stacks.push_back(Tensor::empty(shape, dtype));
   };
   if (count == 0) {
-    stream.prepare(frame);
-    allocate();
+    const bool has_shapes = stream.prepare(frame);
+    for (const size_t k : stream.output_places) {
+      // A size that only a step could tell is 0.
+      const graph::ValueIndex::Entry& inferred = stream.shared.values[stream.shared.network.graph.outputs[k]];
+      Shape shape = has_shapes ? stream.slots[k].shape : inferred.shape.value_or(Shape());
+      std::ranges::replace(shape, -1, 0);
+      add_stack(has_shapes ? stream.slots[k].dtype : stream.model.outputs()[k].dtype, shape);
+    }
   }
   for (int64_t i = 0; i < count; ++i) {
+    if (i % kFramesPerPoll == 0) poll_cancellation();
     next(i);
     stream.step(frame);
-    if (i == 0) allocate();
+    for (size_t k = 0; i == 0 && k < stream.result_slots.size(); ++k)
+      add_stack(stream.result_slots[k].dtype, stream.result_slots[k].shape);
     for (size_t k = 0; k < stacks.size(); ++k) {
       const TensorView& result = stream.results[k];
       if (!has_spec(result, stacks[k].dtype(), std::span(stacks[k].shape()).subspan(1)))

@@ -1,47 +1,51 @@
 #include <algorithm>
 
-#include "base/precision.h"
-#include "base/team.h"
+#include "backend/precision.h"
 #include "graph/inference.h"
+#include "rondel/internal/arguments.h"
 #include "runtime/model_data.h"
 #include "tensor/recycling.h"
+#include "threading/thread_pool.h"
 
 namespace rondel {
-namespace {
-
-constexpr size_t kMostPlans = 64;
-constexpr int kMostPlansForOneSize = 8;
-
-}  // namespace
-
-Port described(const Port& declared, const graph::Fact& fact) {
-  if (!fact.shape) return declared;
-  Port port{declared.name, fact.dtype, std::vector<SymbolicSize>()};
-  const bool has_rank = declared.shape && declared.shape->size() == fact.shape->size();
-  for (const graph::Dim& size : *fact.shape) {
-    port.shape->push_back(size.is_unknown() && has_rank ? (*declared.shape)[port.shape->size()]
-                          : size.is_number()            ? SymbolicSize(size.number())
-                                                        : size.text());
+Port described(const Port& declared, const graph::ValueInfo& info) {
+  if (!info.shape) return declared;
+  Port port{declared.name, info.dtype, std::vector<SymbolicSize>()};
+  const bool has_rank = declared.shape && declared.shape->size() == info.shape->size();
+  for (const graph::Dim& size : *info.shape) {
+    if (size.is_unknown() && has_rank) {
+      port.shape->push_back((*declared.shape)[port.shape->size()]);
+    } else if (size.is_number()) {
+      port.shape->push_back(SymbolicSize(size.number().fixed()));
+    } else {
+      port.shape->emplace_back(size.text());
+    }
   }
   return port;
 }
 
 Model ModelData::make(graph::Network network, const ModelOptions& options,
-                      std::shared_ptr<plan::PackCache> packed) {
+                      std::shared_ptr<plan::WeightCache> packed) {
   auto model = std::make_shared<ModelData>();
   model->options = options;
   model->options.threads = requested_threads({options.threads});
   model->packed = std::move(packed);
-  if (options.precision) network.precision = checked_on(kCpu, *std::exchange(model->options.precision, {}));
+  if (options.precision) network.precision = std::exchange(model->options.precision, {});
+  if (network.precision) checked_on(kCpu, *network.precision);
+  for_each_node(network.graph, [](const graph::Node& node, const std::string& /*path*/) {
+    if (node.precision) checked_on(kCpu, *node.precision);
+  });
   network.streaming = checked_streaming(network, std::move(network.streaming));
   model->network = std::move(network);
-  graph::Facts inputs;
-  for (const Port& port : model->network.inputs) inputs.push_back(graph::fact_of(port));
+  graph::ValueInfos inputs;
+  for (const Port& port : model->network.inputs) inputs.push_back(graph::value_info_of(port));
   const graph::Inferred inferred = graph::infer_shapes(model->network, inputs);
   for (const Port& port : model->network.outputs)
     model->outputs.push_back(described(port, inferred.outputs[model->outputs.size()]));
   for (const auto& [left, relation, right] : inferred.constraints)
     model->constraints.push_back(left.text() + relation + right.text());
+  model->recurrent_nodes = inferred.recurrent_nodes;
+  model->values = {model->network, inferred.values};
   for (const auto& [id, constant] : model->network.constants)
     model->holds_.push_back(constant.tensor.storage().hold());
   return Model(std::move(model));
@@ -50,41 +54,19 @@ Model ModelData::make(graph::Network network, const ModelOptions& options,
 PlanSettings ModelData::settings_for(const RunOptions& call) const {
   const Precision inherited =
       checked_on(kCpu, call.precision.value_or(network.precision.value_or(default_precision())));
-  return {call.threads == 0 ? options.threads : requested_threads(call), {call.precision, inherited}};
-}
-
-SharedPlan ModelData::find_plan(std::span<const TensorView> inputs, const PlanSettings& settings,
-                                int skipped) const {
-  if (skipped == kMostPlansForOneSize) return nullptr;
-  const std::lock_guard lock(mutex_);
-  int left = skipped;
-  for (auto plan = plans_.begin(); plan != plans_.end(); ++plan) {
-    if ((*plan)->settings != settings || !(*plan)->fits(inputs)) continue;
-    if (--left >= 0) continue;
-    if (skipped > 0) return *plan;
-    std::rotate(plans_.begin(), plan, plan + 1);
-    return plans_.front();
-  }
-  return nullptr;
-}
-
-void ModelData::keep_plan(const SharedPlan& plan) const {
-  const std::lock_guard lock(mutex_);
-  std::erase(plans_, plan);
-  plans_.insert(plans_.begin(), plan);
-  if (plans_.size() <= kMostPlans) return;
-  plans_.pop_back();
-  const std::lock_guard packing(packed->mutex);
-  std::erase_if(packed->made, [](const auto& entry) { return entry.second.expired(); });
+  return {call.threads == 0 ? options.threads : requested_threads(call),
+          {call.precision, inherited},
+          call.borrow_openmp};
 }
 
 void ModelData::run(std::span<const TensorView> inputs, const PlanSettings& settings,
                     const Model::Allocate& allocate) const {
-  std::vector<void*> results(outputs.size());
-  with_plan(inputs, settings, [&](const SharedPlan& plan) {
-    allocate(plan->outputs, results);
-    return plan->run(inputs, results, scratch_storage(plan->routine.program.arena_bytes).data());
-  });
+  std::unique_ptr<Runner> runner(idle_runner_.exchange(nullptr));
+  if (runner == nullptr || runner->settings() != settings)
+    runner = std::make_unique<Runner>(*this, settings, false);
+  runner->run(inputs, allocate);
+  runner->release();
+  delete idle_runner_.exchange(runner.release());
 }
 
 const std::vector<Port>& Model::inputs() const { return data_->network.inputs; }
@@ -119,7 +101,7 @@ Model Model::with_streaming(Streaming streaming) const {
 
 Model Model::with_precision(std::optional<Precision> precision) const {
   graph::Network network = data_->network;
-  network.precision = precision ? std::optional(checked_on(kCpu, *precision)) : std::nullopt;
+  network.precision = precision;
   return ModelData::make(std::move(network), data_->options, data_->packed);
 }
 

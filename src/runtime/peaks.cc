@@ -1,16 +1,17 @@
-// How fast this machine can multiply, and read.
+// Measures this machine's peak arithmetic rate and memory bandwidth.
 #include <algorithm>
 #include <chrono>
 
 #include "backend/backend.h"
 #include "backend/graph_kernels.h"
-#include "base/team.h"
+#include "rondel/internal/peaks.h"
 #include "rondel/profile.h"
+#include "threading/thread_pool.h"
 
 namespace rondel {
 namespace {
 
-// The least time that the threads take over body(crew), in a few tries.
+// The least time, over a few tries, that the threads take to run body(workers).
 template <class Body>
 double best_seconds(const RunOptions& options, const Body& body) {
   using Clock = std::chrono::steady_clock;
@@ -28,8 +29,9 @@ double best_seconds(const RunOptions& options, const Body& body) {
 double peak_flops(const RunOptions& options) {
   const GraphKernels& kernels = *cpu_backend().graph;
   constexpr int64_t multiply_adds = int64_t{1} << 27;
-  return 2 * multiply_adds /
-         best_seconds(options, [&](const Crew& crew) { kernels.spin(crew.share(multiply_adds).size()); });
+  return 2 * multiply_adds / best_seconds(options, [&](const WorkerContext& workers) {
+           kernels.spin(workers.share(multiply_adds).size());
+         });
 }
 
 double peak_bytes_per_second(int64_t working_set, const RunOptions& options) {
@@ -38,8 +40,9 @@ double peak_bytes_per_second(int64_t working_set, const RunOptions& options) {
   std::ranges::fill(block.values(), 1.0F);
   const int64_t passes = ceil_div(1 << 27, block.nbytes());
   const float* const data = block.data();
-  return static_cast<double>(passes * block.nbytes()) / best_seconds(options, [&](const Crew& crew) {
-           const Range mine = crew.share(block.numel(), 1 << 10);
+  return static_cast<double>(passes * block.nbytes()) /
+         best_seconds(options, [&](const WorkerContext& workers) {
+           const Interval mine = workers.share(block.numel(), 1 << 10);
            for (int64_t pass = 0; pass < passes; ++pass) kernels.read_through(data + mine.begin, mine.size());
          });
 }

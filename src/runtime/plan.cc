@@ -3,52 +3,61 @@
 #include <algorithm>
 
 #include "base/float_mode.h"
-#include "graph/lowering.h"
 #include "runtime/model_data.h"
+#include "threading/cancellation.h"
+#include "threading/fork_safe_lock.h"
 
 namespace rondel {
 
-bool has_spec(const TensorView& view, DType dtype, std::span<const int64_t> shape) {
-  return view.dtype == dtype && std::ranges::equal(view.shape, shape);
-}
-
-bool Plan::fit(std::span<const plan::Spec> specs, std::span<const TensorView> views) {
-  return std::ranges::equal(views, specs, [](const TensorView& view, const plan::Spec& spec) {
-    return has_spec(view, spec.dtype, spec.shape);
-  });
-}
-
-bool Plan::run(std::span<const TensorView> views, std::span<void* const> results, std::byte* arena) const {
-  size_t port = 0;
-  for (const TensorView& view : views) plan::Program::set_port(arena, port++, view.data);
-  for (const void* const result : results) plan::Program::set_port(arena, port++, result);
-  const plan::Fault fault = routine.program.run(arena);
-  if (fault && !fault.step->is_guard()) fault.raise();
-  return !fault;
-}
-
-SharedPlan make_plan(const ModelData& model, std::span<const TensorView> inputs,
-                     const PlanSettings& settings) {
-  const graph::Network& network = model.network;
+SharedPlan make_plan(const ModelData& model, const graph::Stage& stage, const PlanSettings& settings,
+                     const graph::Lowerer::Examples& examples) {
+  poll_cancellation();
+  throw_if_cancelled();
   const IeeeFloatMode mode;
   auto made = std::make_shared<Plan>();
-  std::vector<const void*> examples;
-  for (const TensorView& view : inputs) {
-    check_input(network.inputs[examples.size()], view.dtype, view.shape);
-    made->inputs.push_back({view.dtype, {view.shape.begin(), view.shape.end()}});
-    examples.push_back(view.data);
-  }
-  plan::Builder builder({model.options.memory_limit, settings.threads, model.packed.get()});
-  const auto lower = [&](const plan::Values& arguments) {
-    return graph::Lowerer(network, builder, settings.precision).lower(network.graph, arguments);
-  };
-  made->routine = builder.routine(made->inputs, lower, examples);
+  made->stage = stage;
   made->settings = settings;
-  made->decides_on_data = builder.decides_on_data;
-  made->mixed_sizes = std::move(builder.mixed_sizes);
-  for (const plan::Spec& result : made->routine.results)
-    made->outputs.push_back({nullptr, result.dtype, result.shape});
+  plan::Builder builder({model.options.memory_limit, settings.threads, model.packed.get()});
+  graph::Lowerer lowerer(model.network, model.values, builder, settings.precision, examples);
+  try {
+    plan::Routine routine = builder.finish(lowerer.lower_stage(stage, model.outputs));
+    made->program = std::move(routine.program);
+    for (const auto& [dtype, shape] : routine.results)
+      made->results.push_back({dtype, {shape.begin(), shape.end()}});
+    made->constants = std::move(builder.constants);
+  } catch (const Error&) {
+    made->error = std::current_exception();
+  }
+  made->ports = std::move(lowerer.ports);
+  made->sizes = builder.sizes.program();
+  made->nbytes = int64_t{sizeof(Plan)} + builder.held_bytes + made->sizes.nbytes();
   return made;
+}
+
+std::shared_ptr<const PlanCache::List> PlanCache::plans() const {
+  const ForkSafeLock lock;
+  return plans_;
+}
+
+void PlanCache::add(const SharedPlan& plan, int64_t budget) {
+  for (;;) {
+    const std::shared_ptr<const List> before = plans();
+    auto after = std::make_shared<List>(*before);
+    after->push_back(plan);
+    int64_t held = 0;
+    int64_t largest = 0;
+    auto kept = after->end();
+    for (; kept != after->begin(); --kept) {
+      held += kept[-1]->nbytes;
+      largest = std::max(largest, kept[-1]->nbytes);
+      if (held - largest > budget) break;
+    }
+    std::for_each(after->begin(), kept, [](const SharedPlan& old) { old->is_evicted = true; });
+    after->erase(after->begin(), kept);
+    // `before` still holds the old list, so no plan is freed under the lock.
+    const ForkSafeLock lock;
+    if (plans_ == before) return void(plans_ = std::move(after));
+  }
 }
 
 }  // namespace rondel

@@ -1,5 +1,9 @@
-// A model compiled for inputs of given sizes. It is immutable, so threads and streams share it.
+// Plan, a compiled stage of a model, for all the inputs that pass its guards. It is immutable, so threads and
+// streams share it.
 #pragma once
+
+#include <atomic>
+#include <exception>
 
 #include "graph/lowering.h"
 #include "plan/builder.h"
@@ -13,31 +17,49 @@ struct ModelData;
 struct PlanSettings {
   int threads;
   graph::PrecisionChoice precision;
+  bool borrows_openmp = false;
 
   friend bool operator==(const PlanSettings&, const PlanSettings&) = default;
 };
 
 struct Plan {
-  std::vector<plan::Spec> inputs;
-  PlanSettings settings;
-  plan::Routine routine;
-  std::vector<TensorView> outputs;  // with no data
-  // As the builder has them.
-  bool decides_on_data;
-  std::vector<int64_t> mixed_sizes;
+  struct Result {
+    DType dtype;
+    std::vector<plan::BoundSize> shape;
+  };
 
-  static bool fit(std::span<const plan::Spec> specs, std::span<const TensorView> views);
-  bool fits(std::span<const TensorView> views) const { return fit(inputs, views); }
-  // False if the plan was made for other values of an input that shapes depend on. Throws for a bad value.
-  bool run(std::span<const TensorView> views, std::span<void* const> results, std::byte* arena) const;
+  graph::Stage stage;
+  PlanSettings settings;
+  graph::StagePorts ports;
+  plan::SizeProgram sizes;
+  plan::Program program;
+  std::vector<Result> results;
+  std::vector<Storage> constants;  // that the steps read
+  int64_t nbytes = 0;              // about how much memory only this plan holds
+  // If set, planning failed, and there are only `ports` and `sizes`. It would fail for all that pass the
+  // guards.
+  std::exception_ptr error;
+  mutable std::atomic<bool> is_evicted{false};
 };
 
 using SharedPlan = std::shared_ptr<const Plan>;
 
 // The plan is valid for as long as the model is.
-SharedPlan make_plan(const ModelData& model, std::span<const TensorView> inputs,
-                     const PlanSettings& settings);
+SharedPlan make_plan(const ModelData& model, const graph::Stage& stage, const PlanSettings& settings,
+                     const graph::Lowerer::Examples& examples);
 
-bool has_spec(const TensorView& view, DType dtype, std::span<const int64_t> shape);
+// The plans of one model, for all its callers. A model seldom needs more than a few.
+class PlanCache {
+ public:
+  using List = std::vector<SharedPlan>;
+
+  // The plans, the oldest first. The list does not change.
+  std::shared_ptr<const List> plans() const;
+  // Adds a plan. Then evicts the oldest, for as long as all but the largest hold more than `budget` bytes.
+  void add(const SharedPlan& plan, int64_t budget);
+
+ private:
+  std::shared_ptr<const List> plans_ = std::make_shared<List>();  // guarded by a ForkSafeLock
+};
 
 }  // namespace rondel

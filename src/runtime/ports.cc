@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "plan/operations.h"
 #include "rondel/cast.h"
+#include "rondel/internal/arguments.h"
 #include "runtime/model_data.h"
 
 namespace rondel {
@@ -31,7 +32,7 @@ void check_framing(const Framing& framing) {
          ", expected hann, sqrt-hann, hamming or rectangular");
 }
 
-// One number serves for a port of any rank that has one.
+// A copy of a fixed input's value in its port's dtype. A single number is given the port's rank.
 Tensor fitted(const Port& port, const Tensor& value) {
   if (!value.defined()) fail("fixed input ", excerpt(port.name), " is missing");
   Tensor copy = cast(value, port.dtype, {}, {.threads = 1});
@@ -71,10 +72,12 @@ std::string type_of(const Port& port) {
   text += " [";
   for (const SymbolicSize& size : *port.shape) {
     const auto* const name = std::get_if<std::string>(&size);
-    text.append(text.back() == '[' ? "" : ", ")
-        .append(name == nullptr ? std::to_string(std::get<int64_t>(size))
-                : name->empty() ? "?"
-                                : *name);
+    if (text.back() != '[') text += ", ";
+    if (name == nullptr) {
+      text += std::to_string(std::get<int64_t>(size));
+    } else {
+      text += name->empty() ? "?" : *name;
+    }
   }
   return text + "]";
 }
@@ -85,6 +88,16 @@ size_t port_index(const std::vector<Port>& ports, std::string_view name, const c
   std::string names;
   for (const Port& port : ports) names.append(names.empty() ? "" : ", ").append(excerpt(port.name));
   fail("the model has no ", kind, " ", excerpt(name), "; it has ", names.empty() ? "none" : names);
+}
+
+std::optional<Shape> fixed_shape(const Port& port) {
+  if (!port.shape) return {};
+  Shape shape;
+  for (const SymbolicSize& size : *port.shape) {
+    if (size.index() == 1) return {};
+    shape.push_back(std::get<int64_t>(size));
+  }
+  return shape;
 }
 
 void check_input(const Port& port, DType dtype, std::span<const int64_t> shape) {

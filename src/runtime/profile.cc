@@ -10,29 +10,28 @@ namespace {
 
 class Profiler : public plan::StepTimer {
  public:
-  void add(const plan::Step& step, double seconds) noexcept override {
+  void add(const plan::Step& step, const int64_t* sizes, double seconds) noexcept override {
     try {
       const plan::Origin* const origin = step.origin;
-      const std::string layer = origin == nullptr ? "" : origin->scope.empty() ? origin->name : origin->scope;
+      std::string layer;
+      if (origin != nullptr) layer = origin->scope.empty() ? origin->name : origin->scope;
       ProfileRow& row = rows[{layer, std::string(origin == nullptr ? "Copy" : origin->op)}];
-      // A node may have several steps.
+      // A node may have several steps, which count as one call.
       row.calls += origin != last_origin_ || step.sequence <= last_sequence_ ? 1 : 0;
       last_origin_ = origin;
       last_sequence_ = step.sequence;
       row.seconds += seconds;
-      row.flops += step.cost.flops;
-      row.nbytes += step.cost.nbytes;
-      row.working_set = std::max(row.working_set,
-                                 static_cast<int64_t>(step.cost.reread_bytes > 0 ? step.cost.reread_bytes
-                                                                                 : step.cost.program_bytes));
-      row.threads = std::max(row.threads, step.threads);
+      row.flops += static_cast<double>(step.cost.flops.in(sizes));
+      row.nbytes += static_cast<double>(step.cost.nbytes.in(sizes));
+      row.working_set = std::max(row.working_set, step.cost.working_set.in(sizes));
+      row.threads = std::max(row.threads, static_cast<int>(step.threads.in(sizes)));
     } catch (const std::bad_alloc&) {
       is_short = true;
     }
   }
 
   std::map<std::pair<std::string, std::string>, ProfileRow> rows;
-  bool is_short = false;
+  bool is_short = false;  // set if a row was lost for lack of memory
 
  private:
   const plan::Origin* last_origin_ = nullptr;

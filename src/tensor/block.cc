@@ -3,10 +3,10 @@
 #include <new>
 
 #include "base/fail.h"
-#include "base/system.h"
-#include "base/system_sharing.h"
+#include "system/process.h"
+#include "system/sharing.h"
 #include "tensor/cuda_module.h"
-#include "tensor/loans.h"
+#include "tensor/ipc_references.h"
 
 namespace rondel {
 
@@ -64,7 +64,7 @@ Storage detach(const Storage& slice) {
 std::shared_ptr<std::byte> allocate(int64_t nbytes, Device device) {
   if (nbytes < 0) fail("storage: nbytes is ", nbytes, ", expected 0 or more");
   if (device.type == DeviceType::cuda) {
-    collect_loans();
+    collect_ipc_references();
     return cuda_module(device).allocate(device.index, nbytes);
   }
   if (nbytes == 0 || device == kMeta) return {};

@@ -1,4 +1,4 @@
-// What the handles of one Storage share.
+// The block of memory that all the handles of one Storage share.
 #pragma once
 
 #include <atomic>
@@ -7,11 +7,12 @@
 #include <mutex>
 #include <string>
 
-#include "base/system_files.h"
 #include "rondel/storage.h"
+#include "system/files.h"
 
 namespace rondel {
 
+// Where a block's bytes came from.
 enum class MemoryKind : uint8_t {
   owned,  // the only kind that can be resized
   borrowed,
@@ -31,6 +32,7 @@ struct SharedSource {
   ~SharedSource();
 };
 
+// One allocation or mapping. A Block swaps it for another when it is resized or shared.
 struct Memory {
   std::shared_ptr<std::byte> bytes;
   int64_t nbytes;
@@ -39,6 +41,7 @@ struct Memory {
   std::shared_ptr<const SharedSource> source = {};
 };
 
+// The shared state behind a Storage: its current Memory, and the lock that guards a move.
 struct Block {
   Block(Memory initial, Device place)
       : device(place),
@@ -47,39 +50,44 @@ struct Block {
         read_only(initial.read_only),
         memory(std::move(initial)) {}
 
+  // Makes a Storage that is a handle to the whole of a block.
   static Storage wrap(std::shared_ptr<Block> block);
   static Storage wrap(Memory memory, Device device = kCpu);
-  // A storage with no block gives an empty one.
+  // The block behind a storage. A default-constructed storage has none, and gives a new, empty block.
   static std::shared_ptr<Block> of(const Storage& storage);
 
+  // A copy of `memory`, taken under the lock.
   Memory current() {
     const std::lock_guard lock(mutex);
     return memory;
   }
 
+  // Picks one of a fixed pool of mutexes, all of which are locked around a fork.
   static std::mutex& mutex_for(const Block* block);
 
-  // These need the lock. `action` is for the message.
+  // Throws if a hold keeps the block in place; `action` is for the message. The caller must have the lock.
   void check_can_move(std::string_view action) const;
+  // Replaces `memory`. The caller must have the lock.
   void move_to(Memory next);
 
   const Device device;
-  // As in `memory`, to be read without the lock.
+  // Copies of the fields of `memory`, which may be read without the lock.
   std::atomic<std::byte*> data;
   std::atomic<int64_t> nbytes;
   std::atomic<bool> read_only;
-  std::atomic<int64_t> holds = 0;
+  std::atomic<int64_t> holds = 0;  // the live results of Storage::hold
 
-  // Shared with some other blocks, so hold no other block's at the same time. A fork waits for it.
+  // Other blocks may use the same mutex, so never lock two blocks at once. A fork waits for it.
   std::mutex& mutex = mutex_for(this);
   Memory memory;
   uint64_t share_key = 0;  // the same in every process that has the block; 0 until it is first sent
 };
 
-// The bytes of a slice as a block of their own, which moves, pickles and is shared without the rest.
+// The bytes of a slice as a block of their own, without a copy. It can then be moved, pickled and shared
+// without the rest of its base.
 Storage detach(const Storage& slice);
 
-// Uninitialised, and aligned to 64 bytes. Null for no bytes, and on `meta`.
+// Allocates uninitialised memory, aligned to 64 bytes. Returns null for no bytes, and on `meta`.
 std::shared_ptr<std::byte> allocate(int64_t nbytes, Device device = kCpu);
 
 }  // namespace rondel

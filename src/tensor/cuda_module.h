@@ -17,7 +17,7 @@ namespace rondel {
 template <class T>
 struct Backend;
 
-// Where work is queued, and how it multiplies.
+// The device and stream that work is queued on, and the precision of its GEMMs.
 struct CudaQueue {
   int device = 0;
   CudaStream stream = nullptr;
@@ -25,16 +25,17 @@ struct CudaQueue {
 };
 
 struct CudaModule {
-  // The table is the same within a release only, so this stays first.
+  // The module's release. The table's layout may change between releases, so this field must stay first.
   const char* version;
 
   int (*device_count)();
   CudaDeviceInfo (*describe)(int device);
 
-  // Freeing either waits for the work that may use it.
+  // Device memory and pinned host memory. Freeing either waits for the work that may use it.
   std::shared_ptr<std::byte> (*allocate)(int device, int64_t nbytes);
   std::shared_ptr<std::byte> (*allocate_pinned)(int64_t nbytes);
-  // For work on this queue alone. Freeing it does not wait, and keeps it for reuse until `release_scratch`.
+  // Memory for work on this queue alone. Freeing it does not wait, and keeps it for reuse until
+  // `release_scratch`.
   std::shared_ptr<std::byte> (*allocate_scratch)(const CudaQueue& queue, int64_t nbytes);
   int64_t (*release_scratch)();
 
@@ -43,8 +44,8 @@ struct CudaModule {
   void (*fill)(const CudaQueue& queue, std::byte value, int64_t nbytes, std::byte* to);
   void (*synchronize)(const CudaQueue& queue);
 
-  // For another process: a block from `allocate`, and an event after the work queued so far. `event` must
-  // live until the ticket has been imported.
+  // What another process needs to open a block from `allocate`. `event` is recorded after the work queued so
+  // far, and must live until the ticket has been imported.
   struct Exported {
     std::string ticket;
     std::shared_ptr<void> event;
@@ -54,7 +55,8 @@ struct CudaModule {
   int (*await_export)(std::string_view ticket);
   std::shared_ptr<std::byte> (*import_memory)(int device, std::string_view ticket);
 
-  // Until the result is dropped, this thread's calls of `backend` go to `queue`, in a profiler's range.
+  // Until the result is dropped, this thread's calls of `backend` go to `queue`, in a profiling range named
+  // `range`.
   std::shared_ptr<void> (*enter)(const CudaQueue& queue, const char* range);
   const Backend<float>* backend;
 };
@@ -62,7 +64,7 @@ struct CudaModule {
 // Loads the module on first use. Throws if it cannot be used, or has no such device.
 const CudaModule& cuda_module(Device device = kCuda);
 
-// Null until something has used it.
+// The module if something has loaded it already, and otherwise null.
 const CudaModule* loaded_cuda_module();
 
 // Replaces the module, so that tests can run its kernels on the host. Null goes back to the real one.

@@ -4,7 +4,7 @@
 #include <charconv>
 
 #include "base/fail.h"
-#include "base/system.h"
+#include "system/process.h"
 #include "tensor/cuda_module.h"
 
 namespace rondel {

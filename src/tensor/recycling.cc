@@ -1,5 +1,5 @@
-// Large working blocks are kept for the next call. The system hands out fresh pages at about the speed
-// that the kernels fill them, and malloc gives a large block back to it after every training step.
+// Keeps large working blocks for the next call. The system hands out fresh pages at only about the speed that
+// the kernels fill them, and malloc would give a large block back to the system after every training step.
 #include "tensor/recycling.h"
 
 #include <algorithm>
@@ -8,10 +8,10 @@
 #include <utility>
 #include <vector>
 
-#include "base/range.h"
-#include "base/system.h"
+#include "base/interval.h"
+#include "system/process.h"
 #include "tensor/block.h"
-#include "tensor/loans.h"
+#include "tensor/ipc_references.h"
 
 namespace rondel {
 namespace {
@@ -20,14 +20,16 @@ constexpr int64_t kSmallestRecycled = int64_t{128} << 10;  // malloc reuses smal
 constexpr int64_t kMaxSpareBytes = int64_t{1} << 30;
 constexpr size_t kMostBlocks = 256;
 
-// Nobody waits for the lock, which a thread that did not survive a fork may hold. Without it, a caller
-// simply allocates or frees.
+// A cache of freed blocks. No caller waits for the lock, which a thread that did not survive a fork may hold;
+// a caller that does not get it simply allocates or frees.
 class Spares {
  public:
-  // Sizes are rounded up to `grain`, and a spare serves a need of at least 1 / `slack` of it.
+  // Sizes are rounded up to `grain`. A spare may be up to `slack` times as large as the request that it
+  // serves.
   Spares(int64_t grain, int64_t slack) : grain_(grain), slack_(slack) { blocks_.reserve(kMostBlocks); }
 
-  // The smallest spare that serves. If there is none, the smaller spares are freed: they have been outgrown.
+  // Returns the smallest spare that serves, or else a new block. In that case the smaller spares are freed,
+  // as they have been outgrown.
   Storage take(int64_t wanted) {
     const int64_t nbytes = round_up(wanted, grain_);
     if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) {
@@ -100,7 +102,7 @@ Storage Storage::recycled(int64_t nbytes) { return recycle(kLasting, nbytes); }
 Storage scratch_storage(int64_t nbytes) { return recycle(kScratch, nbytes); }
 
 int64_t release_memory() {
-  collect_loans();
+  collect_ipc_references();
   const CudaModule* const cuda = loaded_cuda_module();
   return spares(kLasting).release() + spares(kScratch).release() + (cuda ? cuda->release_scratch() : 0);
 }

@@ -1,4 +1,4 @@
-// Memory for the length of one call.
+// Scratch memory, which is held for the length of one call and then kept for reuse.
 #pragma once
 
 #include <cstdint>
@@ -7,8 +7,8 @@
 
 namespace rondel {
 
-// As Storage::recycled, but from spares of its own, so that no lasting block comes to hold a large one of
-// these. All but small blocks are whole huge pages: on small pages, packed weights collide in L2.
+// As Storage::recycled, but from a separate cache, so that a long-lived tensor never ties up a large scratch
+// block. All but small blocks are whole huge pages: on small pages, packed weights collide in L2.
 Storage scratch_storage(int64_t nbytes);
 
 }  // namespace rondel

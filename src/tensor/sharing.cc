@@ -6,10 +6,11 @@
 #include <sstream>
 
 #include "base/fail.h"
-#include "base/system_sharing.h"
+#include "rondel/internal/storage_ticket.h"
+#include "system/sharing.h"
 #include "tensor/block.h"
 #include "tensor/cuda_module.h"
-#include "tensor/loans.h"
+#include "tensor/ipc_references.h"
 
 namespace rondel {
 namespace {
@@ -24,7 +25,7 @@ Memory map_shared(system::File file, int64_t nbytes, bool read_only, std::string
   const std::shared_ptr<std::byte> mapping = file.map(nbytes, !read_only);
   const std::shared_ptr<SharedSource> source(
       new SharedSource{std::move(file), std::move(name), std::move(filename)});
-  // The mapping keeps the lock on a name, so it has to go before the source does.
+  // The mapping holds the lock that marks a name as in use, so it must be dropped before the source is.
   return {{mapping.get(), [source, mapping = mapping](std::byte*) mutable { mapping.reset(); }},
           nbytes,
           kind,
@@ -57,14 +58,14 @@ void move_to_shared(const Storage& storage, ShareBy strategy, bool sealed) {
   } else {
     file = system::create_nameless_memory();
   }
-  // Writing, unlike a store through a mapping, reports a lack of space.
+  // Copies with write(), which reports a lack of space; a store through a mapping would not.
   file.write(old.bytes.get(), old.nbytes);
   if (name.empty()) system::seal(file, sealed);
   block->move_to(map_shared(std::move(file), old.nbytes, sealed, std::move(name)));
 }
 
-// The blocks that this process has sent or received. Nobody waits for the lock, which a thread that did not
-// survive a fork may hold; without it, a block is merely mapped twice.
+// The blocks that this process has sent or received, by share key. A thread that did not survive a fork may
+// hold the lock, so the wait for it is limited; without the lock, a block is merely mapped twice.
 class KnownBlocks {
  public:
   std::shared_ptr<Block> find(uint64_t key) {
@@ -93,6 +94,7 @@ KnownBlocks& known_blocks() {
   return *blocks;
 }
 
+// The text of a StorageTicket.
 struct Details {
   uint64_t key = 0;
   int64_t block_size = 0;
@@ -144,7 +146,7 @@ std::shared_ptr<Block> import_block(const Details& details, system::File file) {
   auto block = std::make_shared<Block>(
       device == kCpu
           ? map_shared(std::move(file), details.block_size, details.read_only, details.name, details.filename)
-          : Memory{borrow_from_lender(device, details.cuda, std::move(file)), details.block_size,
+          : Memory{open_ipc_reference(device, details.cuda, std::move(file)), details.block_size,
                    MemoryKind::received},
       device);
   block->share_key = details.key;
@@ -170,7 +172,8 @@ StorageTicket export_storage(const Storage& storage, CudaStream stream) {
     details.filename = memory.source->filename;
     file = system::File::duplicate(memory.source->file.descriptor(), "shared memory");
   } else if (memory.kind == MemoryKind::owned) {
-    std::tie(details.cuda, file) = lend({block->device.index, stream}, {block, memory.bytes.get()});
+    std::tie(details.cuda, file) =
+        create_ipc_reference({block->device.index, stream}, {block, memory.bytes.get()});
   } else {
     fail("storage: only memory that Rondel allocated in this process can be sent from a GPU; send a clone");
   }

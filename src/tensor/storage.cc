@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "rondel/internal/dtype_info.h"
 #include "tensor/block.h"
 #include "tensor/cuda_module.h"
 
@@ -24,7 +25,8 @@ std::shared_ptr<std::byte> hold_to_write(const Storage& storage) {
   return bytes;
 }
 
-// The bytes as they are now, in a storage that nothing else can move. Unlike a hold, it hinders no move.
+// A view of the bytes where they are now, which stays valid if the block moves. Unlike a hold, it does not
+// stop the block from moving.
 Storage snapshot_of(const Storage& storage) {
   if (storage.device() == kMeta) fail("storage: it is on meta, which has no data");
   const std::shared_ptr<Block> block = Block::of(storage);
@@ -111,7 +113,11 @@ std::byte* Storage::data() const {
   return start == nullptr ? nullptr : start + offset_;
 }
 
-int64_t Storage::nbytes() const { return length_ >= 0 ? length_ : block_ ? block_->nbytes.load() : 0; }
+int64_t Storage::nbytes() const {
+  if (length_ >= 0) return length_;
+  return block_ ? block_->nbytes.load() : 0;
+}
+
 Device Storage::device() const { return block_ ? block_->device : kCpu; }
 
 std::shared_ptr<std::byte> Storage::hold() const {

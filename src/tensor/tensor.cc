@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "rondel/internal/dtype_info.h"
 
 namespace rondel {
 namespace {
@@ -15,7 +16,7 @@ int64_t count_bytes(const Shape& shape, DType dtype) {
   bool empty = false;
   for (const int64_t size : shape) {
     if (size < 0) fail("tensor: shape ", bracketed(shape), " has a negative size");
-    // A zero is left out, so that no product of some of the sizes can overflow either.
+    // Sizes of zero are skipped, so that the check also rules out overflow in any product of the other sizes.
     if (size > 0) nbytes = checked_multiply(nbytes, size);
     empty = empty || size == 0;
   }

@@ -25,7 +25,7 @@ Map under(const Map& all, std::string_view prefix) {
   return found;
 }
 
-Checkpoint parse_checkpoint(const Storage& bytes, const Metadata& settings, Trainer& trainer) {
+std::pair<Checkpoint, NamedTensors> parse_checkpoint(const Storage& bytes, const Metadata& settings) {
   TensorFile file = parse_safetensors(bytes);
   if (file.metadata["format"] != kFormat) fail("it is not a checkpoint");
   if (file.metadata["version"] != kCheckpointVersion)
@@ -45,18 +45,29 @@ Checkpoint parse_checkpoint(const Storage& bytes, const Metadata& settings, Trai
       !(position.data<double>()[0] >= 0 && position.data<double>()[0] < 0x1p53))
     fail("its history or its position is missing");
   const double* const numbers = position.data<double>();
-  Checkpoint progress{
-      {}, static_cast<int64_t>(numbers[0]), {numbers[1], numbers[2]}, under(file.tensors, "best.")};
+  Checkpoint progress{{},
+                      static_cast<int64_t>(numbers[0]),
+                      {numbers[1], numbers[2]},
+                      under(file.tensors, "best."),
+                      file.metadata["data"]};
   for (int64_t i = 0; i < history.numel(); i += 2)
     progress.history.push_back({history.data<double>()[i], history.data<double>()[i + 1]});
-  trainer.set_state(under(file.tensors, "trainer."));
-  return progress;
+  return {progress, under(file.tensors, "trainer.")};
+}
+
+bool is_finished_checkpoint(const std::filesystem::path& path) {
+  try {
+    Metadata metadata = load_safetensors(path).metadata;
+    return metadata["format"] == kFormat && metadata["unfinished"] == "false";
+  } catch (const Error&) {
+    return false;
+  }
 }
 
 }  // namespace
 
 void save_checkpoint(const std::filesystem::path& path, const Metadata& settings, const Trainer& trainer,
-                     const Checkpoint& progress) {
+                     const Checkpoint& progress, const std::filesystem::path& backup) {
   std::vector<double> history;
   for (const auto& [training, validation] : progress.history)
     history.insert(history.end(), {training, validation});
@@ -67,14 +78,27 @@ void save_checkpoint(const std::filesystem::path& path, const Metadata& settings
   for (const auto& [name, tensor] : progress.best) file.tensors["best." + name] = tensor;
   file.metadata = {{"format", std::string(kFormat)},
                    {"version", std::string(kCheckpointVersion)},
-                   {"checksum", checksum_of(file.tensors)}};
+                   {"checksum", checksum_of(file.tensors)},
+                   {"data", progress.data},
+                   {"unfinished", progress.is_unfinished ? "true" : "false"}};
   for (const auto& [key, value] : settings) file.metadata["settings." + key] = value;
-  save_safetensors(path, file);
+  save_pieces(path, safetensors_pieces(file), backup);
 }
 
-Checkpoint load_checkpoint(const std::filesystem::path& path, const Metadata& settings, Trainer& trainer) {
-  return load_with([&](const Storage& bytes) { return parse_checkpoint(bytes, settings, trainer); }, path,
-                   {.copy = true});
+std::pair<Checkpoint, NamedTensors> load_checkpoint(const std::filesystem::path& path,
+                                                    const Metadata& settings) {
+  return load_with([&](const Storage& bytes) { return parse_checkpoint(bytes, settings); }, path, {});
+}
+
+std::filesystem::path backup_path(const std::filesystem::path& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (!fs::is_regular_file(path, error) || fs::is_empty(path, error)) return {};
+  for (int64_t number = 1;; ++number) {
+    fs::path backup = fs::canonical(path);
+    backup += number == 1 ? ".old" : "." + std::to_string(number) + ".old";
+    if (!fs::exists(fs::symlink_status(backup, error)) || is_finished_checkpoint(backup)) return backup;
+  }
 }
 
 }  // namespace rondel::train

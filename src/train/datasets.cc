@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/range.h"
+#include "base/interval.h"
 #include "rondel/train.h"
 
 namespace rondel::train {
@@ -16,7 +16,8 @@ int64_t rows_in(const Tensor& tensor, const char* name) {
   return tensor.shape()[0];
 }
 
-// A view of rows `first` onwards, whose first axis becomes the `leading` ones.
+// A view of the tensor from row `first`. Its first axis is replaced by axes of the sizes in `leading`, whose
+// strides, in rows, are `steps`.
 Tensor rows_from(const Tensor& tensor, int64_t first, Shape leading, Shape steps) {
   const Shape strides = tensor.strides();
   for (int64_t& step : steps) step *= strides[0];

@@ -1,12 +1,14 @@
-// The loop over epochs. The order of the data is a function of the seed and the epoch, so a position is a
-// number.
+// The training loop over epochs. The order of the data is a function of the seed and the epoch, so a
+// checkpoint needs only a count of batches to say where an epoch has got to.
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <numeric>
 
+#include "base/checksum.h"
 #include "base/fail.h"
-#include "base/range.h"
+#include "base/interval.h"
+#include "rondel/internal/file_bytes.h"
 #include "train/checkpoint.h"
 
 namespace rondel::train {
@@ -46,6 +48,26 @@ void add_to(BatchLoss& total, const BatchLoss& batch) {
 }
 double mean_of(const BatchLoss& total) { return total.weight > 0 ? total.loss / total.weight : 0; }
 
+// Folds a batch into a running checksum.
+void add_to(std::string& sum, const Batch& batch) {
+  for (const Tensor& tensor : {batch.x, batch.y, batch.lengths, batch.mask, batch.resets})
+    sum += bracketed(tensor.shape()) + checksum(tensor.to(kCpu).contiguous().raw_data(), tensor.nbytes());
+  sum = checksum(sum.data(), std::ssize(sum));
+}
+
+// Also folds the batches into `sum`, if that is given.
+double mean_loss_over(Trainer& trainer, const Dataset& data, int64_t batch_size, std::string* sum) {
+  const Batches batches(data, batch_size);
+  trainer.reset_evaluation_state();
+  BatchLoss total;
+  for (int64_t index = 0; index < batches.count(); ++index) {
+    const Batch batch = batches[index];
+    add_to(total, trainer.evaluate(batch));
+    if (sum != nullptr) add_to(*sum, batch);
+  }
+  return mean_of(total);
+}
+
 class Fitting {
  public:
   Fitting(Trainer& trainer, const Dataset& data, const FitOptions& options)
@@ -67,9 +89,9 @@ class Fitting {
         fail("the setting \"", setting.first, "\" is one that fit records itself");
     }
     if (options.resume && std::filesystem::exists(options.checkpoint)) {
-      done_ = load_checkpoint(options.checkpoint, settings_, trainer);
+      resume();
     } else {
-      save();  // which also shows that it can be written
+      save(backup_path(options.checkpoint));  // also checks that the file can be written
     }
   }
 
@@ -77,11 +99,9 @@ class Fitting {
     bool goes_on = false;
     try {
       goes_on = report();
-      while (goes_on && epoch() < options_.epochs &&
-             (options_.patience == 0 || epoch() - best_epoch() < options_.patience))
-        goes_on = run_epoch();
+      while (goes_on && has_epochs_left()) goes_on = run_epoch();
     } catch (const Error&) {
-      throw;  // the last checkpoint is from before whatever led to this
+      throw;  // no save: the last checkpoint is from before whatever caused the error
     } catch (...) {
       save();  // a callback has stopped the run, between two steps
       throw;
@@ -101,21 +121,62 @@ class Fitting {
     return std::ranges::min_element(done_.history, {}, &EpochLosses::validation) - done_.history.begin() + 1;
   }
 
+  bool has_epochs_left() const {
+    return epoch() < options_.epochs &&
+           (options_.patience == 0 || epoch() - best_epoch() < options_.patience);
+  }
+
+  void resume() {
+    NamedTensors state;
+    std::tie(done_, state) = load_checkpoint(options_.checkpoint, settings_);
+    check_can_save(options_.checkpoint);
+    // A checkpoint need not have a checksum. Nor can data be compared that differs each time it is taken, as
+    // with random augmentation.
+    const std::string stored = std::exchange(done_.data, checksum_of_taken_data());
+    const std::string path = options_.checkpoint.string();
+    if (!stored.empty() && stored != done_.data && checksum_of_taken_data() == done_.data)
+      fail(path, ": it is of a run on other data");
+    try {
+      trainer_.set_state(state);
+    } catch (const Error& error) {
+      fail(path, ": ", error.what());
+    }
+  }
+
+  // The checksum that run_epoch would have in `done_.data` at this point, found by taking the batches again.
+  std::string checksum_of_taken_data() {
+    std::string sum;
+    if (options_.shuffle) batches_.shuffle(trainer_.options().seed, 0);
+    const int64_t taken = epoch() > 0 ? batches_.count() : std::min(done_.batch, batches_.count());
+    for (int64_t index = 0; index < taken; ++index) add_to(sum, batches_[index]);
+    if (epoch() == 0 || !options_.validation) return sum;
+    const Batches validation(*options_.validation, options_.batch_size);
+    for (int64_t index = 0; index < validation.count(); ++index) add_to(sum, validation[index]);
+    return sum;
+  }
+
   bool run_epoch() {
+    const bool records_data = epoch() == 0 && !options_.checkpoint.empty();
     if (options_.shuffle) batches_.shuffle(trainer_.options().seed, epoch());
     if (done_.batch == 0) trainer_.reset_state();
     while (done_.batch < batches_.count()) {
-      add_to(done_.total, trainer_.step(batches_[done_.batch]));
+      const Batch batch = batches_[done_.batch];
+      add_to(done_.total, trainer_.step(batch));
+      if (records_data) add_to(done_.data, batch);
       ++done_.batch;
       if (Clock::now() >= next_save_) save();
       if (!report()) return false;
     }
-    const double validation =
-        options_.validation ? evaluate(trainer_, *options_.validation, options_.batch_size) : NAN;
+    std::string data = done_.data;  // a copy, so that a stop during validation leaves done_.data as it was
+    const double validation = options_.validation
+                                  ? mean_loss_over(trainer_, *options_.validation, options_.batch_size,
+                                                   records_data ? &data : nullptr)
+                                  : NAN;
     if (options_.validation && !std::isfinite(validation))
       fail("the validation loss is NaN or infinite after step ", trainer_.steps());
     done_.history.push_back({mean_of(std::exchange(done_.total, {})), validation});
     done_.batch = 0;
+    done_.data = data;
     for (const auto& [name, tensor] : trainer_.layer().parameters()) {
       if (options_.validation && best_epoch() == epoch()) done_.best[name] = tensor.clone();
     }
@@ -127,13 +188,14 @@ class Fitting {
     return !options_.on_progress || options_.on_progress({epoch(), done_.batch, batches_.count(),
                                                           mean_of(done_.total), done_.history});
   } catch (const Error&) {
-    save();  // this one is the callback's
+    save();  // this error is the callback's, so the trainer's state is sound
     throw;
   }
 
-  void save() {
+  void save(const std::filesystem::path& backup = {}) {
     if (options_.checkpoint.empty()) return;
-    save_checkpoint(options_.checkpoint, settings_, trainer_, done_);
+    done_.is_unfinished = done_.batch > 0 || (epoch() > 0 && has_epochs_left());
+    save_checkpoint(options_.checkpoint, settings_, trainer_, done_, backup);
     next_save_ = Clock::now() + std::chrono::duration<double>(options_.checkpoint_seconds);
   }
 
@@ -153,11 +215,7 @@ FitResult fit(Trainer& trainer, const Dataset& data, const FitOptions& options) 
 }
 
 double evaluate(Trainer& trainer, const Dataset& data, int64_t batch_size) {
-  const Batches batches(data, batch_size);
-  trainer.reset_evaluation_state();
-  BatchLoss total;
-  for (int64_t index = 0; index < batches.count(); ++index) add_to(total, trainer.evaluate(batches[index]));
-  return mean_of(total);
+  return mean_loss_over(trainer, data, batch_size, nullptr);
 }
 
 }  // namespace rondel::train

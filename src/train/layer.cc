@@ -1,16 +1,15 @@
-// Running a Layer by itself.
+// Initialising, running and exporting a Layer without a trainer.
 #include <algorithm>
-#include <atomic>
 #include <set>
 
-#include "train/assembly.h"
-#include "train/draft.h"
+#include "train/builder_state.h"
+#include "train/tracer.h"
 
 namespace rondel::layers {
 
 struct LayerData::Models {
-  int edition;
-  Model forward;  // to y, the next random state, and what `backward` reads
+  LayerVersions versions;
+  Model forward;  // returns y, the next random state, and what `backward` reads
   std::optional<Model> backward;
   NamedTensors parameters;
 };
@@ -19,12 +18,12 @@ namespace {
 
 // The values, constants aside, that the nodes from `first_node` on read and do not make.
 Terms read_from_outside(const GraphBuilder& graph, size_t first_node) {
-  GraphDraft& draft = GraphDraft::of(graph);
-  std::set<ValueId> known{kAbsent};
+  GraphBuilderState& state = GraphBuilderState::of(graph);
+  std::set<graph::ValueId> known;
   Terms terms;
-  for (const graph::Node& node : std::span(draft.network.graph.nodes).subspan(first_node)) {
-    for (const ValueId id : node.inputs) {
-      if (known.insert(id).second && !draft.network.constants.contains(id)) terms.push_back(draft.term(id));
+  for (const graph::Node& node : std::span(state.network.graph.nodes).subspan(first_node)) {
+    for (const graph::ValueId id : reads_of(node)) {
+      if (known.insert(id).second && !state.network.constants.contains(id)) terms.push_back(state.term(id));
     }
     known.insert(node.outputs.begin(), node.outputs.end());
   }
@@ -36,6 +35,13 @@ int64_t classes_in(const Tensor& sample) {
   return checked_add(std::ranges::max(sample.contiguous().values<const int64_t>()), 1);
 }
 
+// The output size that a sample of y implies, or 0 without one.
+int64_t output_size_for(const Tensor& y) {
+  if (!y.defined()) return 0;
+  if (y.dtype() == DType::int64) return classes_in(y);
+  return y.shape().size() < 2 ? 1 : y.shape().back();
+}
+
 void collect(const LayerData& layer, const std::string& prefix, std::set<const LayerData*>& seen,
              NamedTensors& into) {
   if (!seen.insert(&layer).second) return;
@@ -44,10 +50,9 @@ void collect(const LayerData& layer, const std::string& prefix, std::set<const L
     collect(LayerData::of(child), prefix + name + ".", seen, into);
 }
 
-LayerData::Models make_models(const Layer& layer, const Assembly::Options& options, bool differentiates,
+LayerData::Models make_models(const Layer& layer, const LayerTracer::Options& options, bool differentiates,
                               int threads) {
-  const int current = edition;
-  const Assembly made(layer, options);
+  const LayerTracer made(layer, options);
   NamedTerms inputs = made.inputs();
   NamedTerms outputs{{"y", made.y}, {"random", made.random.next}};
   inputs.emplace_back("random", made.random.now);
@@ -58,31 +63,29 @@ LayerData::Models make_models(const Layer& layer, const Assembly::Options& optio
     sources.push_back(inputs.emplace_back(parameter_key(name), term));
   }
   if (!differentiates)
-    return {current, made.graph.model(inputs, outputs, {threads, Precision::ieee}), {}, parameters};
+    return {made.versions, made.graph.model(inputs, outputs, {threads, Precision::ieee}), {}, parameters};
 
   if (made.x.dtype() == DType::float32) sources.emplace_back("x", made.x);
-  GraphDraft& draft = GraphDraft::of(made.graph);
-  const size_t first_node = draft.network.graph.nodes.size();
+  GraphBuilderState& state = GraphBuilderState::of(made.graph);
+  const size_t first_node = state.network.graph.nodes.size();
   const Term dy = made.graph.input({"dy", made.y.dtype(), made.y.shape()});
   Terms terms;
   for (const auto& [name, term] : sources) terms.push_back(term);
   terms = made.graph.gradients({made.y}, {dy}, terms);
   for (size_t k = 0; k < terms.size(); ++k) sources[k].second = terms[k];
+  // Inputs and parameters also pass through the forward model, so backprop reads copies that cannot change.
   NamedTerms kept{{"dy", dy}};
   for (const Term& term : read_from_outside(made.graph, first_node)) {
-    const auto given = std::ranges::find(inputs, draft.id_of(term),
-                                         [&](const auto& entry) { return draft.id_of(entry.second); });
-    if (draft.id_of(term) == draft.id_of(dy)) continue;
-    kept.push_back(given != inputs.end() ? *given
-                                         : outputs.emplace_back("kept." + std::to_string(kept.size()), term));
+    if (state.id_of(term) != state.id_of(dy))
+      kept.push_back(outputs.emplace_back("kept." + std::to_string(kept.size()), term));
   }
-  return {current, made.graph.model(inputs, outputs, {threads, Precision::ieee}),
+  return {made.versions, made.graph.model(inputs, outputs, {threads, Precision::ieee}),
           made.graph.model(kept, sources, {threads, Precision::ieee}), parameters};
 }
 
 struct Ran {
   std::shared_ptr<const LayerData::Models> models;
-  NamedTensors values;  // the inputs and the outputs
+  NamedTensors values = {};  // the outputs of the forward model
 };
 
 Ran run_layer(const Layer& layer, const Batch& batch, bool training, bool differentiates,
@@ -94,20 +97,20 @@ Ran run_layer(const Layer& layer, const Batch& batch, bool training, bool differ
   for (const bool flag : {training, differentiates, batch.lengths.defined(), batch.resets.defined()})
     kind = 2 * kind + (flag ? 1 : 0);
   std::unique_lock lock(data.mutex);
-  Ran ran{data.models[kind], {{"x", batch.x}, {"random", random_tensor(data.random)}}};
+  Ran ran{data.models[kind]};
+  NamedTensors inputs{{"x", batch.x}, {"random", random_tensor(data.random)}};
   lock.unlock();
-  if (ran.models == nullptr || ran.models->edition != edition) {
+  if (ran.models == nullptr || !ran.models->versions.are_current()) {
     ran.models = std::make_shared<const LayerData::Models>(make_models(
         layer, {training, batch.lengths.defined(), batch.resets.defined()}, differentiates, options.threads));
   }
-  if (batch.lengths.defined()) ran.values["lengths"] = batch.lengths;
-  if (batch.resets.defined()) ran.values["resets"] = batch.resets;
-  ran.values.insert(ran.models->parameters.begin(), ran.models->parameters.end());
-  NamedTensors outputs = ran.models->forward.run(ran.values);
+  if (batch.lengths.defined()) inputs["lengths"] = batch.lengths;
+  if (batch.resets.defined()) inputs["resets"] = batch.resets;
+  inputs.insert(ran.models->parameters.begin(), ran.models->parameters.end());
+  ran.values = ran.models->forward.run(inputs);
   lock.lock();
   data.models[kind] = ran.models;
-  if (training) data.random.offset = outputs.at("random").data<uint64_t>()[1];
-  ran.values.merge(outputs);
+  if (training) data.random.offset = ran.values.at("random").data<uint64_t>()[1];
   return ran;
 }
 
@@ -122,17 +125,14 @@ const std::string& Layer::name() const { return data_->name; }
 const Layer& Layer::initialize(const Tensor& x, const Tensor& y, uint64_t seed) const {
   if (x.dtype() != DType::float32 && x.dtype() != DType::int64)
     fail("x is ", to_string(x.dtype()), ", expected float32 or int64");
-  ++edition;
+  ++data_->version;  // even if initialising then fails
   data_->input = port_like("x", x);
   data_->input_classes = classes_in(x);
-  data_->output_size = !y.defined()                ? 0
-                       : y.dtype() == DType::int64 ? classes_in(y)
-                       : y.shape().size() < 2      ? 1
-                                                   : y.shape().back();
+  data_->output_size = output_size_for(y);
   data_->random = fold_in({seed}, 1);
   Generator generator(seed);
   try {
-    const Assembly assembly(*this, {.training = true}, &generator);
+    const LayerTracer tracer(*this, {.training = true}, &generator);
   } catch (...) {
     data_->input.reset();
     throw;
@@ -170,7 +170,7 @@ Tensor Layer::predict(const Batch& batch, const RunOptions& options) const {
 }
 
 Model Layer::to_model(const ExportOptions& options) const {
-  const Assembly made(*this, {false, options.lengths, options.resets, options.state, true});
+  const LayerTracer made(*this, {false, options.lengths, options.resets, options.state, true});
   NamedTerms inputs = made.inputs();
   NamedTerms outputs{{"y", made.y}};
   Streaming streaming;
@@ -182,7 +182,7 @@ Model Layer::to_model(const ExportOptions& options) const {
 }
 
 Layer with_range(Layer layer, std::optional<std::string> name, int forward_color, int backprop_color) {
-  ++edition;
+  ++LayerData::of(layer).version;
   LayerData::of(layer).ranges.push_back(
       {std::move(name).value_or(layer.name()), forward_color, backprop_color});
   return layer;

@@ -3,8 +3,10 @@
 #include <cmath>
 
 #include "base/fail.h"
+#include "rondel/internal/arguments.h"
+#include "rondel/internal/rnn_modes.h"
 #include "rondel/rnn.h"
-#include "train/assembly.h"
+#include "train/tracer.h"
 
 namespace rondel::layers {
 namespace {
@@ -47,7 +49,8 @@ std::string in_lower_case(std::string_view text) {
   return lower;
 }
 
-// For a convolution whose past is carried: x with that in front.
+// For a convolution that carries state: returns x with the `past` steps in front, and keeps the last steps as
+// the next state.
 Term after_its_past(Context& context, const Term& past, const Term& x) {
   if (context.lengths().defined() || context.resets().defined())
     fail("conv1d: its past cannot be carried in a batch that has lengths or resets");
@@ -64,10 +67,9 @@ Layer embedding(int64_t width, int64_t classes) {
   check_size("embedding", "width", width, 1);
   check_size("embedding", "classes", classes);
   return {"embedding", [=](Context& context, const Term& x) {
-            return apply_op(
-                "Gather", {context.parameter(
-                               "weight", {classes > 0 ? classes : context.input_classes(), width}, Normal{}),
-                           x});
+            const int64_t rows = classes > 0 ? classes : context.input_classes();
+            const Term weight = context.parameter("weight", {rows, width}, Normal{});
+            return apply_op("Gather", {weight, x}, {{"allow_negative", 0}});
           }};
 }
 
@@ -93,7 +95,8 @@ Layer conv1d(int64_t output_size, int64_t kernel_size, const Conv1dOptions& opti
             const Uniform start = within_root_of(input.size(2) * kernel_size);
             const Term past = reach > 0 ? context.state("past", {"batch", reach, input.size(2)}) : Term();
             if (past.defined() && !options.causal) fail("conv1d: only a causal one can carry state");
-            const int64_t before = past.defined() ? 0 : options.causal ? reach : reach / 2;
+            int64_t before = options.causal ? reach : reach / 2;
+            if (past.defined()) before = 0;  // the past takes the place of the padding
             const Term x =
                 past.defined() ? after_its_past(context, past, input) : context.without_padding(input);
             Terms inputs{transposed(x, {0, 2, 1}),
@@ -132,9 +135,9 @@ Layer activation(std::string_view op, Attributes attributes) {
 }
 
 Layer recurrent(const RnnConfig& config, bool c_sequence) {
-  const bool is_lstm = config.mode == RnnMode::LSTM;
-  const std::string name = in_lower_case(to_string(config.mode).substr(0, is_lstm ? 4 : 3));
-  if (c_sequence && !is_lstm) fail(name, ": only an LSTM has a c_sequence");
+  const std::string_view mode = to_string(config.mode);
+  const std::string name = in_lower_case(mode.substr(0, mode.find('_')));  // RNN_TANH is an "rnn"
+  if (c_sequence && !has_c(config.mode)) fail(name, ": only an LSTM has a c_sequence");
   return {
       name, [=](Context& context, const Term& x) {
         need_sequence(name.c_str(), x);
@@ -148,7 +151,7 @@ Layer recurrent(const RnnConfig& config, bool c_sequence) {
         const bool drops = context.training() && (config.dropout > 0 || config.recurrent_dropout > 0);
         Terms inputs{transposed(x, {1, 0, 2}),
                      h,
-                     is_lstm ? context.state("c", {units, "batch", sized.hidden_size}) : Term(),
+                     has_c(config.mode) ? context.state("c", {units, "batch", sized.hidden_size}) : Term(),
                      context.lengths(),
                      context.resets().defined() ? transposed(context.resets(), {1, 0}) : Term(),
                      drops ? context.random() : Term()};
@@ -207,7 +210,7 @@ Layer mean_pool() {
 
 namespace {
 
-// The limit holds here too, since destroying a layer recurses.
+// Checks the limit on depth here as well as when tracing, since destroying a layer recurses too.
 Layer combinator(const char* name, std::vector<Layer> layers,
                  Term (*build)(const std::vector<Layer>&, Context&, const Term&)) {
   int depth = 1;

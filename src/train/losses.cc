@@ -1,4 +1,5 @@
 #include "base/fail.h"
+#include "rondel/internal/arguments.h"
 #include "rondel/train.h"
 
 namespace rondel::train {
@@ -17,7 +18,7 @@ void need_target(const Term& prediction, const Term& target, DType dtype, int64_
          ", which does not suit this loss for a prediction of ", type_of({"", prediction.dtype(), shape}));
 }
 
-// Unlike broadcasting, this fails in the run if open sizes differ.
+// The target in the prediction's shape. Unlike broadcasting, this fails in the run if open sizes differ.
 Term shaped_as(const Term& prediction, const Term& target) {
   return apply_op("Reshape", {target, apply_op("Shape", {prediction})}, {{"allowzero", 1}});
 }
@@ -57,10 +58,8 @@ Term cross_entropy(const Term& logits, const Term& target) {
   need_target(logits, target, DType::int64, logits.rank() - 1);
   const Term classes =
       shaped_as(apply_op("Slice", {logits, graph.integers({0}), graph.integers({1}), last}), target);
-  // A negative number would count from the end, so it is moved out of range.
-  const Term checked = apply_op("Where", {apply_op("Less", {classes, graph.number(0, DType::int64)}),
-                                          classes - static_cast<double>(logits.size(-1)), classes});
-  return -apply_op("Squeeze", {apply_op("GatherElements", {logs, checked}, {{"axis", -1}}), last});
+  const Attributes at_class{{"axis", -1}, {"allow_negative", 0}};
+  return -apply_op("Squeeze", {apply_op("GatherElements", {logs, classes}, at_class), last});
 }
 
 }  // namespace rondel::train

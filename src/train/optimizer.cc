@@ -1,50 +1,66 @@
 #include <cmath>
 
 #include "base/fail.h"
-#include "train/stepper.h"
-#include "train/update.h"
+#include "train/in_place_update.h"
 
 namespace rondel::train {
+namespace {
 
-struct OptimizerData {
-  UpdateOptions options;
-  NamedTensors parameters;
-  NamedTensors state;
-  std::optional<Stepper> stepper = {};
-};
+std::vector<Port> parameter_ports(const NamedTensors& parameters) {
+  std::vector<Port> ports;
+  for (const auto& [name, tensor] : parameters)
+    ports.push_back({name, DType::float32, {{tensor.shape().begin(), tensor.shape().end()}}});
+  return ports;
+}
 
-Optimizer::Optimizer(NamedTensors parameters, const UpdateOptions& options, const RunOptions& run)
-    : data_(new OptimizerData{options, std::move(parameters), {}}) {
-  data_->state = initial_state(data_->parameters, options);
+// A model from the parameters' gradients to their norm. Running it checks their dtypes and shapes.
+Model norm_model(const std::vector<Port>& parameters, int threads) {
   const GraphBuilder graph;
-  NamedTerms terms;
   NamedTerms inputs;
   Terms gradients;
-  for (const auto& [name, tensor] : data_->parameters) {
-    const Port port{name, DType::float32, {{tensor.shape().begin(), tensor.shape().end()}}};
-    terms.emplace_back(name, graph.input(port));
-    inputs.emplace_back("gradients." + name, gradients.emplace_back(graph.input(port)));
-  }
-  const Update update = add_update(graph, options, terms, gradients);
-  inputs.emplace_back("learning_rate", update.learning_rate);
-  data_->stepper.emplace(graph, inputs, NamedTerms{{"gradient_norm", update.norm}}, update.carried,
-                         run.threads);
+  for (const Port& port : parameters)
+    inputs.emplace_back("gradients." + port.name, gradients.emplace_back(graph.input(port)));
+  Term norm;
+  graph.in_scope("optimizer", [&] { norm = gradient_norm(graph, gradients); });
+  return graph.model(inputs, {{"gradient_norm", norm}}, {threads, Precision::ieee});
 }
+
+}  // namespace
+
+struct OptimizerData {
+  OptimizerData(const NamedTensors& parameters, const UpdateOptions& settings, int threads)
+      : options(settings),
+        state(initial_state(parameters, options)),
+        ports(parameter_ports(parameters)),
+        norm(norm_model(ports, threads)),
+        update(ports, options, threads) {}
+
+  UpdateOptions options;
+  NamedTensors state;
+  std::vector<Port> ports;
+  Model norm;
+  InPlaceUpdate update;
+};
+
+Optimizer::Optimizer(const NamedTensors& parameters, const UpdateOptions& options, const RunOptions& run)
+    : data_(std::make_shared<OptimizerData>(parameters, options, run.threads)) {}
 
 void Optimizer::update(const NamedTensors& gradients) {
   std::vector<TensorView> views;
-  for (const auto& [name, tensor] : data_->parameters) {
-    if (!gradients.contains(name)) fail("the gradient of ", excerpt(name), " is missing");
-    views.push_back(view_of(gradients.at(name)));
+  for (const Port& port : data_->ports) {
+    if (!gradients.contains(port.name)) fail("the gradient of ", excerpt(port.name), " is missing");
+    views.push_back(view_of(gradients.at(port.name)));
   }
   if (gradients.size() != views.size())
     fail("there are ", gradients.size(), " gradients for ", views.size(), " parameters");
   const double rate = learning_rate_at(data_->options, steps_in(data_->state));
-  views.push_back({&rate, DType::float64});
-  const float norm = data_->stepper->run(views, data_->state)[0].values()[0];
+  float norm = 0;
+  data_->norm.run(views, [&](std::span<const TensorView> /*outputs*/, std::span<void*> addresses) {
+    addresses[0] = &norm;
+  });
   if (!std::isfinite(norm))
     fail("the gradients' norm is ", std::abs(norm), " at step ", steps_in(data_->state) + 1);
-  data_->stepper->commit(data_->state);
+  data_->update.run(views, norm, rate, data_->state);
 }
 
 const NamedTensors& Optimizer::tensors() const { return data_->state; }

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "base/fail.h"
-#include "base/team.h"
+#include "threading/thread_pool.h"
+#include "train/in_place_update.h"
 #include "train/stepper.h"
-#include "train/update.h"
 
 namespace rondel::train {
 namespace {
@@ -18,15 +18,15 @@ void zero_carried(const NamedTensors& state) {
   }
 }
 
-// Which of the terms of a loss count, and how much. Undefined if all do alike.
-Term weights_for(const layers::Assembly& made, const Term& mask) {
+// The weight of each term of the loss, from the mask and the lengths. Undefined if all count equally.
+Term weights_for(const layers::LayerTracer& made, const Term& mask) {
   const bool has_steps = made.y.rank() > 2 || (made.y.rank() == 2 && made.y.shape()[1].index() == 1);
   if (!made.lengths.defined() || !has_steps) return mask;
   const Term live = apply_op("Cast", {layers::within_lengths(made.lengths, made.y)}, {{"to", "float32"}});
   return !mask.defined() ? live : layers::with_rank(mask, 2) * layers::with_rank(live, mask.rank());
 }
 
-// Returns the mean and its weight. What is masked may be NaN, or no class at all.
+// Returns the weighted mean loss and the total weight. A masked target may be NaN, or not a valid class.
 std::pair<Term, Term> mean_loss(const Loss& loss, const Term& prediction, Term target, const Term& weights) {
   const GraphBuilder graph = prediction.graph();
   const auto as_large_as = [&](const Term& x) {
@@ -59,24 +59,34 @@ Port open_port(const char* name, const Tensor& sample, const Term& prediction) {
 }  // namespace
 
 struct TrainerData {
-  struct Pass {
-    Stepper stepper;
-    std::vector<Port> states;
+  enum class Purpose : uint8_t {
+    evaluation,  // the loss
+    training,    // the loss and the gradients, for an InPlaceUpdate
+    whole_step,  // the loss, the gradients and the update, in one model
   };
 
-  Pass build(const Batch& batch, bool training) const;
+  // What runs one kind of batch.
+  struct Pass {
+    // Gives the loss and its weight; and in training, the gradients' norm and then each gradient.
+    Stepper stepper;
+    std::vector<Port> states;
+    layers::LayerVersions versions;
+    std::optional<InPlaceUpdate> update;
+  };
+
+  Pass build(const Batch& batch, Purpose purpose) const;
   BatchLoss run(const Batch& batch, bool training);
 
   Layer layer;
   TrainerOptions options;
   NamedTensors state;
-  NamedTensors evaluation_state;                      // the same parameters
+  NamedTensors evaluation_state;                      // shares its parameters with `state`
   std::map<std::array<size_t, 6>, Pass> passes = {};  // by the kind of batch
-  int edition = 0;                                    // of the layers, when those were made
 };
 
-TrainerData::Pass TrainerData::build(const Batch& batch, bool training) const {
-  const layers::Assembly made(
+TrainerData::Pass TrainerData::build(const Batch& batch, Purpose purpose) const {
+  const bool training = purpose != Purpose::evaluation;
+  const layers::LayerTracer made(
       layer, {training, batch.lengths.defined(), batch.resets.defined(), options.carry_state});
   const GraphBuilder& graph = made.graph;
   if (!batch.y.defined()) fail("the batch has no y");
@@ -107,23 +117,37 @@ TrainerData::Pass TrainerData::build(const Batch& batch, bool training) const {
     if (own == state.end() || own->second.raw_data() != made.parameter_values[parameters.size()].raw_data())
       fail("the layer has been initialised again; make a new trainer");
     parameters.push_back(term);
-    if (!training) inputs.emplace_back(own->first, term);
+    if (purpose != Purpose::whole_step) inputs.emplace_back(own->first, term);
   }
+
+  Terms gradients;
+  Term norm;
   if (training) {
-    const Terms gradients = graph.gradients({loss}, {graph.number(1)}, parameters);
+    gradients = graph.gradients({loss}, {graph.number(1)}, parameters);
+    graph.in_scope("optimizer", [&] { norm = gradient_norm(graph, gradients); });
+    numbers.emplace_back("gradient_norm", norm);
+  }
+  std::optional<InPlaceUpdate> in_place;
+  if (purpose == Purpose::training) {
+    std::vector<Port> ports;
+    for (const auto& [name, term] : made.parameters) {
+      numbers.emplace_back("gradients." + name, gradients[ports.size()]);
+      ports.push_back({name, DType::float32, term.shape()});
+    }
+    in_place.emplace(ports, options.update, options.threads);
+  } else if (purpose == Purpose::whole_step) {
     graph.in_scope("optimizer", [&] {
-      const Update update = add_update(graph, options.update, made.parameters, gradients);
+      const Update update = add_update(graph, options.update, made.parameters, gradients, norm);
       inputs.emplace_back("learning_rate", update.learning_rate);
-      numbers.emplace_back("gradient_norm", update.norm);
       carried.insert(carried.end(), update.carried.begin(), update.carried.end());
     });
   }
-  return {{graph, inputs, numbers, carried, options.threads}, states};
+  return {{graph, inputs, numbers, carried, options.threads}, states, made.versions, std::move(in_place)};
 }
 
 BatchLoss TrainerData::run(const Batch& batch, bool training) {
   if (batch.x.shape().empty()) fail("the batch has no x");
-  std::array<TensorView, 6> views;
+  std::array<TensorView, 5> views;
   std::array<size_t, 6> kind{training ? 1U : 0U};
   size_t count = 0;
   for (size_t slot = 1;
@@ -134,9 +158,10 @@ BatchLoss TrainerData::run(const Batch& batch, bool training) {
       fail("the batch has a tensor of shape ", bracketed(tensor->shape()), ", and x has ", batch.x.shape()[0],
            " rows");
   }
-  if (const int now = layers::edition; std::exchange(edition, now) != now) passes.clear();
   auto found = passes.find(kind);
-  if (found == passes.end()) found = passes.emplace(kind, build(batch, training)).first;
+  if (found == passes.end() || !found->second.versions.are_current())
+    found =
+        passes.insert_or_assign(kind, build(batch, training ? Purpose::training : Purpose::evaluation)).first;
   Pass& pass = found->second;
   NamedTensors& held = training ? state : evaluation_state;
   for (const Port& port : pass.states) {
@@ -151,13 +176,13 @@ BatchLoss TrainerData::run(const Batch& batch, bool training) {
   }
 
   const double rate = training ? learning_rate_at(options.update, steps_in(state)) : 0;
-  if (training) views[count++] = {&rate, DType::float64};
   const std::span<const TensorView> results = pass.stepper.run(std::span(views).first(count), held);
   const BatchLoss result{results[0].values()[0], results[1].values()[0]};
   if (training && !std::isfinite(result.loss))
     fail("the loss is ", std::isnan(result.loss) ? "NaN" : "infinite", " at step ", steps_in(state) + 1);
   if (training && !std::isfinite(results[2].values()[0]))
     fail("a gradient is NaN or infinite at step ", steps_in(state) + 1);
+  if (pass.update) pass.update->run(results.subspan(3), results[2].values()[0], rate, state);
   pass.stepper.commit(held);
   return result;
 }
@@ -184,7 +209,9 @@ void Trainer::reset_evaluation_state() { zero_carried(data_->evaluation_state); 
 int64_t Trainer::steps() const { return steps_in(data_->state); }
 const Layer& Trainer::layer() const { return data_->layer; }
 const TrainerOptions& Trainer::options() const { return data_->options; }
-Model Trainer::to_model(const Batch& batch) const { return data_->build(batch, true).stepper.model(); }
+Model Trainer::to_model(const Batch& batch) const {
+  return data_->build(batch, TrainerData::Purpose::whole_step).stepper.model();
+}
 
 NamedTensors Trainer::state() const {
   NamedTensors copies = data_->state;

@@ -24,8 +24,8 @@ std::vector<std::string> moments_of(const UpdateOptions& options) {
 
 Term as_float(const Term& x) { return apply_op("Cast", {x}, {{"to", "float32"}}); }
 
-// Each rule takes a parameter, its gradient and its moments, which it moves on, and returns the next
-// parameter.
+// An update rule takes a parameter, its gradient and its moments. It sets the moments' next values, and
+// returns the next parameter.
 using Rule = std::function<Term(const Term&, Term, std::span<Carried>)>;
 
 Rule rule_of(const Sgd& sgd, const Term& rate, const Term& /*step*/) {
@@ -78,18 +78,21 @@ NamedTensors initial_state(const NamedTensors& parameters, const UpdateOptions& 
   return state;
 }
 
+Term gradient_norm(const GraphBuilder& graph, const Terms& gradients) {
+  Term squares = graph.number(0);
+  for (const Term& gradient : gradients)
+    squares = squares + apply_op("ReduceSumSquare", {gradient}, {{"keepdims", 0}});
+  return apply_op("Sqrt", {squares});
+}
+
 Update add_update(const GraphBuilder& graph, const UpdateOptions& options, const NamedTerms& parameters,
-                  const Terms& gradients) {
+                  const Terms& gradients, const Term& norm) {
   const auto scalar = [&](std::string_view name, DType dtype) {
     return graph.input({std::string(name), dtype, std::vector<SymbolicSize>()});
   };
   const Term steps = scalar(kSteps, DType::int64);
-  Update update{
-      scalar("learning_rate", DType::float64), graph.number(0), {{std::string(kSteps), steps, steps + 1}}};
-  for (const Term& gradient : gradients)
-    update.norm = update.norm + apply_op("ReduceSumSquare", {gradient}, {{"keepdims", 0}});
-  update.norm = apply_op("Sqrt", {update.norm});
-  const Term clipping = apply_op("Min", {options.clip_norm / (update.norm + 1e-6), graph.number(1)});
+  Update update{scalar("learning_rate", DType::float64), {{std::string(kSteps), steps, steps + 1}}};
+  const Term clipping = apply_op("Min", {options.clip_norm / (norm + 1e-6), graph.number(1)});
   const Rule rule = std::visit(
       [&](const auto& held) { return rule_of(held, update.learning_rate, update.carried[0].next); },
       options.rule);

@@ -92,8 +92,7 @@ TEST_P(CudaLayers, UseTf32OnlyWhenItIsChosen) {
     EXPECT_LT(relative_error(run(to_device(test, kCuda))[3], exact), 3e-5);
     const double error =
         relative_error(run(to_device(test, kCuda), {.precision = Precision::tf32})[3], exact);
-    EXPECT_GT(error, 1e-4);
-    EXPECT_LT(error, 3e-3);
+    EXPECT_LT(error, 3e-3);  // it may be exact too: cuDNN and cuBLAS only allow TF32, and do not promise it
   }
 }
 

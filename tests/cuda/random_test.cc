@@ -1,5 +1,5 @@
 #include "cuda/devices.h"
-#include "support/draws.h"
+#include "support/samples.h"
 
 namespace rondel::testing {
 namespace {

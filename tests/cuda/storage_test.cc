@@ -1,4 +1,5 @@
 #include "cuda/devices.h"
+#include "rondel/internal/storage_ticket.h"
 #include "rondel/sharing.h"
 #include "support/files.h"
 

@@ -1,5 +1,6 @@
 // The input is the JSON of a .rondel file, which is given any weights that it names.
 #include "models.h"
+#include "rondel/internal/file_bytes.h"
 
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {

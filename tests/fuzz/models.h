@@ -5,6 +5,7 @@
 
 #include "harness.h"
 #include "io/model_file.h"
+#include "rondel/internal/file_bytes.h"
 #include "runtime/model_data.h"
 
 namespace rondel::testing {

@@ -53,6 +53,7 @@ void expect_old_or_new(const std::function<void(const std::filesystem::path&)>& 
 
   for (const bool kill : {false, true}) {
     int faulted = 0;
+    int64_t leftovers = 0;
     for (;; ++faulted) {
       const TemporaryFolder folder;
       const auto path = folder.write("file", "old");
@@ -66,8 +67,13 @@ void expect_old_or_new(const std::function<void(const std::filesystem::path&)>& 
       ASSERT_TRUE(found == whole || (status != 0 && found == "old")) << faulted;
       if (status == 0) break;
       ASSERT_EQ(WIFSIGNALED(status), kill);
-      ASSERT_TRUE(kill || std::distance(std::filesystem::directory_iterator(folder.path), {}) == 1);
+      // Only a kill at the rename finds the new file with a name, and the next save removes that.
+      const auto files = [&] { return std::distance(std::filesystem::directory_iterator(folder.path), {}); };
+      leftovers += files() - 1;
+      save(path);
+      ASSERT_EQ(files(), 1);
     }
+    EXPECT_EQ(leftovers, kill ? 1 : 0);
     EXPECT_GE(faulted, std::ssize(whole) / 50 + 3);
   }
 }

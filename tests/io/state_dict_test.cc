@@ -19,7 +19,8 @@ TEST(StateDict, GivesBackAnyLayerOverTheMappedFile) {
     const RnnConfig& config = test.rnn.config();
     save_safetensors(folder.path / "model", {state_dict(test.rnn, "encoder.rnn.")});
     const Rnn loaded = rnn_from_state_dict(
-        load_safetensors(folder.path / "model").tensors, seed % 2 == 0 ? "encoder.rnn" : "encoder.rnn.",
+        load_safetensors(folder.path / "model", {.copy = false}).tensors,
+        seed % 2 == 0 ? "encoder.rnn" : "encoder.rnn.",
         {config.mode == RnnMode::RNN_RELU, config.batch_first, config.dropout, config.recurrent_dropout});
     EXPECT_NE(to_string(loaded.weights().back().storage()).find("mapped"), std::string::npos);
     EXPECT_TRUE(same_bits(run({loaded, test.input, test.upstream}), run(test))) << describe(test);

@@ -10,7 +10,7 @@
 namespace rondel::math {
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kEndless = std::numeric_limits<float>::infinity();
 
 // The worst error in units in the last place, over floats of either sign from 2^-100 to `limit`.
 // RONDEL_EXHAUSTIVE=1 takes every one of them.
@@ -37,11 +37,11 @@ TEST(Pointwise, TanhIsWithinFiveUnitsInTheLastPlace) {
 }
 
 TEST(Pointwise, SaturatesExactly) {
-  for (const float x : {40.5F, 89.0F, 1e30F, kInfinity}) {
+  for (const float x : {40.5F, 89.0F, 1e30F, kEndless}) {
     EXPECT_EQ(sigmoid(x), 1.0F);
     EXPECT_EQ(sigmoid(-x), 0.0F);
   }
-  for (const float x : {9.1F, 9.7F, 10.0F, 1e30F, kInfinity}) {
+  for (const float x : {9.1F, 9.7F, 10.0F, 1e30F, kEndless}) {
     EXPECT_EQ(math::tanh(x), 1.0F);
     EXPECT_EQ(math::tanh(-x), -1.0F);
   }

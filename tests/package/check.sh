@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs Rondel in each way that a user can, and uses it from outside the checkout. Run by `./dev package`.
+# Installs the tests' build as a CMake package and as a wheel, and uses each from outside the checkout.
+# Run by `./dev package`.
 set -euo pipefail
 root=$PWD
 work=$(mktemp -d)
@@ -8,6 +9,7 @@ cd "$work"
 
 echo "--- find_package(rondel)"
 cmake --install "$root/build/test" --prefix prefix >/dev/null
+[[ ! -e prefix/include/rondel/internal ]]
 cmake -S "$root/examples" -B examples -DCMAKE_PREFIX_PATH="$work/prefix" --log-level=WARNING
 cmake --build examples --parallel 2
 examples/minimal | tee losses
@@ -22,27 +24,21 @@ examples/stream_c "$model" <samples | cmp - results
 prefix/bin/rondel inspect "$model" | tee summary
 
 echo "--- with no Highway to be had, the error says what to install"
-if cmake -S "$root" -B bare -DCMAKE_IGNORE_PATH=/usr/include -DFETCHCONTENT_FULLY_DISCONNECTED=ON >error 2>&1; then
+if cmake -S "$root" -B bare -DCMAKE_DISABLE_FIND_PACKAGE_hwy=ON -DFETCHCONTENT_FULLY_DISCONNECTED=ON >error 2>&1; then
   echo "expected configuring to fail" >&2
   exit 1
 fi
 grep 'sudo apt install libhwy-dev' error
 
-echo "--- a wheel built from git, with Highway through FetchContent"
-# The release that FetchContent pins where conda-forge can supply it, else the system's headers.
-highway=/usr/include
-if command -v micromamba >/dev/null; then
-  micromamba create -y -q -p "$work/highway" -c conda-forge --no-deps libhwy=1.4.0
-  highway=$work/highway/include
-fi
-/usr/bin/python3 -m venv venv
-venv/bin/pip wheel -q --no-deps --wheel-dir wheels "git+file://$root" \
-  --config-settings=cmake.define.FETCHCONTENT_SOURCE_DIR_HIGHWAY="$highway"
-venv/bin/pip install -q wheels/rondel-*.whl
-for isa in $(venv/bin/python -c 'import rondel; print(*rondel.available_isas())'); do
-  RONDEL_ISA=$isa venv/bin/python "$root/tests/package/print_digest.py"
-done | tee digests
-[[ $(sort -u digests | wc -l) == 1 ]]
+echo "--- a wheel"
+# pip configures the same folder and finds everything compiled. Its settings must not stay in the cache.
+cp "$root/build/test/CMakeCache.txt" .
+trap 'cp "$work/CMakeCache.txt" "$root/build/test/"; rm -rf "$work"' EXIT
+"$root/build/env/bin/python" -m pip wheel -q --no-deps --no-build-isolation --wheel-dir wheels "$root" \
+  --config-settings=build-dir="$root/build/test"
+PATH=$root/build/env/bin:$PATH auditwheel repair --wheel-dir audited wheels/rondel-*.whl 2>&1 | tail -n 1
+"$root/build/env/bin/python" -c 'import sys; sys.exit(sys.version_info >= (3, 12))' || ls audited/*-cp312-abi3-manylinux*.whl
+"$root/tests/package/use_wheel.sh" "$root/build/env/bin/python" audited/rondel-*.whl
 venv/bin/python "$root/examples/stream.py" "$model" <samples | cmp - results
 venv/bin/rondel inspect "$model" | cmp - summary
 

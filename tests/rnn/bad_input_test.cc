@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "rondel/internal/rnn_modes.h"
 #include "rondel/rnn_stream.h"
 #include "support/cases.h"
 

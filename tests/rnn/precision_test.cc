@@ -1,4 +1,4 @@
-// The narrow precisions, on every instruction set and with every way of multiplying bytes. Python has their
+// The low precisions, on every instruction set and with every way of multiplying bytes. Python has their
 // formulas.
 #include <gtest/gtest.h>
 
@@ -8,21 +8,21 @@
 #include "backend/backend.h"
 #include "base/checksum.h"
 #include "base/restore.h"
-#include "base/system_cpu.h"
 #include "rondel/random.h"
 #include "rondel/rnn_stream.h"
 #include "support/cases.h"
+#include "system/cpu.h"
 
 namespace rondel::testing {
 namespace {
 
-const Rnn rnn(
+const Rnn kRnn(
     {.mode = RnnMode::LSTM, .input_size = 37, .hidden_size = 131, .num_layers = 2, .proj_size = 70});
 
 Tensor input(int64_t steps, int64_t batch) { return Generator(1).draw(Normal{}, {steps, batch, 37}); }
 
 std::string digest(Precision precision, int threads) {
-  const FrozenRnn frozen(rnn, precision);
+  const FrozenRnn frozen(kRnn, precision);
   std::string all;
   for (const int64_t batch : {1, 2, 5, 13}) {
     const Tensor y = frozen.forward({.x = input(2, batch)}, {threads}).y;
@@ -52,7 +52,7 @@ TEST(Precision, ARowHasTheSameBitsAloneAndStreamedAndKeepsItsNan) {
   const Tensor x = input(3, 9);
   x.data()[37] = NAN;
   for (const Precision precision : {Precision::fp16, Precision::bf16, Precision::int8}) {
-    const FrozenRnn frozen(rnn, precision);
+    const FrozenRnn frozen(kRnn, precision);
     const Tensor y = frozen.forward({.x = x}).y;
     RnnStream stream(frozen);
     std::vector<float> alone(70);
@@ -64,15 +64,15 @@ TEST(Precision, ARowHasTheSameBitsAloneAndStreamedAndKeepsItsNan) {
 
 TEST(Precision, IsInheritedOnlyByWhatIsFrozen) {
   const Tensor x = input(2, 1);
-  const Tensor exact = rnn.forward({.x = x}).y;
+  const Tensor exact = kRnn.forward({.x = x}).y;
   set_default_precision(Precision::int8);
-  const FrozenRnn frozen(rnn);
-  EXPECT_TRUE(std::ranges::equal(rnn.forward({.x = x}).y.values(), exact.values()));
+  const FrozenRnn frozen(kRnn);
+  EXPECT_TRUE(std::ranges::equal(kRnn.forward({.x = x}).y.values(), exact.values()));
   set_default_precision(Precision::ieee);
   EXPECT_EQ(frozen.precision(), Precision::int8);
   EXPECT_THROW(frozen.forward({.x = x}, {.precision = Precision::ieee}), Error);
-  EXPECT_THROW(rnn.forward({.x = x}, {.precision = Precision::fp16}), Error);
-  EXPECT_THROW(FrozenRnn(rnn, Precision::tf32), Error);
+  EXPECT_THROW(kRnn.forward({.x = x}, {.precision = Precision::fp16}), Error);
+  EXPECT_THROW(FrozenRnn(kRnn, Precision::tf32), Error);
 }
 
 }  // namespace

@@ -73,13 +73,13 @@ TEST(Values, TheKernelsGetAsManyRowsAsTheLengthsAddUpTo) {
   static const Backend<float>& real = cpu_backend();
   static int64_t rows = 0;
   Backend<float> counting = real;
-  counting.forward = [](const LayerForward<float>& args, float* scratch, const Crew& crew) {
+  counting.forward = [](const LayerForward<float>& args, float* scratch, const WorkerContext& workers) {
     rows += args.schedule.rows();
-    real.forward(args, scratch, crew);
+    real.forward(args, scratch, workers);
   };
-  counting.backward = [](const LayerBackward<float>& args, float* scratch, const Crew& crew) {
+  counting.backward = [](const LayerBackward<float>& args, float* scratch, const WorkerContext& workers) {
     rows += args.schedule.rows();
-    real.backward(args, scratch, crew);
+    real.backward(args, scratch, workers);
   };
   Case test = make_case({RnnMode::LSTM, 3, 5}, 1000, 4);
   test.input.lengths = {2, 900, 1, 7};

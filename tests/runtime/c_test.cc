@@ -56,6 +56,20 @@ TEST_F(CInterface, NamesItsPortsAndTakesAShapeAndAPrecision) {
   EXPECT_STREQ(ports[0].name, "h");
 }
 
+TEST_F(CInterface, ReservesAndCancels) {
+  ASSERT_EQ(rondel_stream_create(model, streams), RONDEL_OK);
+  EXPECT_EQ(rondel_stream_reserve(streams[0], &frame, 0), RONDEL_BAD_ARGUMENT);
+  ASSERT_EQ(rondel_stream_reserve(streams[0], &frame, 1), RONDEL_OK);
+  const std::vector<float> expected = step(streams[0]);
+  int polls = 0;
+  rondel_set_cancel_callback([](void* counter) { return ++*static_cast<int*>(counter) > 1 ? 1 : 0; }, &polls);
+  const std::vector<float> clip(100'000);
+  EXPECT_EQ(rondel_stream_run_clip(streams[0], clip.data(), clip.size(), &results), RONDEL_CANCELLED);
+  rondel_set_cancel_callback(nullptr, nullptr);
+  ASSERT_EQ(rondel_stream_reset(streams[0]), RONDEL_OK);
+  EXPECT_EQ(step(streams[0]), expected);
+}
+
 TEST_F(CInterface, ARunAStepAndABatchAgreeAndStateMoves) {
   const std::vector<float> zeros(6);
   const int64_t state_shape[] = {1, 1, 6};
@@ -103,6 +117,14 @@ TEST_F(CInterface, RecordsHowAModelStreams) {
             RONDEL_OK);
   ASSERT_EQ(rondel_results_get(results, &tensors, &count), RONDEL_OK);
   EXPECT_TRUE(std::ranges::equal(floats_in(tensors[0]), expected.values()));
+}
+
+TEST_F(CInterface, StreamsWithoutStateOnlyIfFramesAreSaidToBeIndependent) {
+  rondel_model_free(model);
+  ASSERT_EQ(rondel_model_load(RONDEL_TEST_DATA "/0.1.0/trained.rondel", 1, &model), RONDEL_OK);
+  EXPECT_EQ(rondel_stream_create(model, streams), RONDEL_BAD_INPUT);
+  ASSERT_EQ(rondel_model_set_independent(model, 1), RONDEL_OK);
+  EXPECT_EQ(rondel_stream_create(model, streams), RONDEL_OK);
 }
 
 TEST_F(CInterface, ErrorsAreStatusesWithMessages) {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/checksum.h"
+#include "rondel/train.h"
 #include "support/sampler.h"
 
 namespace rondel::testing {
@@ -52,7 +53,7 @@ TEST(Model, StreamsOnThreadsAndInABatchGetTheBitsThatEachGetsAlone) {
   for (size_t s = 0; s < count; ++s) EXPECT_EQ(digest(streams[s].results()[0]), alone[s]);
 }
 
-TEST(Model, RunsAtMoreSizesThanItKeepsPlansFor) {
+TEST(Model, ARowHasTheSameBitsInABatchOfAnySize) {
   const Model model = Sampler().model;
   const auto first_row = [&](int64_t batch) {
     const Tensor y =
@@ -61,6 +62,41 @@ TEST(Model, RunsAtMoreSizesThanItKeepsPlansFor) {
   };
   const std::string expected = first_row(1);
   for (int64_t batch = 70; batch > 0; --batch) EXPECT_EQ(first_row(batch), expected);
+}
+
+TEST(Model, ACancelledClipLeavesTheStreamUsable) {
+  const Sampler sampler;
+  Stream stream(sampler.model);
+  const std::string expected = digest(view_of(stream.run_clip(sampler.clip)[0]));
+  int polls = 0;
+  {
+    const CancellationScope scope([&] { return ++polls == 3; });
+    EXPECT_THROW(stream.run_clip(std::vector<float>(100'000)), Cancelled);
+    const CancellationScope uncancellable({});
+    EXPECT_NO_THROW(stream.run_clip(sampler.clip));
+  }
+  EXPECT_EQ(polls, 3);
+  stream.reset();
+  EXPECT_EQ(digest(view_of(stream.run_clip(sampler.clip)[0])), expected);
+}
+
+TEST(Model, AllThreadsLeaveACancelledStepTogether) {
+  const Tensor x = Tensor::zeros({8, 300, 8});
+  train::Trainer trainer(
+      layers::chain({layers::recurrent({.mode = RnnMode::LSTM, .hidden_size = 64, .bidirectional = true}),
+                     layers::linear(8)})
+          .initialize(x, x),
+      {.threads = 4});
+  trainer.step({x, x});
+  for (int stop_at = 1; trainer.steps() == 1; ++stop_at) {
+    const CancellationScope scope([polls = 0, stop_at]() mutable { return ++polls == stop_at; });
+    try {
+      trainer.step({x, x});
+      EXPECT_GT(stop_at, 3);
+    } catch (const Cancelled&) {
+      EXPECT_EQ(trainer.steps(), 1);
+    }
+  }
 }
 
 }  // namespace

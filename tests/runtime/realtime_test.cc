@@ -76,6 +76,35 @@ TEST_F(RealTime, AStepAllocatesNothingAndTakesNoLockEvenTheFirst) {
   EXPECT_EQ(locks, 0);
 }
 
+TEST(ReservedStream, AllocatesNothingAtAnySizeUpToItsMaximum) {
+  const Tensor x = Generator(1).draw(Normal{}, {1, 300, 4});
+  const auto net =
+      layers::chain({layers::conv1d(8, 5), layers::gru(8), layers::layer_norm(), layers::linear(2)});
+  const Model model = net.initialize(x).to_model();
+  Stream stream(model, {.streaming = {.independent = true}});
+  stream.reserve({{"x", {1, 300, 4}}});
+  for (const int64_t length : {7, 1, 300, 2, 299, 64, 3}) {
+    const Shape shape{1, length, 4};
+    const TensorView block{x.raw_data(), DType::float32, shape};
+    allocations = locks = 0;
+    const TensorView y = stream.step({&block, 1})[0];
+    EXPECT_EQ(allocations + locks, 0) << length;
+    const Tensor expected = model.run({{"x", block.clone()}}).at("y");
+    EXPECT_TRUE(std::ranges::equal(y.values(), expected.values()));
+  }
+}
+
+TEST(WarmTraining, AllocatesNothingAtANewLength) {
+  train::Trainer trainer = testing::small_trainer(1, 48);
+  for (int round = 0; round < 2; ++round) trainer.step(testing::small_batch(16, 24));
+  for (const int64_t length : {9, 23, 14}) {
+    const train::Batch batch = testing::small_batch(5, length);
+    allocations = 0;
+    trainer.step(batch);
+    EXPECT_EQ(allocations, 0);
+  }
+}
+
 TEST(WarmTraining, AllocatesNothing) {
   const train::Batch batches[] = {testing::small_batch(16, 24), testing::small_batch(3, 8)};
   for (const int threads : {1, 2}) {

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <thread>
 
+#include "rondel/internal/storage_ticket.h"
 #include "support/cases.h"
 #include "support/files.h"
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "rondel/internal/dtype_info.h"
 #include "support/cases.h"
 
 namespace rondel::testing {

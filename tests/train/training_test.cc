@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/checksum.h"
+#include "rondel/internal/file_bytes.h"
 #include "rondel/trace.h"
 #include "support/files.h"
 

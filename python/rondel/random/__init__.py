@@ -1,7 +1,7 @@
-"""Random numbers that can be replayed: each value is a function of the seed, the offset and its index.
+"""Reproducible random numbers: each value depends only on the seed, the offset and its index.
 
-Each of a Generator's draws is also a pure function here, which takes the seed and the offset first:
-`values, offset = rondel.random.normal(seed, offset, shape)`.
+Each sampling method of `Generator` is also a pure function here, which takes the seed and the offset first
+and also returns the next offset: `values, offset = rondel.random.normal(seed, offset, shape)`.
 """
 
 from collections.abc import Callable
@@ -37,6 +37,8 @@ Generator.__module__ = PassTracker.__module__ = __name__
 
 
 def _pure(method: Callable[..., Any]) -> Callable[..., tuple[Any, int]]:
+    """Turns a method of Generator into a function of an explicit seed and offset."""
+
     def draw(
         seed: int,
         offset: int,
@@ -68,14 +70,19 @@ rrelu = _pure(Generator.rrelu)
 
 
 def dropout_gradient(seed: int, offset: int, dy: Any, p: float, cuda_blocks: int | str | None = None) -> Any:
-    """The gradient of x, for a dropout that began at this offset. The mask is made again, not read."""
+    """The gradient of dropout's input, given the gradient `dy` of its output.
+
+    `seed` and `offset` are the generator's state before the dropout. The mask is regenerated from them, so it
+    need not be kept.
+    """
     return Generator(seed, offset, cuda_blocks).dropout(dy, p, return_mask=False)
 
 
 def rrelu_gradient(dy: Any, noise: Any) -> Any:
+    """The gradient of `rrelu`'s input, given the gradient `dy` of its output and the `noise` it returned."""
     return to_result(_core.rrelu_gradient(as_tensor(dy), as_tensor(noise)))
 
 
 def cuda_blocks_of(card: str) -> int:
-    """`cuda_blocks` for a common GPU, such as "A100" or "NVIDIA GeForce RTX 4090"."""
+    """A Generator's `cuda_blocks` for a common GPU, such as "A100" or "NVIDIA GeForce RTX 4090"."""
     return _core.cuda_blocks_of(card)

@@ -1,4 +1,4 @@
-"""The Generator: arguments as Python users give them, on the way to the engine's draws."""
+"""The Generator class, which checks and converts Python arguments for the C++ generator."""
 
 import operator
 import os
@@ -21,7 +21,7 @@ _generators: "weakref.WeakSet[Generator]" = weakref.WeakSet()
 
 
 def _renew_locks() -> None:
-    """A thread that was drawing does not survive a fork."""
+    """Replaces every lock in a forked child, where a thread that held one no longer exists to release it."""
     for generator in _generators:
         generator._lock = threading.Lock()
 
@@ -30,6 +30,7 @@ os.register_at_fork(after_in_child=_renew_locks)
 
 
 def _to_overwrite(out: Any) -> Tensor:
+    """A Tensor over `out`, which the caller is about to write into."""
     tensor = from_dlpack(out)
     if (torch := sys.modules.get("torch")) and isinstance(out, torch.Tensor) and not out.is_inference():
         torch.autograd.graph.increment_version(out)  # so that autograd notices, if it saved the old values
@@ -51,13 +52,13 @@ def _sizes(shape: Shape) -> list[int]:
 
 
 def to_result(tensor: Tensor) -> Any:
-    """An ndarray, unless it is on another device."""
+    """The tensor as an ndarray if it is on the CPU, and otherwise unchanged."""
     return tensor.numpy() if tensor.device == "cpu" else tensor
 
 
 def _like(method: Callable[..., Any]) -> Callable[..., Any]:
     def like(self: "Generator", model: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """As the plain draw, with the shape, dtype and device of `model`."""
+        """Like the method without `_like`, but takes the shape, dtype and device from the array `model`."""
         tensor = as_tensor(model)
         return method(self, tensor.shape, *args, **{"dtype": tensor.dtype, "device": tensor.device, **kwargs})
 
@@ -66,17 +67,23 @@ def _like(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def _in_place(method: Callable[..., Any], takes_input: bool = False) -> Callable[..., Any]:
     def in_place(self: "Generator", out: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """As the plain draw, into `out`, which may be any writable array that speaks DLPack."""
+        """Like the method without the final `_`, but overwrites `out`, any writable DLPack array."""
         return method(self, out if takes_input else None, *args, out=out, **kwargs)
 
     return in_place
 
 
 class Generator:
-    """A place in a Philox stream, which each draw moves on. Threads may share one, but `split` replays.
+    """A random number generator: a seed, and an offset into its Philox stream that each call advances.
 
-    Draws return NumPy arrays, float32 unless `dtype` says otherwise; with `device="cuda"`, Tensors with the
-    same bits. `cuda_blocks`, a number or a card's name, makes it draw as PyTorch does on that GPU.
+    The sampling methods return NumPy arrays, by default float32. Their `**where` may give `dtype`, `device`,
+    or an array `out` to write into. With `device="cuda"` they return Tensors with the same bits.
+
+    `cuda_blocks`, a number or a card's name, makes the values match PyTorch's on that GPU. `threads` limits
+    the threads of a large call, and never changes the values.
+
+    Threads may share a generator, but which values each gets then depends on timing. For reproducible
+    results, give each thread its own from `split`.
     """
 
     def __init__(
@@ -96,11 +103,12 @@ class Generator:
 
     @property
     def seed(self) -> int:
+        """The seed, which selects the stream."""
         return self._engine.state()[0]
 
     @property
     def offset(self) -> int:
-        """The 32-bit words drawn so far: a multiple of 4."""
+        """The position in the stream, in 32-bit words: a multiple of 4. Assign to move there."""
         return self._engine.state()[1]
 
     @offset.setter
@@ -110,14 +118,15 @@ class Generator:
 
     @property
     def cuda_blocks(self) -> int | None:
+        """The block count of the GPU on which this generator matches PyTorch, or None if there is none."""
         return self._cuda_blocks
 
     def get_state(self) -> bytes:
-        """16 bytes, laid out as torch.cuda.get_rng_state() is."""
+        """The seed and the offset as 16 bytes, laid out as in `torch.cuda.get_rng_state()`."""
         return self._engine.save()
 
     def set_state(self, state: Any) -> "Generator":
-        """From bytes, or an array of them."""
+        """Restores the result of `get_state`, given as bytes or as a uint8 array. Returns the generator."""
         saved = np.asarray(memoryview(state) if isinstance(state, bytes) else state)
         if saved.dtype != np.uint8:
             raise Error(f"random: the state has dtype {saved.dtype}, expected the bytes of get_state()")
@@ -133,16 +142,17 @@ class Generator:
         return f"Generator(seed={self.seed}, offset={self.offset}{layout})"
 
     def skip(self, words: int) -> "Generator":
+        """Adds `words`, a multiple of 4, to the offset without generating them. Returns the generator."""
         with self._lock:
             self._engine.skip(_integer("words", words))
         return self
 
     def fold_in(self, data: int) -> "Generator":
-        """Another stream, which differs for each state and each `data`. This generator does not move."""
+        """A new generator on another stream, derived from this state and `data`. This one does not move."""
         return self._child(self._engine.fold_in(_integer("data", data)))
 
     def split(self, count: int = 2) -> "list[Generator]":
-        """fold_in(0) to fold_in(count - 1). Then this generator moves on, so that the next split differs."""
+        """Returns `fold_in(0)` to `fold_in(count - 1)`, then advances, so that the next split differs."""
         with self._lock:
             return [self._child(engine) for engine in self._engine.split(_signed("count", count))]
 
@@ -165,31 +175,35 @@ class Generator:
             self._engine.fill(distribution, tensor)
         return to_result(tensor) if out is None else out
 
-    # In each of these, `where` may give `dtype`, `device` or `out`.
-
     def uniform(self, shape: Shape = None, low: float = 0.0, high: float = 1.0, **where: Any) -> Any:
-        """From `low` up to, and never, `high`."""
+        """Samples uniformly from [low, high)."""
         return self._draw(_core.Uniform(low, high), shape, **where)
 
     def normal(self, shape: Shape = None, mean: float = 0.0, std: float = 1.0, **where: Any) -> Any:
+        """Samples a normal distribution with this mean and standard deviation."""
         return self._draw(_core.Normal(mean, std), shape, **where)
 
     def log_normal(self, shape: Shape = None, mean: float = 1.0, std: float = 2.0, **where: Any) -> Any:
-        """`mean` and `std` are those of the logarithm."""
+        """Samples a log-normal distribution. `mean` and `std` are those of the values' logarithm."""
         return self._draw(_core.LogNormal(mean, std), shape, **where)
 
     def cauchy(self, shape: Shape = None, median: float = 0.0, sigma: float = 1.0, **where: Any) -> Any:
+        """Samples a Cauchy distribution with this median and the scale `sigma`."""
         return self._draw(_core.Cauchy(median, sigma), shape, **where)
 
     def exponential(self, shape: Shape = None, rate: float = 1.0, **where: Any) -> Any:
+        """Samples an exponential distribution with the mean 1 / rate. No value is 0."""
         return self._draw(_core.Exponential(rate), shape, **where)
 
     def geometric(self, shape: Shape = None, p: float = 0.5, **where: Any) -> Any:
-        """The trials up to and including the first success."""
+        """Samples the number of trials up to and including the first success, which has probability `p`."""
         return self._draw(_core.Geometric(p), shape, **where)
 
     def bernoulli(self, shape: Shape = None, p: Any = 0.5, **where: Any) -> Any:
-        """Ones and zeros. `p` is a number, or an array that gives the shape, dtype and device as well."""
+        """Samples ones with probability `p`, and zeros otherwise.
+
+        `p` is a number, or an array of probabilities, which then gives the default shape, dtype and device.
+        """
         if np.ndim(p) == 0:
             return self._draw(_core.Bernoulli(float(p)), shape, **where)
         each = as_tensor(p)
@@ -201,19 +215,22 @@ class Generator:
         return self._draw(_core.BernoulliEach(each), shape, **where)
 
     def integers(self, shape: Shape, low: int, high: int, **where: Any) -> Any:
-        """int64, from `low` up to, and never, `high`."""
+        """Samples int64 values uniformly from [low, high)."""
         return self._draw(_core.Integers(_signed("low", low), _signed("high", high)), shape, **where)
 
     def permutation(self, count: int, **where: Any) -> Any:
-        """0 to count - 1, shuffled."""
+        """The integers from 0 to count - 1, in random order."""
         return self._draw(_core.Permutation(), _signed("count", count), **where)
 
     def bits(self, shape: Shape = None, **where: Any) -> Any:
-        """The stream's own words, as uint32."""
+        """The stream's raw words, as uint32."""
         return self._draw(_core.RandomBits(), shape, **where)
 
     def dropout(self, x: Any, p: float = 0.5, *, out: Any = None, return_mask: bool = True) -> Any:
-        """(y, keep): x / (1 - p) where keep is true, and x * 0 elsewhere. y alone without `return_mask`."""
+        """Drops each value of x with probability `p`. Returns `(y, keep)`, or y alone without `return_mask`.
+
+        y is x / (1 - p) where the mask `keep` is true, and x * 0 elsewhere.
+        """
         tensor, y = _input_and_output(x, out)
         keep = _core.recycled_tensor(tensor.shape, "bool", tensor.device) if return_mask else None
         with self._lock:
@@ -224,7 +241,10 @@ class Generator:
     def rrelu(
         self, x: Any, lower: float = 1 / 8, upper: float = 1 / 3, *, out: Any = None
     ) -> tuple[Any, Any]:
-        """(y, noise), with y = x * noise. The noise is uniform where x <= 0, and 1 elsewhere."""
+        """Randomised leaky ReLU. Returns `(y, noise)`, where y = x * noise.
+
+        The noise is uniform between `lower` and `upper` where x <= 0, and 1 elsewhere.
+        """
         tensor, y = _input_and_output(x, out)
         noise = _core.recycled_tensor(tensor.shape, tensor.dtype, tensor.device)
         with self._lock:

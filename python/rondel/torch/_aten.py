@@ -1,4 +1,7 @@
-"""ATen's ops as a graph's. Each function takes a Step and the op's arguments, with terms for tensors."""
+"""The converters from ATen ops to the ops of a Rondel graph, for `export`.
+
+Each converter takes a Step and the ATen op's arguments, with terms in place of tensors.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -7,9 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from rondel._core import Error, Term
 from rondel.graph import GraphBuilder
+from rondel.graph import op as apply_op
 from rondel.torch._call import Spec
 
 _END = 2**63 - 1
@@ -23,7 +28,10 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 @dataclass
 class Step:
-    """One node of the FX graph while it is converted. Symbolic sizes are int64 terms with no axes."""
+    """One node of the FX graph while it is converted. `step.Relu(x)`, or any other op's name, adds that op.
+
+    Symbolic sizes are int64 terms with no axes.
+    """
 
     graph: GraphBuilder
     node: torch.fx.Node
@@ -32,12 +40,12 @@ class Step:
         return lambda *inputs, **attributes: self.graph.add(op, inputs, **attributes)[0]
 
     def example(self, argument: int | None = None) -> Any:
-        """The tracer's stand-in for the result, or for an argument."""
+        """The tracer's fake value for the node's result, or for its argument at this index."""
         source = self.node if argument is None else self.node.args[argument]
         return source.meta["val"] if isinstance(source, torch.fx.Node) else source
 
     def cast(self, value: Any, dtype: torch.dtype | None = None) -> Any:
-        """To the dtype of the result, by default."""
+        """A term or a number as a term of `dtype`, by default that of the node's result. None stays None."""
         name = dtype_name(dtype or _dtype_of(self.example()))
         if not isinstance(value, Term):
             return (
@@ -48,6 +56,7 @@ class Step:
         return self.Cast(value, to=name) if _dtype_or_none(value) != name else value
 
     def sizes(self, items: Sequence[Any]) -> Any:
+        """Joins integers and symbolic sizes into one int64 vector, as ops take a shape."""
         if not any(isinstance(item, Term) for item in items):
             return np.array(items, np.int64)
         return self.Concat(
@@ -58,13 +67,11 @@ class Step:
 def _dtype_of(example: Any) -> torch.dtype:
     if isinstance(example, tuple | list):
         return _dtype_of(example[0])
-    return (
-        example.dtype
-        if isinstance(example, torch.Tensor)
-        else torch.int64
-        if isinstance(example, int | torch.SymInt)
-        else torch.float64
-    )
+    if isinstance(example, torch.Tensor):
+        return example.dtype
+    if isinstance(example, bool | torch.SymBool):
+        return torch.bool
+    return torch.int64 if isinstance(example, int | torch.SymInt) else torch.float64
 
 
 def _dtype_or_none(term: Term) -> str | None:
@@ -75,6 +82,8 @@ def _dtype_or_none(term: Term) -> str | None:
 
 
 def converts(*keys: Any) -> Callable[[Converter], Converter]:
+    """A decorator that registers a converter under each of these keys of CONVERTERS."""
+
     def register(converter: Converter) -> Converter:
         CONVERTERS.update(dict.fromkeys(keys, converter))
         return converter
@@ -134,10 +143,10 @@ for _keys, _name in [
     ((operator.neg,), "Neg"),
     ((operator.truediv,), "Div"),
     (("remainder", operator.mod), "Mod"),
-    (("logical_and",), "And"),
-    (("logical_or",), "Or"),
+    (("logical_and", operator.and_), "And"),
+    (("logical_or", operator.or_), "Or"),
     (("logical_xor",), "Xor"),
-    (("logical_not",), "Not"),
+    (("logical_not", torch.sym_not), "Not"),
     ((operator.pow,), "Pow"),
 ]:
     converts(*_keys)(_plain(_name))
@@ -149,7 +158,7 @@ for _key, _name in {
     "gt": "Greater",
     "ge": "GreaterOrEqual",
 }.items():
-    CONVERTERS[_key] = _comparison(_name, _key == "ne")
+    converts(_key, getattr(operator, _key))(_comparison(_name, _key == "ne"))
 
 
 @converts("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not")
@@ -159,7 +168,7 @@ def _bitwise(step: Step, *inputs: Any) -> Any:
 
 
 def op_name(node: torch.fx.Node) -> Any:
-    """The key of its converter."""
+    """The node's key in CONVERTERS: the name of its ATen op, or else its Python callable."""
     return getattr(node.target, "_opname", node.target)
 
 
@@ -169,19 +178,36 @@ def _sum(step: Step, a: Any, b: Any, alpha: float = 1) -> Any:
     return step.cast(a) + b if op_name(step.node) in ("add", operator.add) else step.cast(a) - b
 
 
+def floor_divide(a: Term, b: Term, is_float: bool) -> Term:
+    """Python's //. Div will not do: it truncates integers, and for floats its floor may be one too large."""
+    quotient = (a - apply_op("Mod", a, b)) / b
+    return (
+        apply_op("Where", apply_op("Equal", b, b * 0), a / b, apply_op("Round", quotient))
+        if is_float
+        else quotient
+    )
+
+
 @converts("div", operator.floordiv)
 def _quotient(step: Step, a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     a, b, is_float = step.cast(a), step.cast(b), _dtype_of(step.example()).is_floating_point
-    if rounding_mode == "floor" or step.node.target is operator.floordiv:
-        return (
-            step.Floor(a / b)
-            if is_float
-            else a / b
-            if step.node.target is operator.floordiv
-            else (a - step.Mod(a, b)) / b
-        )
+    if step.node.target is operator.floordiv:
+        # A plain division of sizes keeps the outputs' shapes known.
+        is_plain = not is_float and all(statically_known_true(step.example(k) >= 0) for k in (0, 1))
+        return a / b if is_plain else floor_divide(a, b, is_float)
+    if rounding_mode == "floor":
+        return floor_divide(a, b, is_float)
     refuse_if(rounding_mode and is_float, "truncation of floats")
     return a / b
+
+
+# The ops by which PyTorch checks values at run time, such as that one_hot's classes are in range.
+ASSERTIONS = ("_assert_async", "_assert_scalar")
+
+
+@converts(*ASSERTIONS)
+def _assertion(step: Step, condition: Any, message: str = "") -> Term:
+    return step.graph.add("rondel.Check", [step.cast(condition, torch.bool)], message=message)[0]
 
 
 @converts("clamp", "hardtanh")
@@ -194,8 +220,8 @@ def _clamp(step: Step, x: Term, min: Any = None, max: Any = None) -> Term:
 
 CONVERTERS |= {
     "rsqrt": lambda step, x: 1 / step.Sqrt(step.cast(x)),
-    "log1p": lambda step, x: step.Log(step.cast(x) + 1),
-    "expm1": lambda step, x: step.Exp(step.cast(x)) - 1,
+    "log1p": _plain("Log1p"),
+    "expm1": _plain("Expm1"),
     "log10": lambda step, x: step.Log(step.cast(x)) / np.log(10).item(),
     "log2": lambda step, x: step.Log(step.cast(x)) / np.log(2).item(),
     "fmod": _plain("Mod", fmod=1),
@@ -205,7 +231,11 @@ CONVERTERS |= {
     "elu": lambda step, x, alpha=1, scale=1, input_scale=1: (
         step.Where(step.Greater(x, step.cast(0)), x, step.Elu(x * input_scale, alpha=float(alpha))) * scale
     ),
-    "softplus": lambda step, x, beta=1, threshold=20: step.Softplus(x * beta) / beta,
+    "softplus": lambda step, x, beta=1, threshold=20: (
+        step.Softplus(x * beta) / beta
+        if threshold >= 20
+        else step.Where(step.Greater(x * beta, step.cast(threshold)), x, step.Softplus(x * beta) / beta)
+    ),
     "where": lambda step, condition, a, b: step.Where(condition, step.cast(a), step.cast(b)),
 }
 converts(
@@ -260,7 +290,7 @@ def _positions(step: Step, x: Term, axis: int) -> Term:
 
 
 def _put_along(step: Step, x: Term, axis: int, positions: Term, values: Term) -> Term:
-    """x, with these positions of the axis set to the values."""
+    """A copy of x in which these positions along the axis are replaced by `values`."""
     rank = step.example(0).dim()
     order = [axis % rank, *(other for other in range(rank) if other != axis % rank)]
     rows = step.ScatterND(
@@ -277,7 +307,7 @@ def _index(step: Step, x: Term, indices: Sequence[Term | None]) -> Term:
     examples: Any = step.node.args[1]
     refuse_if(any(examples[axis].meta["val"].dtype == torch.bool for axis in axes), "a mask as an index")
     refuse_if(axes != list(range(axes[0], axes[-1] + 1)), "indexing axes that are not adjacent")
-    # The indexed axes become one.
+    # The indexed axes are flattened into one, so that a single Gather does the indexing.
     shape, flat = step.Shape(x), step.cast(0, torch.int64)
     for axis in axes:
         size, index = step.Gather(shape, axis), step.cast(indices[axis], torch.int64)
@@ -306,7 +336,10 @@ def _pad(mode: str) -> Converter:
 @converts("arange")
 def _arange(step: Step, *bounds: Any, **_: Any) -> Term:
     start, end, stride = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    return step.Range(step.cast(start), step.cast(end), step.cast(stride))
+    # PyTorch counts the values in float64 for any dtype of floats.
+    dtype = torch.float64 if _dtype_of(step.example()).is_floating_point else None
+    values: Term = step.cast(step.Range(*(step.cast(each, dtype) for each in (start, end, stride))))
+    return values
 
 
 _SHAPE_OPS: dict[Any, Converter] = {
@@ -326,14 +359,17 @@ _SHAPE_OPS: dict[Any, Converter] = {
         "Split", [x, step.sizes(sizes)], len(sizes), axis=axis
     ),
     "select": lambda step, x, axis, index: step.Gather(x, index, axis=axis),
-    "index_select": lambda step, x, axis, index: step.Gather(x, step.Reshape(index, [-1]), axis=axis),
-    "embedding": lambda step, weight, ids, *_: step.Gather(weight, ids),
-    "gather": lambda step, x, axis, index, **_: step.GatherElements(x, index, axis=axis),
+    # Unlike indexing with brackets, these five refuse negative indices.
+    "index_select": lambda step, x, axis, index: step.Gather(
+        x, step.Reshape(index, [-1]), axis=axis, allow_negative=0
+    ),
+    "embedding": lambda step, weight, ids, *_: step.Gather(weight, ids, allow_negative=0),
+    "gather": lambda step, x, axis, index, **_: step.GatherElements(x, index, axis=axis, allow_negative=0),
     "scatter": lambda step, x, axis, index, values: step.ScatterElements(
-        x, index, step.Expand(step.cast(values), step.Shape(index)), axis=axis
+        x, index, step.Expand(step.cast(values), step.Shape(index)), axis=axis, allow_negative=0
     ),
     "scatter_add": lambda step, x, axis, index, values: step.ScatterElements(
-        x, index, values, axis=axis, reduction="add"
+        x, index, values, axis=axis, reduction="add", allow_negative=0
     ),
     "slice_scatter": lambda step, x, values, axis=0, *cut: _put_along(
         step, x, axis, _slice(step, _positions(step, x, axis), 0, *cut), values
@@ -508,7 +544,7 @@ def _average_pool(
 
 @converts("_adaptive_avg_pool2d")
 def _adaptive_pool(step: Step, x: Term, sizes: Sequence[Any]) -> Term:
-    """Where the sizes divide the input's. Otherwise the check, or the run, fails."""
+    """Correct only where the output sizes divide the input's. Otherwise export's check, or the run, fails."""
     pieces = step.sizes(
         [
             sizes[0],
@@ -578,7 +614,7 @@ def _group_norm(
 
 
 def _affine(step: Step, weight: Any, bias: Any, channels: Callable[[], Term]) -> list[Term]:
-    """With ones and zeros for those that are left out."""
+    """A norm's weight and bias, with ones for a missing weight and zeros for a missing bias."""
     return [
         step.Expand(step.cast(plain), channels()) if given is None else given
         for given, plain in ((weight, 1), (bias, 0))

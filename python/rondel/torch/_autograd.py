@@ -1,4 +1,4 @@
-"""The gradients of a Call, for both the eager function and the registered op."""
+"""The backward pass of a Call, shared by the eager autograd function and the registered op."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rondel.torch import _kernels, _loop
-from rondel.torch._call import Call, Gradients
+from rondel.torch._call import Call, Gradients, call_of
 
 BackwardKernel = Callable[[Call, Tensor, Gradients, Sequence[bool]], Gradients]
 
@@ -15,15 +15,19 @@ BackwardKernel = Callable[[Call, Tensor, Gradients, Sequence[bool]], Gradients]
 def save(ctx: Any, call: Call, tape: Tensor | None) -> None:
     # The tape is saved like any tensor, so activation checkpointing and offloading can drop or move it.
     ctx.spec = call.spec
-    ctx.save_for_backward(tape, *call[2:], *call.weights)
+    ctx.save_for_backward(tape, *call.tensors())
     ctx.set_materialize_grads(False)
 
 
 def gradients(ctx: Any, upstream: Gradients, wanted: Sequence[bool], kernel: BackwardKernel) -> Gradients:
-    """For Call.differentiable() of the call that was saved."""
+    """The gradients of the Call that `save` stored in ctx, in the order of `Call.differentiable()`."""
     tape, *tensors = ctx.saved_tensors
-    fields = len(Call._fields) - 2
-    call = Call(ctx.spec, tensors[fields:], *tensors[:fields])
+    return gradients_of(call_of(ctx.spec, tensors), tape, upstream, wanted, kernel)
+
+
+def gradients_of(
+    call: Call, tape: Tensor, upstream: Gradients, wanted: Sequence[bool], kernel: BackwardKernel
+) -> Gradients:
     upstream = [None if gradient is None or gradient._is_zerotensor() else gradient for gradient in upstream]
     if torch.is_grad_enabled() or not all(g is None or torch._C._has_storage(g) for g in upstream):
         return _gradients_by_loop(call, upstream, wanted)
@@ -33,10 +37,15 @@ def gradients(ctx: Any, upstream: Gradients, wanted: Sequence[bool], kernel: Bac
 
 
 def _gradients_by_loop(call: Call, upstream: Gradients, wanted: Sequence[bool]) -> Gradients:
-    """For create_graph, and for batched gradients, which have no memory to hand to a kernel."""
+    """Recomputes the call as a loop of PyTorch ops, and differentiates that.
+
+    This serves create_graph, batched gradients (which have no memory to pass to a kernel), and a call that
+    recorded no tape.
+    """
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
-        # Through aliases, or a state that came from these same weights would add its own history.
+        # Differentiate with respect to fresh views. Otherwise, if the initial state was computed from these
+        # same weights, autograd would also follow that earlier path to them.
         aliases: list[Any] = [None if t is None else t.view_as(t) for t in call.differentiable()]
         aliased = call._replace(x=aliases[0], h=aliases[1], c=aliases[2], weights=aliases[3:])
         outputs = _loop.run(aliased, _kernels.dropout_masks(call))

@@ -1,30 +1,38 @@
-"""A module's FX graph, with each recurrent layer as one op and its sizes symbolic.
+"""Tracing a module into an FX graph, with each recurrent layer as one op and with symbolic sizes.
 
-torch.export unrolls the stock layers over the example's steps, and cannot follow a PackedSequence. So while
-it traces, those layers call `rondel::rnn`, and a packed batch stays padded, with its lengths where
-`batch_sizes` would be.
+torch.export unrolls the stock layers over the example's steps, and cannot follow a PackedSequence. So during
+the trace those layers are patched to call `rondel::rnn`, and a PackedSequence holds the padded batch, with
+the lengths in its `batch_sizes` field.
 """
 
+import functools
+import operator
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
+import sympy
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn.utils import rnn
 from torch.utils import _pytree
 
 from rondel._core import Error
 from rondel.torch import _ops
 from rondel.torch._call import Call
-from rondel.torch._module import Accelerated, join_state, split_state
-from rondel.torch._swap import DROP_INS
+from rondel.torch._module import join_state, parts_of, split_state
+from rondel.torch._overrides import DROP_INS
 from rondel.torch._variants import resets_for
 
-# These have ops of their own in a graph.
+# ATen ops that are not decomposed, because a Rondel graph has an op for each.
 _KEPT_WHOLE = ("linear", "matmul", "hardswish", "softplus", "log_softmax", "softmax", "layer_norm")
+
+# PyTorch's tracer keeps state for the whole process.
+_one_at_a_time = threading.RLock()
 
 
 def _lengths(given: Any) -> Tensor:
@@ -34,7 +42,7 @@ def _lengths(given: Any) -> Tensor:
 
 
 def _keeping_lengths(original: Any) -> Any:
-    """For lengths.tolist() and lengths.numpy(), which the tracer cannot follow."""
+    """Wraps tolist or numpy, which the tracer cannot follow, to return traced lengths unchanged."""
 
     def convert(self: Tensor, **options: Any) -> Any:
         is_traced = isinstance(self, torch._subclasses.FakeTensor)
@@ -50,6 +58,7 @@ def _keeping_lengths(original: Any) -> Any:
 def _pack(
     input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
 ) -> rnn.PackedSequence:
+    """Replaces pack_padded_sequence in a trace. The data stays padded, and becomes time-major."""
     lengths = _lengths(lengths)
     return tuple.__new__(
         rnn.PackedSequence, (input.transpose(0, 1) if batch_first else input, lengths, None, None)
@@ -62,6 +71,7 @@ def _pad(
     padding_value: float = 0.0,
     total_length: int | None = None,
 ) -> tuple[Tensor, Tensor]:
+    """Replaces pad_packed_sequence in a trace, for the padded PackedSequence that `_pack` makes."""
     data, lengths = sequence[:2]
     if total_length is None:
         longest: Any = lengths.max().item()
@@ -69,6 +79,8 @@ def _pad(
         torch._check(longest <= data.shape[0])
         data = data.narrow(0, 0, longest)
     else:
+        if not statically_known_true(total_length >= data.shape[0]):
+            torch._assert_async(lengths.max() <= total_length, "no length is past total_length")
         data = nn.functional.pad(data, [0, 0] * (data.dim() - 1) + [0, total_length - data.shape[0]])
     live = torch.arange(data.shape[0])[:, None] < lengths
     data = torch.where(live[(..., *[None] * (data.dim() - 2))], data, data.new_full((), padding_value))
@@ -78,7 +90,7 @@ def _pad(
 def _max_pool(
     x: Tensor, kernel: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1, ceil_mode: bool = False
 ) -> Tensor:
-    """PyTorch's own max_pool1d fixes the length."""
+    """Replaces max_pool1d in a trace, as PyTorch's own would fix the length at the example's."""
     if isinstance(kernel, torch.SymInt) and str(kernel) == str(x.shape[-1]) and (padding, dilation) == (0, 1):
         return x.amax(-1, keepdim=True)
 
@@ -90,23 +102,16 @@ def _max_pool(
 
 
 def _call_of(module: nn.Module, x: Tensor, hx: Any) -> Call:
-    drop_in: Any = module
-    if not isinstance(module, Accelerated):
-        drop_in = object.__new__(next(ours for stock, ours in DROP_INS.items() if isinstance(module, stock)))
-        drop_in.__dict__ = {
-            **vars(module),
-            **{name: getattr(module, name) for name in getattr(module, "parametrizations", ())},
-        }
-    spec = drop_in._rondel_spec()
+    spec, weights = parts_of(module)
     state = split_state(spec, hx)
     if state is None or not spec.mode:
         raise Error(f"{type(module).__name__}: its state or its weights are not those of a stock layer")
     torch._check(x.shape[-1] == spec.input_size)
-    return Call(spec, drop_in._rondel_weights(), x, *state)
+    return Call(spec, weights, x, *state)
 
 
 def _run(call: Call) -> Any:
-    """Also tells the tracer which sizes are the same."""
+    """Calls `rondel::rnn`, after telling the tracer that the state, lengths and resets match x's sizes."""
     batch = call.x.shape[1]
     expected = (*call.spec.state_shapes(batch), (batch,), call.x.shape[:2])
     for tensor, shape in zip((call.h, call.c, call.lengths, call.resets), expected, strict=True):
@@ -116,6 +121,7 @@ def _run(call: Call) -> Any:
 
 
 def _changed(call: Call, change: Any, *fields: str) -> Call:
+    """The call with `change` applied to each of these fields that is not None."""
     changed: Any = {name: change(value) for name in fields if (value := getattr(call, name)) is not None}
     return call._replace(**changed)
 
@@ -159,45 +165,85 @@ def _cell_forward(self: Any, input: Tensor, hx: Any = None) -> Any:
     return join_state(h[(0,) * len(added)], None if c is None else c[(0,) * len(added)])
 
 
-@contextmanager
-def evaluating(module: nn.Module) -> Iterator[None]:
-    """Unlike eval() and train(), this thaws no frozen layer."""
-    with ExitStack() as undo, torch.no_grad():
-        for each in module.modules():
-            undo.callback(setattr, each, "training", each.training)
-            each.training = False
-        yield
+def _recording(original: Any, tests: list[Any], from_anywhere: bool = False) -> Any:
+    """Wraps `__bool__` or `__int__` of a symbolic value, to append to `tests` each condition that it assumes.
+
+    Calls from PyTorch's own code are left out, unless `from_anywhere`.
+    """
+
+    def truth(self: Any) -> Any:
+        result = original(self)
+        # Frame 0 is this function, 1 is the wrapper that `_intercepting` installs, and 2 is the caller.
+        package = sys._getframe(2).f_globals.get("__name__", "").partition(".")[0]
+        if from_anywhere or package not in ("torch", "rondel"):
+            test = self.node.expr if isinstance(self, torch.SymBool) else sympy.Ne(self.node.expr, 0)
+            tests.append(test if result else sympy.Not(test))
+        return result
+
+    return truth
+
+
+def _is_same_size(tests: list[Any], x: Tensor, other: Tensor) -> bool:
+    """`is_same_size`, which compares in C++, where `_recording` cannot see it."""
+    if x.dim() != other.dim():
+        return False
+    for is_equal in map(operator.eq, x.shape, other.shape):
+        if isinstance(is_equal, torch.SymBool):
+            tests.append(is_equal.node.expr if is_equal else sympy.Not(is_equal.node.expr))
+        if not is_equal:
+            return False
+    return True
 
 
 @contextmanager
-def _intercepting() -> Iterator[None]:
-    functions = {"pack_padded_sequence": _pack, "pad_packed_sequence": _pad}
-    originals = {name: getattr(rnn, name) for name in functions}
+def _intercepting(tests: list[Any]) -> Iterator[None]:
+    """Patches PyTorch with this file's replacements. Other threads still get the original functions."""
+    tracing = [threading.get_ident()]
+
+    def replace(owner: Any, name: str, ours: Any) -> None:
+        original = getattr(owner, name)
+
+        @functools.wraps(original)
+        def replacement(*args: Any, **kwargs: Any) -> Any:
+            return (ours if threading.get_ident() in tracing else original)(*args, **kwargs)
+
+        undo.enter_context(mock.patch.object(owner, name, replacement))
+
     with ExitStack() as undo:
+        undo.callback(tracing.clear)  # in case something has kept a replacement
         for each in (*DROP_INS, *DROP_INS.values()):
-            undo.enter_context(
-                mock.patch.object(
-                    each, "forward", _layer_forward if issubclass(each, nn.RNNBase) else _cell_forward
-                )
-            )
-        undo.enter_context(mock.patch.object(torch, "max_pool1d", _max_pool))
+            replace(each, "forward", _layer_forward if issubclass(each, nn.RNNBase) else _cell_forward)
+        replace(torch, "max_pool1d", _max_pool)
         for owner, name in ((torch._subclasses.FakeTensor, "tolist"), (Tensor, "numpy")):
-            undo.enter_context(mock.patch.object(owner, name, _keeping_lengths(getattr(owner, name))))
-        # Also wherever they have been imported by name.
-        for source in list(sys.modules.values()):
-            for name, original in originals.items():
+            replace(owner, name, _keeping_lengths(getattr(owner, name)))
+        for kind in (torch.SymBool, torch.SymInt, torch.SymFloat):
+            replace(kind, "__bool__", _recording(kind.__bool__, tests))
+        # PyTorch calls this for the user, in arithmetic such as n // 4 + (n % 4 != 0).
+        replace(torch.SymBool, "__int__", _recording(torch.SymBool.__int__, tests, from_anywhere=True))
+        for holder in (torch, Tensor):
+            replace(holder, "is_same_size", functools.partial(_is_same_size, tests))
+        for name, ours in {"pack_padded_sequence": _pack, "pad_packed_sequence": _pad}.items():
+            original = getattr(rnn, name)
+            for source in list(sys.modules.values()):  # also wherever it has been imported by name
                 if getattr(source, "__dict__", {}).get(name) is original:
-                    undo.enter_context(mock.patch.object(source, name, functions[name]))
+                    replace(source, name, ours)
         yield
 
 
-def capture(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> torch.export.ExportedProgram:
+def capture(
+    module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], fixes_ones: bool
+) -> tuple[torch.export.ExportedProgram, list[Any]]:
+    """Traces the module. Returns the program, and the conditions on sizes that the module's code assumed.
+
+    With `fixes_ones`, sizes that are 1 in the example are fixed rather than symbolic.
+    """
+    tests: list[Any] = []
     sizes: Any = torch.export.ShapesCollection()
 
     # A copy, since one tensor that is given twice would become one input.
     def with_open_sizes(tensor: Tensor) -> Tensor:
         copy = tensor.detach().clone(memory_format=torch.contiguous_format)
-        sizes[copy] = [torch.export.Dim.AUTO] * copy.dim()
+        sizes[copy] = [None if fixes_ones and size == 1 else torch.export.Dim.AUTO for size in copy.shape]
         return copy
 
     decompositions = torch.export.default_decompositions()
@@ -206,8 +252,8 @@ def capture(module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             del decompositions[op]
     args, kwargs = _pytree.tree_map_only(Tensor, with_open_sizes, (args, kwargs))
     # Without this setting, a size that happens to be 1 would be fixed at 1.
-    with torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-        with _intercepting():
+    with _one_at_a_time, torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        with _intercepting(tests):
             traced = torch.export.export(module, args, kwargs, dynamic_shapes=sizes, strict=False)
         program: torch.export.ExportedProgram = traced.run_decompositions(decompositions)
-    return program
+    return program, tests

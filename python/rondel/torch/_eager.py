@@ -1,4 +1,4 @@
-"""A Call as an autograd function, which costs a fraction of what the registered op does per call."""
+"""Runs a Call in eager mode, as an autograd function, which has far less overhead than the registered op."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,8 +7,13 @@ import torch
 from torch import Tensor
 
 from rondel.torch import _autograd, _kernels, _ops
-from rondel.torch._call import Call, Outputs, Spec
+from rondel.torch._call import Call, Gradients, Outputs, Spec
 from rondel.torch._routing import is_captured
+
+
+def backward(call: Call, tape: Tensor, upstream: Gradients, wanted: Sequence[bool]) -> Gradients:
+    """The backward pass of an eager call, which may itself be captured."""
+    return (_ops.backward if is_captured() else _kernels.backward)(call, tape, upstream, wanted)
 
 
 class RondelRnn(torch.autograd.Function):
@@ -21,21 +26,28 @@ class RondelRnn(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        kernel = _ops.backward if is_captured() else _kernels.backward
-        return None, None, *_autograd.gradients(ctx, upstream, ctx.needs_input_grad[2:], kernel)
+        return None, None, *_autograd.gradients(ctx, upstream, ctx.needs_input_grad[2:], backward)
 
 
 def _copy_if(wanted: bool, tensor: Tensor | None) -> Any:
     return tensor.clone() if wanted and tensor is not None else tensor
 
 
+def safe_to_save(
+    weights: Sequence[Tensor], x: Tensor, h: Any, c: Any, is_sorted: bool = False
+) -> tuple[Any, ...]:
+    """x and the state, or copies of those that the caller may overwrite before the backward pass.
+
+    Rondel always saves them. The stock layer does so only for the gradients of its weights, and sorts a copy.
+    """
+    copies_state = is_sorted or not weights[1].requires_grad
+    return _copy_if(not weights[0].requires_grad, x), _copy_if(copies_state, h), _copy_if(copies_state, c)
+
+
 def run(call: Call) -> Outputs:
     if not call.needs_gradients():
         return _kernels.forward(call, record=False)[0]
-    # The stock layer does not hold on to these, so its callers may overwrite them before backward.
-    copies_x = not call.weights[0].requires_grad
-    copies_state = call.sorted_indices is not None or not call.weights[1].requires_grad
-    inputs = _copy_if(copies_x, call.x), _copy_if(copies_state, call.h), _copy_if(copies_state, call.c)
+    inputs = safe_to_save(call.weights, call.x, call.h, call.c, call.sorted_indices is not None)
     # Autograd cannot save a tensor that was made in inference mode.
     batch_sizes = _copy_if(call.batch_sizes is not None and call.batch_sizes.is_inference(), call.batch_sizes)
     indices = call.lengths, batch_sizes, call.sorted_indices, call.seed, call.resets

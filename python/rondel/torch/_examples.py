@@ -9,11 +9,13 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree
 
+from rondel.torch._guards import Guards
+
 Arguments = dict[str, Any]
 Forward = Callable[[Arguments], object]
 Sizes = Mapping[tuple[str, int], int]  # by a tensor's name and an axis
+Run = tuple[Arguments, Any]  # and what the module returned for them
 _MOST_TRIES = 256
-_LARGEST_SIZE = 4096
 
 
 def named_leaves(tree: Any, first: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -44,12 +46,12 @@ def _stretched(arguments: Arguments, sizes: Sizes) -> Arguments:
     return stretched
 
 
-def _accepts(forward: Forward, arguments: Arguments) -> bool:
+def _try(forward: Forward, arguments: Arguments) -> Run | None:
+    """None if the module refuses the arguments."""
     try:
-        forward(arguments)
+        return arguments, forward(arguments)
     except (RuntimeError, ValueError, IndexError, AssertionError):
-        return False
-    return True
+        return None
 
 
 def without_ones(arguments: Arguments, forward: Forward) -> Arguments:
@@ -65,55 +67,25 @@ def without_ones(arguments: Arguments, forward: Forward) -> Arguments:
             for places in itertools.islice(itertools.product(*choices), _MOST_TRIES)
             if any(places)
         )
-        grown = next((each for each in tries if _accepts(forward, each)), None)
+        grown = next((each for each in tries if _try(forward, each)), None)
         if grown is None:
             return arguments
         arguments = grown
 
 
-def at_other_sizes(
-    arguments: Arguments, shapes: Mapping[str, list[Any]], forward: Forward
-) -> Iterator[tuple[Arguments, Any]]:
-    """First at twice each of the tracer's symbols that may grow.
-
-    Then across each guard, which is something that the tracer assumed of the sizes, and comes with them.
-    """
-    places = {
-        (name, axis): size.node
-        for name, shape in shapes.items()
-        for axis, size in enumerate(shape)
-        if not isinstance(size, int)
-    }
-    if not places:
-        return
-    tracer = next(iter(places.values())).shape_env
-    given = {
-        symbol: tracer.backed_var_to_val[symbol]
-        for node in places.values()
-        for symbol in node.expr.free_symbols
-    }
+def at_other_sizes(arguments: Arguments, guards: Guards, forward: Forward) -> Iterator[Run]:
+    """Runs at twice each open size that may grow, then at 1 for each in turn, if the module takes that."""
 
     def at(values: dict[Any, int]) -> Arguments:
-        return _stretched(
-            arguments, {place: max(int(node.expr.subs(values)), 0) for place, node in places.items()}
-        )
+        sizes = {place: max(int(size.subs(values)), 0) for place, size in guards.sizes.items()}
+        return _stretched(arguments, sizes)
 
-    doubled = given
-    for symbol in sorted(given, key=str):
-        if _accepts(forward, at(larger := doubled | {symbol: 2 * given[symbol]})):
-            doubled = larger
-    yield at(doubled), None
+    def run_at(values: dict[Any, int]) -> Run | None:
+        return _try(forward, at(values)) if guards.hold_at(values) else None
 
-    tries: dict[tuple[Any, int], Any] = {}
-    for guard in (tracer.replace(each.expr) for each in tracer.guards):
-        numbers = [abs(int(atom)) for atom in guard.atoms() if atom.is_Integer]
-        for symbol in guard.free_symbols if guard.free_symbols <= given.keys() else ():
-            sizes = {1, given[symbol] + 1, *(size for n in numbers for size in (n - 1, n, n + 1, 2 * n))}
-            tries |= {
-                (symbol, size): guard
-                for size in sizes
-                if 1 <= size <= _LARGEST_SIZE and not guard.subs(given | {symbol: size})
-            }
-    for symbol, size in sorted(tries, key=str):
-        if _accepts(forward, candidate := at(given | {symbol: size})):
-            yield candidate, tries[symbol, size]
+    doubled, largest = guards.example, None
+    for symbol, size in guards.example.items():
+        if run := run_at(larger := doubled | {symbol: 2 * size}):
+            doubled, largest = larger, run
+    yield largest or (at(doubled), forward(at(doubled)))
+    yield from filter(None, (run_at(guards.example | {symbol: 1}) for symbol in guards.example))

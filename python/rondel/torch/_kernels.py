@@ -1,4 +1,4 @@
-"""Runs a Call on the C++ engine. The engine gets tensors as addresses and shapes."""
+"""Runs a Call on the C++ engine, which takes each tensor as an address and a shape."""
 
 import functools
 from collections.abc import Sequence
@@ -26,6 +26,7 @@ def _gpu_of(tensor: Tensor) -> int:
 
 
 def _view(tensor: Tensor | None, gpu: int, add_axis: bool = False) -> "_View":
+    """The tensor as the engine takes it: (owner, address, shape, item size). `gpu` is -1 for the CPU."""
     if tensor is None:
         return None
     item_size = _ITEM_SIZES.get(tensor.dtype)
@@ -43,7 +44,7 @@ def _view(tensor: Tensor | None, gpu: int, add_axis: bool = False) -> "_View":
 
 
 class _Engine:
-    """A call's arguments as the engine takes them. It borrows them, so this keeps any copies alive."""
+    """A call's arguments in the engine's form. The engine only borrows memory, so this keeps copies alive."""
 
     def __init__(self, call: Call) -> None:
         self.call = call
@@ -59,7 +60,7 @@ class _Engine:
         )
         self.options: _Options = torch.get_num_threads(), 0, False
         if self.gpu >= 0:
-            # The setting that a loop of matrix products would follow. cuDNN's own is tf32 by default.
+            # Follow the matmul setting, as a loop of PyTorch ops would, not cuDNN's, which defaults to tf32.
             tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
             self.options = 1, torch.cuda.current_stream(self.gpu).cuda_stream, tf32
 
@@ -72,14 +73,14 @@ class _Engine:
 
 
 def allocate(call: Call, batch: int) -> Outputs:
-    """Empty outputs. The sizes may be symbolic."""
+    """Uninitialised outputs for the call. The sizes may be symbolic."""
     spec, x = call.spec, call.x
     h_shape, c_shape = spec.state_shapes(batch)
     first_axis = 1 if call.is_one_step() else 0
     return (
         x.new_empty((*x.shape[:-1], spec.output_size())),
         x.new_empty(h_shape[first_axis:]),
-        x.new_empty(c_shape[first_axis:]) if spec.mode == "LSTM" else None,
+        x.new_empty(c_shape[first_axis:]) if spec.has_c() else None,
         x.new_empty((*x.shape[:-1], spec.directions() * spec.hidden_size))
         if spec.return_c_sequence
         else None,
@@ -97,7 +98,7 @@ def pack(spec: Spec, weights: Sequence[Tensor], precision: str) -> _core.FrozenR
 
 
 def forward(call: Call, record: bool, packed: _core.FrozenRnn | None = None) -> tuple[Outputs, Tensor | None]:
-    """`packed`, if given, stands for the call's weights."""
+    """Returns the outputs and, with `record`, the tape. `packed`, if given, replaces the call's weights."""
     outputs = allocate(call, call.x.shape[-2] if call.batch_sizes is None else int(call.batch_sizes[0]))
     engine = _Engine(call)
     layer = packed or engine.layer()
@@ -132,7 +133,7 @@ def backward(call: Call, tape: Tensor, upstream: Gradients, wanted: Sequence[boo
 
 
 def dropout_masks(call: Call) -> Masks:
-    """Those that `forward` draws."""
+    """The dropout masks that `forward` uses for this call."""
     engine = _Engine(call)
     between, recurrent = engine.layer().dropout_masks(engine.inputs, engine.options)
     return Masks(

@@ -1,121 +1,128 @@
-"""LSTM, GRU and RNN. A call that the kernels do not take, bad input included, goes to the stock forward,
-or to a loop of PyTorch ops if it asks for what the stock layer cannot do."""
+"""The drop-in LSTM, GRU and RNN.
 
-from collections.abc import Sequence
-from typing import Any
+A call that the kernels cannot run, including one with bad input, goes to the stock forward. If it uses a
+feature that the stock layer lacks, it goes to a loop of PyTorch ops instead.
+"""
 
-import torch
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from rondel._core import Error
-from rondel.torch import _lengths, _loop
+from rondel.torch import _dispatch, _lengths, _loop, _steps
 from rondel.torch._call import Call, Outputs, Spec
-from rondel.torch._module import join_state, split_state
-from rondel.torch._routing import reason_to_decline
+from rondel.torch._module import join_state, layer_spec, layer_weights, split_state
+from rondel.torch._routing import is_compiling
 from rondel.torch._variants import Variants, packed_alike, resets_for
 
 Lengths = Tensor | Sequence[int] | None
+_State = tuple[Tensor | None, Tensor | None]
+
+# Taken now, since `accelerated` and `export` replace them in their classes for a time.
+_LSTM, _GRU, _RNN = nn.LSTM.forward, nn.GRU.forward, nn.RNN.forward
 
 
-class _Layer(Variants):
-    def _rondel_forward(
-        self, stock: Any, input: Any, hx: Any, lengths: Lengths, resets: Any, return_c_sequence: bool = False
-    ) -> Any:
-        spec = self._rondel_spec()
-        if return_c_sequence:
-            spec = spec._replace(return_c_sequence=True)
-        has_variants = resets is not None or spec.has_variants()
-        state = split_state(spec, hx)
-        if state is None:
-            if lengths is not None or has_variants:
-                raise Error(
-                    f"{spec.mode}: hx is a {type(hx).__name__}, expected the state that the layer returns"
-                )
-            return stock(input, hx)
-        if isinstance(input, PackedSequence):
-            _lengths.refuse_with_packed(spec, lengths)
-            call = self._rondel_packed_call(spec, input, hx, state, resets)
-        else:
-            call = self._rondel_time_major(spec, input, state, resets)
-        if call is None:
-            result = stock(input, hx)  # which raises PyTorch's own error for bad input
-            if has_variants:
-                raise Error(
-                    f"{spec.mode}: the variants need a dense tensor, or a PackedSequence with both its orders"
-                )
-            return result
-        if lengths is not None:
-            call = call._replace(lengths=_lengths.to_tensor(spec, lengths, call.x.shape[1]))
-        if not reason_to_decline(call.differentiable(), has_variants):
-            outputs = self._rondel_run(_seeded(call))
-        elif lengths is not None:
-            outputs = _lengths.run_on_pytorch(stock, call)
-        elif has_variants:
-            outputs = _loop.run(call)
-        else:
-            return stock(input, hx)
-        return self._rondel_as_given(input, outputs)
+class Layer(NamedTuple):
+    """A layer as it is for one call. stock(input, hx) runs it on PyTorch's own code."""
 
-    def _rondel_packed_call(
-        self,
-        spec: Spec,
-        input: PackedSequence,
-        hx: Any,
-        state: tuple[Tensor | None, Tensor | None],
-        resets: Any,
-    ) -> Call | None:
-        call = Call(
-            spec, self._rondel_weights(), input.data, *state, None, input.batch_sizes, input.sorted_indices
-        )
-        if not _fits_packed(call):
-            self.check_forward_args(input.data, hx, input.batch_sizes)  # stock LSTM would not
-        if (input.sorted_indices is None) != (input.unsorted_indices is None):
-            return None
-        if resets is None:
-            return call
-        if isinstance(resets, PackedSequence):
-            resets = packed_alike(spec, resets, input)
-        return call._replace(resets=resets_for(spec, resets, call.x))
+    module: Any
+    spec: Spec
+    weights: list[Tensor]
+    batch_first: bool
+    stock: Callable[..., Any]
 
-    def _rondel_time_major(
-        self, spec: Spec, x: Any, state: tuple[Tensor | None, Tensor | None], resets: Any
-    ) -> Call | None:
-        """None where the shapes are ones that the stock layer refuses."""
-        if not isinstance(x, Tensor) or x.is_nested or x.dim() not in (2, 3):
-            return None
-        h, c = state
-        mask = None if resets is None else resets_for(spec, resets, x)
-        if x.dim() == 2:
-            if any(part is not None and part.dim() != 2 for part in state):
-                return None
-            x, h, c, mask = (
-                x.unsqueeze(1),
-                _map(h, Tensor.unsqueeze),
-                _map(c, Tensor.unsqueeze),
-                _map(mask, Tensor.unsqueeze),
+
+def run_layer(layer: Layer, input: Any, hx: Any, lengths: Lengths = None, resets: Any = None) -> Any:
+    module, spec, weights, batch_first, stock = layer
+    has_variants = resets is not None or spec.has_variants()
+    state = split_state(spec, hx)
+    if state is None:
+        if lengths is not None or has_variants:
+            raise Error(
+                f"{spec.mode}: hx is a {type(hx).__name__}, expected the state that the layer returns"
             )
-        elif self.batch_first:
-            x, mask = x.transpose(0, 1), None if mask is None else mask.transpose(0, 1)
-        if x.shape[0] == 0 or not _fits(spec, x, h, c, x.shape[1]):
+        return stock(input, hx)
+    if lengths is None and resets is None and not spec.return_c_sequence:
+        layout = _steps.BATCH_FIRST if batch_first else _steps.TIME_MAJOR
+        if results := _steps.run(module, spec, weights, layout, input, *state):
+            return results[0], join_state(results[1], results[2])
+    if isinstance(input, PackedSequence):
+        _lengths.refuse_with_packed(spec, lengths)
+        call = _packed_call(layer, input, hx, state, resets)
+    else:
+        call = _time_major_call(layer, input, state, resets)
+    if call is None:
+        result = stock(input, hx)  # which raises PyTorch's own error for bad input
+        if has_variants:
+            raise Error(
+                f"{spec.mode}: the variants need a dense tensor, or a PackedSequence with both its orders"
+            )
+        return result
+    if lengths is not None:
+        call = call._replace(lengths=_lengths.to_tensor(spec, lengths, call.x.shape[1]))
+    if (outputs := _dispatch.run(module, call)) is None:
+        if lengths is None and not has_variants:
+            return stock(input, hx)
+        outputs = _loop.run(call) if lengths is None else _lengths.run_on_pytorch(stock, call)
+    return _as_given(input, batch_first, outputs)
+
+
+def _packed_call(layer: Layer, input: PackedSequence, hx: Any, state: _State, resets: Any) -> Call | None:
+    """The Call for a PackedSequence, or None if that has only one of its two index tensors."""
+    spec = layer.spec
+    call = Call(spec, layer.weights, input.data, *state, None, input.batch_sizes, input.sorted_indices)
+    if not _fits_packed(call):
+        layer.module.check_forward_args(input.data, hx, input.batch_sizes)  # the stock LSTM skips this check
+    if (input.sorted_indices is None) != (input.unsorted_indices is None):
+        return None
+    if resets is None:
+        return call
+    if isinstance(resets, PackedSequence):
+        resets = packed_alike(spec, resets, input)
+    return call._replace(resets=resets_for(spec, resets, call.x))
+
+
+def _time_major_call(layer: Layer, x: Any, state: _State, resets: Any) -> Call | None:
+    """The Call for a padded or unbatched x, or None for shapes that the stock layer would refuse."""
+    if not isinstance(x, Tensor) or x.is_nested or x.dim() not in (2, 3):
+        return None
+    h, c = state
+    mask = None if resets is None else resets_for(layer.spec, resets, x)
+    if x.dim() == 2:
+        if any(part is not None and part.dim() != 2 for part in state):
             return None
-        return Call(spec, self._rondel_weights(), x.contiguous(), h, c, resets=mask)
+        x, h, c, mask = (
+            x.unsqueeze(1),
+            _map(h, Tensor.unsqueeze),
+            _map(c, Tensor.unsqueeze),
+            _map(mask, Tensor.unsqueeze),
+        )
+    elif layer.batch_first:
+        x, mask = x.transpose(0, 1), None if mask is None else mask.transpose(0, 1)
+    if x.shape[0] == 0 or not _fits(layer.spec, x, h, c, x.shape[1]):
+        return None
+    return Call(layer.spec, layer.weights, x.contiguous(), h, c, resets=mask)
 
-    def _rondel_as_given(self, input: Any, outputs: Outputs) -> Any:
-        y, h, c, c_sequence = outputs
-        is_packed = isinstance(input, PackedSequence)
 
-        def as_input(sequence: Tensor) -> Any:
-            if is_packed:
-                return PackedSequence(sequence, *input[1:])
-            if input.dim() == 2:
-                return sequence.squeeze(1)
-            return sequence.transpose(0, 1) if self.batch_first else sequence  # a view, as the stock layer's
+def _as_given(input: Any, batch_first: bool, outputs: Outputs) -> Any:
+    """Converts time-major outputs back to the input's layout: packed, unbatched or batch-first."""
+    y, h, c, c_sequence = outputs
+    is_packed = isinstance(input, PackedSequence)
 
-        if not is_packed and input.dim() == 2:
-            h, c = h.squeeze(1), _map(c, Tensor.squeeze)
-        result = as_input(y), join_state(h, c)
-        return result if c_sequence is None else (*result, as_input(c_sequence))
+    def as_input(sequence: Tensor) -> Any:
+        if is_packed:
+            return PackedSequence(sequence, *input[1:])
+        if input.dim() == 2:
+            return sequence.squeeze(1)
+        return sequence.transpose(0, 1) if batch_first else sequence  # a view, as the stock layer's
+
+    if not is_packed and input.dim() == 2:
+        h, c = h.squeeze(1), _map(c, Tensor.squeeze)
+    result = as_input(y), join_state(h, c)
+    return result if c_sequence is None else (*result, as_input(c_sequence))
 
 
 def _map(state: Tensor | None, change_batch_axis: Any) -> Tensor | None:
@@ -136,28 +143,29 @@ def _fits_packed(call: Call) -> bool:
     if call.x.dim() != 2 or len(call.batch_sizes) == 0:
         return False
     # A compiler cannot read batch_sizes; the kernel checks it against the state.
-    compiling = torch.compiler.is_compiling()
+    compiling = is_compiling()
     batch = 0 if call.h is None else call.h.shape[1] if compiling else int(call.batch_sizes[0])
     return _fits(call.spec, call.x, call.h, call.c, batch)
 
 
-def _seeded(call: Call) -> Call:
-    """The seed comes from PyTorch's generator, so whatever replays that generator replays the masks."""
-    draws = call.spec.dropout or call.spec.recurrent_dropout
-    return call._replace(seed=torch.randint(2**63 - 1, (), device="cpu")) if draws else call
+def _layer(module: nn.RNNBase, stock: Callable[..., Any], return_c_sequence: bool = False) -> Layer:
+    spec = layer_spec(module)
+    if return_c_sequence:
+        spec = spec._replace(return_c_sequence=True)
+    return Layer(module, spec, layer_weights(module), module.batch_first, functools.partial(stock, module))
 
 
-class LSTM(_Layer, nn.LSTM):
-    """torch.nn.LSTM on Rondel's kernels, with `layer_norm=` and `recurrent_dropout=` beside its arguments.
+class LSTM(Variants, nn.LSTM):
+    """A drop-in subclass of torch.nn.LSTM that runs on Rondel's kernels.
 
-    `lengths` gives the steps of each row of a padded batch. Past them the input is not read and the output
-    is zero, and the final state is that at each row's own end.
+    It takes two more keyword arguments. `layer_norm=True` normalises the gates' pre-activations and the
+    cell's output. `recurrent_dropout=p` applies dropout to h where it enters the recurrent matmul, with one
+    mask for all the steps of a sequence.
 
-    `resets`, shaped as the input without its features, marks the steps that start an episode. The state is
-    zeroed before each of them.
-
-    With `return_c_sequence`, a third result holds the last layer's c after each step.
+    `forward` also takes `lengths`, `resets` and `return_c_sequence`.
     """
+
+    _rondel_stock = nn.LSTM
 
     def forward(
         self,
@@ -168,22 +176,44 @@ class LSTM(_Layer, nn.LSTM):
         *,
         return_c_sequence: bool = False,
     ) -> Any:
-        return self._rondel_forward(super().forward, input, hx, lengths, resets, return_c_sequence)
+        """Runs the layer over a sequence, and returns `(output, (h, c))` as torch.nn.LSTM does.
+
+        `lengths` gives the steps of each sequence in a padded batch. Past them the input is not read and the
+        output is zero, and the final state is taken at each sequence's own end.
+
+        `resets`, shaped as the input without its feature axis, marks the steps that start an episode. The
+        state is zeroed before each of them.
+
+        With `return_c_sequence`, a third result holds the last layer's c after each step.
+        """
+        return run_layer(_layer(self, _LSTM, return_c_sequence), input, hx, lengths, resets)
 
 
-class GRU(_Layer, nn.GRU):
-    """torch.nn.GRU on Rondel's kernels, with the arguments that LSTM adds."""
+class GRU(Variants, nn.GRU):
+    """A drop-in subclass of torch.nn.GRU that runs on Rondel's kernels.
+
+    It also takes the keyword arguments `layer_norm` and `recurrent_dropout`, which `LSTM` describes.
+    """
+
+    _rondel_stock = nn.GRU
 
     def forward(
         self, input: Any, hx: Tensor | None = None, lengths: Lengths = None, resets: Any = None
     ) -> Any:
-        return self._rondel_forward(super().forward, input, hx, lengths, resets)
+        """Returns `(output, h)` as torch.nn.GRU does. `lengths` and `resets` are as in `LSTM.forward`."""
+        return run_layer(_layer(self, _GRU), input, hx, lengths, resets)
 
 
-class RNN(_Layer, nn.RNN):
-    """torch.nn.RNN on Rondel's kernels, with the arguments that LSTM adds."""
+class RNN(Variants, nn.RNN):
+    """A drop-in subclass of torch.nn.RNN that runs on Rondel's kernels.
+
+    It also takes the keyword arguments `layer_norm` and `recurrent_dropout`, which `LSTM` describes.
+    """
+
+    _rondel_stock = nn.RNN
 
     def forward(
         self, input: Any, hx: Tensor | None = None, lengths: Lengths = None, resets: Any = None
     ) -> Any:
-        return self._rondel_forward(super().forward, input, hx, lengths, resets)
+        """Returns `(output, h)` as torch.nn.RNN does. `lengths` and `resets` are as in `LSTM.forward`."""
+        return run_layer(_layer(self, _RNN), input, hx, lengths, resets)

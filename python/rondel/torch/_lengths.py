@@ -10,7 +10,7 @@ from rondel._core import Error
 from rondel.torch import _loop
 from rondel.torch._call import Call, Outputs, Spec
 from rondel.torch._module import join_state
-from rondel.torch._routing import is_transformed
+from rondel.torch._routing import is_compiling, is_transformed
 
 
 def refuse_with_packed(spec: Spec, lengths: Any) -> None:
@@ -19,7 +19,7 @@ def refuse_with_packed(spec: Spec, lengths: Any) -> None:
 
 
 def to_tensor(spec: Spec, lengths: Any, batch: int) -> Tensor:
-    """A private int64 copy on the CPU. The values are checked where they are used."""
+    """`lengths` as a new int64 tensor on the CPU. Its values are checked later, where they are used."""
     try:
         tensor = lengths if isinstance(lengths, Tensor) else torch.tensor(lengths, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:
@@ -34,10 +34,14 @@ def to_tensor(spec: Spec, lengths: Any, batch: int) -> Tensor:
 
 
 def run_on_pytorch(stock: Any, call: Call) -> Outputs:
-    """Packs the batch for the stock layer, which takes no empty rows. Loops where packing is untraceable."""
+    """Runs a call that has lengths on the stock layer, by packing the batch.
+
+    Packing refuses a length of 0, so such sequences run for one step, whose result is discarded. Variants,
+    and calls whose packing could not be traced, run as a loop of PyTorch ops instead.
+    """
     lengths, x, steps = call.lengths, call.x, call.x.shape[0]
     assert lengths is not None
-    if torch.compiler.is_compiling() or is_transformed() or x.is_meta:
+    if is_compiling() or is_transformed() or x.is_meta:
         return _loop.run(call)
     if not torch.jit.is_tracing():
         for row, length in enumerate(lengths.tolist()):
@@ -53,7 +57,7 @@ def run_on_pytorch(stock: Any, call: Call) -> Outputs:
     live = (lengths > 0).to(x.device).view(1, -1, 1)
     packed = pack_padded_sequence(torch.where(live, x, 0), lengths.clamp(min=1), enforce_sorted=False)
     y, state = stock(packed, None if call.h is None else join_state(call.h, call.c))
-    h, c = state if call.spec.mode == "LSTM" else (state, None)
+    h, c = state if call.spec.has_c() else (state, None)
 
     def where_live(result: Tensor, otherwise: Tensor | None) -> Tensor:
         return torch.where(live, result, result.new_zeros(()) if otherwise is None else otherwise)

@@ -1,4 +1,4 @@
-"""A drop-in layer straight from a file."""
+"""Building a drop-in layer from the weights in a safetensors file."""
 
 from typing import Any
 
@@ -11,18 +11,26 @@ from rondel.torch._layers import GRU, LSTM, RNN
 
 
 def load_layer(
-    source: Path | Storage, prefix: str = "", *, copy: bool = False, **options: Any
+    source: Path | Storage, prefix: str = "", *, copy: bool | None = None, **options: Any
 ) -> LSTM | GRU | RNN:
-    """The layer or cell that a safetensors state dict has under `prefix`, as a layer over the mapped weights.
+    """Builds an LSTM, GRU or RNN from the weights under `prefix` in a safetensors state dict.
 
-    `options` are the arguments that weights do not show: batch_first, dropout, recurrent_dropout and, for a
-    plain RNN, nonlinearity; and a device or dtype to copy them to.
+    The kind of layer and its sizes are inferred from the weights. A cell's weights give a layer of depth one.
+
+    `options` are the constructor arguments that weights do not reveal: `batch_first`, `dropout`,
+    `recurrent_dropout`, `device`, `dtype`, and `nonlinearity`, which a plain RNN requires. `copy` is as in
+    `rondel.load_safetensors`.
     """
-    mode, arguments, weights = _core.read_layer(load_safetensors(source, copy=copy), prefix)
+    relu = options["nonlinearity"] == "relu" if "nonlinearity" in options else None
+    mode, arguments, weights = _core.read_layer(load_safetensors(source, copy=copy), prefix, relu)
     if shown := sorted(options.keys() & {*arguments, "proj_size"}):
         raise Error(f"load_layer: {', '.join(shown)} follows from the weights, and cannot be given")
-    kind: type[LSTM | GRU | RNN] = LSTM if mode == "LSTM" else GRU if mode == "GRU" else RNN
+    kinds: dict[str, type[LSTM | GRU | RNN]] = {"LSTM": LSTM, "GRU": GRU, "RNN_TANH": RNN, "RNN_RELU": RNN}
+    kind = kinds[mode]
     place = {name: options.pop(name) for name in ("device", "dtype") if name in options}
     layer = kind(**arguments, **options, device="meta")
-    layer.load_state_dict({name: torch.from_dlpack(weight) for name, weight in weights.items()}, assign=True)
+    tensors = {name: torch.from_dlpack(weight) for name, weight in weights.items()}
+    if copy or (copy is None and not isinstance(source, Storage)):  # so that the rest of the file is freed
+        tensors = {name: tensor.clone() for name, tensor in tensors.items()}
+    layer.load_state_dict(tensors, assign=True)
     return layer.to(**place) if place else layer

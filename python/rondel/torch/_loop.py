@@ -23,7 +23,7 @@ class _Weights(NamedTuple):
 
 
 def _next_weights(spec: Spec, weights: Iterator[Tensor]) -> _Weights:
-    norms_c = spec.layer_norm and spec.mode == "LSTM"
+    norms_c = spec.layer_norm and spec.has_c()
     optional = (
         spec.bias,
         spec.bias,
@@ -57,7 +57,11 @@ def _step(spec: Spec, weights: _Weights, a: Tensor, r: Tensor, h: Tensor, c: Ten
         (a_r, a_z, a_n), (r_r, r_z, r_n) = a.chunk(3, -1), r.chunk(3, -1)
         z = (a_z + r_z).sigmoid()
         return (1 - z) * (a_n + (a_r + r_r).sigmoid() * r_n).tanh() + z * h, c
-    return (a + r).relu() if spec.mode == "RNN_RELU" else (a + r).tanh(), c
+    if spec.mode == "RNN_RELU":
+        return (a + r).relu(), c
+    if spec.mode == "RNN_TANH":
+        return (a + r).tanh(), c
+    raise NotImplementedError(f"the mode {spec.mode} has no form in PyTorch ops")
 
 
 def _direction(
@@ -70,6 +74,7 @@ def _direction(
     live: Tensor | None,
     reverse: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """Runs one direction of one layer. Returns y, the final h and c, and c at each step if requested."""
     inputs = _linear(x, weights.ih, weights.gain_ih, weights.bias_ih).unbind()
     states = []
     for step in range(len(inputs) - 1, -1, -1) if reverse else range(len(inputs)):
@@ -92,7 +97,7 @@ def _direction(
 
 
 def _padded(call: Call, live: Tensor | None, masks: Masks | None) -> Outputs:
-    """`live` is [steps, batch, 1]."""
+    """Runs a padded batch. `live`, [steps, batch, 1], is false in the padding; None means no padding."""
     spec = call.spec
     x = call.x if live is None else torch.where(live, call.x, 0)
     if call.resets is not None:
@@ -120,7 +125,7 @@ def _padded(call: Call, live: Tensor | None, masks: Masks | None) -> Outputs:
     return (
         x,
         torch.stack([result[1] for result in results]),
-        torch.stack([result[2] for result in results]) if spec.mode == "LSTM" else None,
+        torch.stack([result[2] for result in results]) if spec.has_c() else None,
         torch.cat(c_sequences, -1) if c_sequences else None,
     )
 
@@ -130,6 +135,7 @@ def _index(state: Tensor | None, index: tuple[slice, Tensor] | Tensor | int | No
 
 
 def _packed(call: Call, batch_sizes: Tensor, masks: Masks | None) -> Outputs:
+    """Runs a packed batch by padding it, and packs the outputs again."""
     sequences = torch.arange(int(batch_sizes[0]), device=call.x.device)
     live = sequences < batch_sizes[:, None].to(sequences.device)
 
@@ -149,7 +155,7 @@ def _packed(call: Call, batch_sizes: Tensor, masks: Masks | None) -> Outputs:
 
 
 def run(call: Call, masks: Masks | None = None) -> Outputs:
-    """Without `masks`, PyTorch draws its own."""
+    """Runs the call with the given dropout masks. Without `masks`, PyTorch samples its own."""
     if call.batch_sizes is not None:
         return _packed(call, call.batch_sizes, masks)
     if call.is_one_step():

@@ -1,101 +1,106 @@
-"""What the six drop-in modules share: freezing, and the choice of route to the kernels."""
+"""Reads a recurrent module's settings and weights. The module may be stock, a subclass or a drop-in."""
 
-from collections.abc import Iterable
-from typing import Any, TypeVar
+import operator
+from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from rondel import _core
-from rondel.torch import _eager, _kernels, _ops
-from rondel.torch._call import Call, Outputs, Spec
-from rondel.torch._routing import is_captured
+from rondel._core import MODES_WITH_C
+from rondel.torch._call import Spec
 
-_Module = TypeVar("_Module", bound="Accelerated")
+_RNN_CELL_MODES = {"tanh": "RNN_TANH", "relu": "RNN_RELU"}
 
 
-class PackedWeights:
-    """A frozen layer's weights in the kernels' order. They are packed again if PyTorch changes them."""
+class HasVariants:
+    """Marks the drop-in layers. In any other class, `recurrent_dropout` would be that class's own."""
 
-    def __init__(self) -> None:
-        # The tensors are held so that no others can come to lie at their addresses.
-        self._held: tuple[object, list[Tensor], _core.FrozenRnn] | None = None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A copy starts empty. Parametrised modules are deep-copied without their __getstate__."""
-        return PackedWeights, ()
-
-    def of(self, spec: Spec, weights: Iterable[Tensor], precision: str) -> _core.FrozenRnn:
-        weights = list(weights)
-        stamp = spec, precision, [(w.data_ptr(), 0 if w.is_inference() else w._version) for w in weights]
-        held = self._held
-        if held is None or held[0] != stamp:
-            held = self._held = stamp, [w.detach() for w in weights], _kernels.pack(spec, weights, precision)
-        return held[2]
+    # With layer norm, the names of all the weights in the engine's order.
+    _rondel_normed_names: list[str] | None = None
 
 
-class Accelerated(nn.Module):
-    # Private names have a prefix, as users' subclasses share this namespace. `accelerate` only changes a
-    # module's class, so these have defaults here.
-    _rondel_frozen = False
-    _rondel_precision: str | None = None
-    _rondel_packed: PackedWeights | None = None
+def variants_of(module: nn.Module) -> tuple[list[str] | None, float]:
+    """The names of the weights if the module has layer norm, and its recurrent dropout."""
+    if not isinstance(module, HasVariants):
+        return None, 0.0
+    # Read from __dict__, since a user's subclass may have a submodule of this name.
+    return module._rondel_normed_names, float(module.__dict__.get("recurrent_dropout", 0.0))
 
-    def _rondel_spec(self) -> Spec:
-        raise NotImplementedError
 
-    def _rondel_weights(self) -> list[Tensor]:
-        raise NotImplementedError
+def has_variants(module: nn.Module) -> bool:
+    return variants_of(module) != (None, 0.0)
 
-    def _rondel_has_variants(self) -> bool:
-        return False
 
-    def _rondel_pack(self, spec: Spec, weights: Iterable[Tensor]) -> _core.FrozenRnn:
-        if self._rondel_packed is None:
-            self._rondel_packed = PackedWeights()
-        return self._rondel_packed.of(spec, weights, self._rondel_precision or _core.default_precision())
+def layer_spec(layer: nn.RNNBase) -> Spec:
+    normed_names, recurrent_dropout = variants_of(layer)
+    return Spec(
+        layer.mode,
+        layer.input_size,
+        layer.hidden_size,
+        layer.num_layers,
+        bool(layer.bias),
+        float(layer.dropout) if layer.training and layer.num_layers > 1 else 0.0,
+        bool(layer.bidirectional),
+        layer.proj_size,
+        normed_names is not None,
+        recurrent_dropout if layer.training else 0.0,
+    )
 
-    def _rondel_thaw(self) -> None:
-        vars(self).pop("_rondel_frozen", None)
-        vars(self).pop("_rondel_precision", None)
-        vars(self).pop("_rondel_packed", None)
 
-    def train(self: _Module, mode: bool = True) -> _Module:
-        if mode:
-            self._rondel_thaw()
-        return super().train(mode)
+def layer_weights(layer: nn.RNNBase) -> list[Any]:
+    """The weights in the engine's order. One that weight drop has yet to set may be None."""
+    names = layer._flat_weights_names
+    weights = [getattr(layer, name, None) for name in names]
+    # The stock layer runs on the list `_flat_weights`. Weight drop edits that list, while weight norm and
+    # functional_call replace the attributes. If the two disagree, `_update_flat_weights` decides which is
+    # current. Parametrised attributes are recomputed at each access, so they are always current.
+    if not all(map(operator.is_, weights, layer._flat_weights)) and "parametrizations" not in layer._modules:
+        layer._update_flat_weights()
+        weights = list(layer._flat_weights)
+    if (normed_names := variants_of(layer)[0]) is None:
+        return weights
+    flat = dict(zip(names, weights, strict=True))
+    return [flat[name] if name in flat else getattr(layer, name) for name in normed_names]
 
-    def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()
-        state.pop("_rondel_packed", None)
-        return state
 
-    def _rondel_run(self, call: Call) -> Outputs:
-        captured = is_captured()
-        if self._rondel_frozen:
-            if not captured and call.x.is_cpu and not call._replace(weights=()).needs_gradients():
-                return _kernels.forward(call, False, self._rondel_pack(call.spec, call.weights))[0]
-            call = call._replace(weights=[weight.detach() for weight in call.weights])
-        return _ops.run(call) if captured else _eager.run(call)
+def cell_mode(cell: nn.RNNCellBase) -> str:
+    if isinstance(cell, nn.RNNCell):
+        return _RNN_CELL_MODES.get(cell.nonlinearity, "")
+    return "LSTM" if isinstance(cell, nn.LSTMCell) else "GRU"
 
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        vars(self).pop("_rondel_packed", None)  # tensors made in inference mode do not count their changes
-        super()._load_from_state_dict(*args, **kwargs)
 
-    def _call_impl(self, *args: Any, **kwargs: Any) -> Any:
-        # torch.fx keeps only torch.nn's own modules whole. Do the same here, before any hook runs.
-        first = args[0] if args else kwargs.get("input")
-        if isinstance(first, torch.fx.Proxy):
-            tracer: Any = first.tracer
-            return tracer.create_proxy("call_module", tracer.path_of_module(self), args, kwargs)
-        return super()._call_impl(*args, **kwargs)
+def cell_parts(
+    mode: str, input_size: int, hidden_size: int, ih: Any, hh: Any, bias_ih: Any, bias_hh: Any
+) -> tuple[Spec, list[Any]]:
+    """The Spec and weights of a cell, whose biases may be None.
+
+    The mode is empty if the cell was altered so that the kernels cannot run it.
+    """
+    has_bias = bias_ih is not None
+    is_usual = has_bias == (bias_hh is not None) and input_size > 0 and hidden_size > 0
+    spec = Spec(mode if is_usual else "", input_size, hidden_size, 1, has_bias, 0.0, False, 0)
+    return spec, [ih, hh, bias_ih, bias_hh] if has_bias else [ih, hh]
+
+
+def parts_of(module: Any) -> tuple[Spec, list[Any]]:
+    """The Spec and the weights of a layer or cell."""
+    if isinstance(module, nn.RNNBase):
+        return layer_spec(module), layer_weights(module)
+    return cell_parts(
+        cell_mode(module),
+        module.input_size,
+        module.hidden_size,
+        getattr(module, "weight_ih", None),
+        getattr(module, "weight_hh", None),
+        module.bias_ih,
+        module.bias_hh,
+    )
 
 
 def split_state(spec: Spec, hx: Any) -> tuple[Tensor | None, Tensor | None] | None:
-    """h and c, or None if `hx` is not a state of this cell."""
+    """Splits `hx` into (h, c). Returns None if it is not a valid state for this kind of cell."""
     if hx is None:
         return None, None
-    if spec.mode != "LSTM":
+    if spec.mode not in MODES_WITH_C:
         return (hx, None) if isinstance(hx, Tensor) else None
     is_pair = isinstance(hx, (tuple, list)) and len(hx) == 2
     return (hx[0], hx[1]) if is_pair and isinstance(hx[0], Tensor) and isinstance(hx[1], Tensor) else None

@@ -13,6 +13,7 @@ from torch import Tensor
 from rondel.torch import _autograd, _kernels, _loop
 from rondel.torch._call import Call, Gradients, Outputs, Spec
 from rondel.torch._routing import is_transformed
+from rondel.torch._versions import IS_RECENT
 
 _CALL = (
     "str mode, int input_size, int hidden_size, int num_layers, bool bias, float dropout, "
@@ -20,10 +21,16 @@ _CALL = (
     "Tensor[] weights, Tensor x, Tensor? h, Tensor? c, "
     "Tensor? lengths, Tensor? batch_sizes, Tensor? sorted_indices, Tensor? seed, Tensor? resets"
 )
-_WEIGHTS = len(Spec._fields)  # where the tensors start
+_WEIGHTS = len(Spec._fields)  # the index of `weights`, the first tensor argument
+
+# A CUDA graph would replay one call's dropout masks, and reading the seed or the lengths waits for the GPU.
+_TAGS = [torch.Tag.cudagraph_unsafe] if IS_RECENT else []
+_OPTIONS: dict[str, Any] = {"mutates_args": (), "tags": _TAGS} if IS_RECENT else {"mutates_args": ()}
 
 _library = torch.library.Library("rondel", "DEF")
-_library.define(f"rnn({_CALL}) -> (Tensor, Tensor, Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
+_library.define(
+    f"rnn({_CALL}) -> (Tensor, Tensor, Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag, *_TAGS]
+)
 
 
 def _to_call(arguments: Sequence[Any]) -> Call:
@@ -35,13 +42,14 @@ def _to_arguments(call: Call) -> tuple[Any, ...]:
 
 
 def _present(call: Call, outputs: Outputs, tape: Tensor | None) -> tuple[Tensor, ...]:
+    """The outputs and the tape as an op's results, with an empty tensor in place of each None."""
     return tuple(call.x.new_empty(0) if tensor is None else tensor for tensor in (*outputs, tape))
 
 
 @torch.library.custom_op(
     "rondel::rnn_forward",
-    mutates_args=(),
     schema=f"(bool record, {_CALL}) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    **_OPTIONS,
 )
 def _forward(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
     call = _to_call(arguments)
@@ -64,8 +72,8 @@ def _forward_sizes(record: bool, *arguments: Any) -> tuple[Tensor, ...]:
 
 @torch.library.custom_op(
     "rondel::rnn_backward",
-    mutates_args=(),
     schema=f"(Tensor tape, Tensor?[] upstream, bool[] wanted, {_CALL}) -> Tensor[]",
+    **_OPTIONS,
 )
 def _backward(tape: Tensor, upstream: Gradients, wanted: Sequence[bool], *arguments: Any) -> list[Tensor]:
     return [g for g in _kernels.backward(_to_call(arguments), tape, upstream, wanted) if g is not None]
@@ -95,7 +103,7 @@ def _differentiate(
     upstream = (
         dy,
         dh,
-        dc if ctx.spec.mode == "LSTM" else None,
+        dc if ctx.spec.has_c() else None,
         dc_sequence if ctx.spec.return_c_sequence else None,
     )
     found = _autograd.gradients(ctx, upstream, [*wants_rest[:3], *wants_weights], backward)
@@ -106,7 +114,11 @@ _forward.register_autograd(_differentiate, setup_context=_save)
 
 
 def _rnn(*arguments: Any) -> tuple[Tensor, ...]:
-    """Decides on a tape when it runs, so one exported program serves both training and inference."""
+    """Implements `rondel::rnn`.
+
+    It decides at run time whether to record a tape, so one exported program serves both training and
+    inference.
+    """
     call = _to_call(arguments)
     # cuDNN's tape has a size that no tracer can know.
     if is_transformed() or (call.x.is_cuda and not call.has_variants()):
@@ -119,4 +131,4 @@ _library.impl("rnn", _rnn, "CompositeImplicitAutograd")
 
 def run(call: Call) -> Outputs:
     y, h, c, c_sequence = torch.ops.rondel.rnn(*_to_arguments(call))
-    return y, h, c if call.spec.mode == "LSTM" else None, c_sequence if call.spec.return_c_sequence else None
+    return y, h, c if call.spec.has_c() else None, c_sequence if call.spec.return_c_sequence else None

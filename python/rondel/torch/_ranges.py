@@ -1,4 +1,4 @@
-"""Ranges around a PyTorch module's forward pass, and around the part of the backward pass that is its."""
+"""Profiling ranges around a PyTorch module's forward pass, and around its part of the backward pass."""
 
 import threading
 import weakref
@@ -12,29 +12,34 @@ from torch.utils import _pytree
 
 from rondel import _core
 from rondel._trace import open_range
-from rondel.torch._swap import modules_of
+from rondel.torch._explain import modules_of
+from rondel.torch._routing import is_compiling
 
 _Module = TypeVar("_Module", bound=nn.Module)
 
 
 @dataclass(eq=False)
 class _Call:
+    """One forward call of a module that has ranges. `outer` is the enclosing call, if any."""
+
     hooks: "_Hooks"
     outer: "_Call | None"
     first_node: int  # autograd numbers its nodes as it makes them, and runs them from the last
     forward_range: _core.OpenRange
 
     def path(self) -> "list[_Call]":
+        """The enclosing calls, outermost first, and then this one."""
         return [*(self.outer.path() if self.outer else []), self]
 
 
 class _BackwardRanges:
-    """Those that are open in one backward pass. The pass owns this, so they close however it ends."""
+    """The ranges that are open in one backward pass. The pass owns this, so they close however it ends."""
 
     def __init__(self) -> None:
         self.open: list[tuple[_Call, _core.OpenRange]] = []
 
     def move_to(self, path: list[_Call]) -> None:
+        """Closes and opens ranges until the open ones are exactly those of the calls in `path`."""
         while [call for call, _ in self.open] != path[: len(self.open)]:
             self.open.pop()[1].close()
         for call in path[len(self.open) :]:
@@ -61,6 +66,7 @@ _state = _ThreadState()
 
 
 def _nodes_from(roots: list[Any], first: int) -> Iterator[Any]:
+    """The autograd nodes reachable from `roots` that are numbered `first` or later, except leaves."""
     seen, pending = set(), list(roots)
     while pending:
         node = pending.pop()
@@ -82,12 +88,12 @@ class _Hooks:
     backprop_color: int
 
     def before(self, *_: Any) -> None:
-        if not torch.compiler.is_compiling():
+        if not is_compiling():
             opened = open_range(f"{self.name} forward", self.forward_color)
             _state.call = _Call(self, _state.call, torch.autograd._get_sequence_nr(), opened)
 
     def after(self, _module: nn.Module, _inputs: Any, outputs: Any) -> None:
-        if torch.compiler.is_compiling() or (call := _state.call) is None or call.hooks is not self:
+        if is_compiling() or (call := _state.call) is None or call.hooks is not self:
             return
         _state.call, is_heard = call.outer, call.forward_range.is_open()
         call.forward_range.close()
@@ -109,10 +115,10 @@ class _Hooks:
 def with_range(
     module: _Module, name: str | None = None, forward_color: int = -1, backprop_color: int = -1
 ) -> _Module:
-    """Has `module` run in the range "<name> forward", and its gradient in "<name> backprop".
+    """Wraps `module` in the profiling ranges "<name> forward" and, for its gradient, "<name> backprop".
 
-    It adds hooks in place, and returns the module. The default name is that of its class. Compiled code has
-    no ranges.
+    It adds hooks in place, and returns the module. `name` is by default that of the module's class. A colour
+    is an index into a palette of ten; a negative one means no colour. Compiled code has no ranges.
     """
     modules_of(module)
     hooks = _Hooks(type(module).__name__ if name is None else name, forward_color, backprop_color)

@@ -1,4 +1,4 @@
-"""Which calls the kernels take, and which are left to PyTorch."""
+"""Decides which calls run on Rondel's kernels, and which are left to PyTorch."""
 
 import functools
 from collections.abc import Iterable
@@ -7,12 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from rondel import cuda
+from rondel.torch._versions import IS_RECENT, too_old_for
 
 _PLAIN_TYPES = (Tensor, nn.Parameter)
 
-# Standard cells on a GPU stay with PyTorch's own call of cuDNN. Tests and bench/gpu.py set this.
+# Standard cells on a GPU stay with PyTorch's own call of cuDNN, unless a test or bench/gpu.py sets this.
 standard_cells_on_gpu = False
 
 _cuda_unavailable_reason = functools.cache(cuda.unavailable_reason)
@@ -22,27 +24,63 @@ _cuda_unavailable_reason = functools.cache(cuda.unavailable_reason)
 def _reason_to_decline_gpu(has_variants: bool) -> str | None:
     if not has_variants and not standard_cells_on_gpu:
         return "on a GPU, standard cells run on PyTorch's cuDNN"
-    return _cuda_unavailable_reason()
+    return _cuda_unavailable_reason() if IS_RECENT else too_old_for("a GPU")
 
 
 def is_captured() -> bool:
-    """Whether something is recording ops, and must see the layer as one."""
-    return torch.compiler.is_compiling() or torch._C._len_torch_dispatch_stack() > 0
+    """Whether Dynamo or a dispatch mode is recording ops, and so must see the layer as a single op."""
+    return torch.compiler.is_dynamo_compiling() or torch._C._len_torch_dispatch_stack() > 0
+
+
+def is_compiling() -> bool:
+    """Whether this thread is being compiled or exported. PyTorch's own flag is set for the whole process."""
+    return torch.compiler.is_compiling() and is_captured()
 
 
 def is_transformed() -> bool:
-    """Whether torch.func or forward-mode differentiation is at work, which only PyTorch's ops support."""
+    """Whether torch.func or forward-mode differentiation is at work."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
+def _transforms() -> set[str]:
+    return {each.key().name for each in torch._C._functorch.get_interpreter_stack() or ()}
+
+
+def is_vectorized() -> bool:
+    return "Vmap" in _transforms()
+
+
+def transforms_fit_kernels() -> bool:
+    """Whether the transforms at work are only vmap and those of reverse-mode differentiation."""
+    return forward_ad._current_level < 0 and not is_captured() and _transforms() <= {"Vmap", "Grad"}
+
+
+def is_plain_eager() -> bool:
+    """Whether ops simply run: nothing records, transforms or casts them. Every single step asks this."""
+    state: Any = torch._C
+    return not (
+        torch.compiler.is_dynamo_compiling()
+        or state._len_torch_dispatch_stack()
+        or state._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or state._is_any_autocast_enabled()
+        or state._is_tracing()
+    )
+
+
+def is_observed() -> bool:
+    """Whether a dispatch mode that is no tracer of PyTorch's, such as FlopCounterMode, watches the ops."""
+    if torch.compiler.is_dynamo_compiling() or is_compiling():
+        return False
+    return any(not hasattr(mode, "_mode_key") for mode in _get_current_dispatch_mode_stack())
+
+
 def reason_to_decline(tensors: Iterable[Any], has_variants: bool = False) -> str | None:
-    """Why PyTorch's own code must run a call on these tensors now, if it must."""
-    if torch.is_autocast_enabled("cpu"):
-        return "autocast is on"
+    """Why a call on these tensors must run on PyTorch's own code now, or None if Rondel can run it."""
     if torch.jit.is_tracing() or torch.onnx.is_in_onnx_export():
         return "torch.jit.trace or torch.onnx.export is recording"
-    if is_transformed():
-        return "a torch.func transform or forward-mode differentiation is on"
+    if is_transformed() and not transforms_fit_kernels():
+        return "forward-mode differentiation, functionalize or a compiled transform is on"
     captured, on_gpu = is_captured(), False
     for tensor in tensors:
         if tensor is None:
@@ -58,8 +96,10 @@ def reason_to_decline(tensors: Iterable[Any], has_variants: bool = False) -> str
         if tensor.layout is not torch.strided or tensor.is_nested:
             return "a tensor is not dense"
     if on_gpu:
-        # A replay would repeat the seed, and copy indices from memory that is gone.
+        # Replaying a CUDA graph would repeat the dropout seed, and copy indices from freed memory.
         if not captured and torch.cuda.is_current_stream_capturing():
             return "a CUDA graph is being captured"
+        if is_transformed():
+            return "a torch.func transform is on"
         return "autocast is on" if torch.is_autocast_enabled("cuda") else _reason_to_decline_gpu(has_variants)
     return None

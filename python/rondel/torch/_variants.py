@@ -10,12 +10,13 @@ from torch.nn.utils.rnn import PackedSequence
 from rondel._core import Error
 from rondel.torch import _kernels
 from rondel.torch._call import Spec
-from rondel.torch._module import Accelerated
+from rondel.torch._drop_in import DropIn
+from rondel.torch._module import HasVariants, layer_spec, variants_of
+from rondel.torch._routing import is_compiling
 
 
-class Variants(Accelerated, nn.RNNBase):
-    # With layer norm, the names of all the weights in the engine's order.
-    _rondel_normed_names: list[str] | None = None
+class Variants(DropIn, HasVariants, nn.RNNBase):
+    """The base class of the drop-in layers, which adds the `layer_norm` and `recurrent_dropout` arguments."""
 
     def __init__(
         self, *args: Any, layer_norm: bool = False, recurrent_dropout: float = 0.0, **kwargs: Any
@@ -28,7 +29,7 @@ class Variants(Accelerated, nn.RNNBase):
         self.layer_norm = layer_norm
         self.recurrent_dropout = float(recurrent_dropout)
         if layer_norm:
-            shapes = _kernels.config(self._rondel_spec()._replace(layer_norm=True)).weight_shapes()
+            shapes = _kernels.config(layer_spec(self)._replace(layer_norm=True)).weight_shapes()
             self._rondel_normed_names = list(shapes)
             for name in self._rondel_norm_names():
                 self.register_parameter(name, nn.Parameter(self.weight_ih_l0.new_empty(shapes[name])))
@@ -45,40 +46,16 @@ class Variants(Accelerated, nn.RNNBase):
         super().reset_parameters()
         self._rondel_reset_norms()
 
-    def _rondel_recurrent_dropout(self) -> float:
-        # A swapped stock layer has none, and a subclass may keep a module of its own under the name.
-        return float(self.__dict__.get("recurrent_dropout", 0.0))
-
-    def _rondel_has_variants(self) -> bool:
-        return self._rondel_normed_names is not None or self._rondel_recurrent_dropout() > 0
-
     def extra_repr(self) -> str:
         text = super().extra_repr() + (", layer_norm=True" if self._rondel_normed_names else "")
-        p = self._rondel_recurrent_dropout()
+        p = variants_of(self)[1]
         return text + (f", recurrent_dropout={p}" if p else "")
-
-    def _rondel_spec(self) -> Spec:
-        return Spec(
-            self.mode,
-            self.input_size,
-            self.hidden_size,
-            self.num_layers,
-            self.bias,
-            float(self.dropout) if self.training and self.num_layers > 1 else 0.0,
-            bool(self.bidirectional),
-            self.proj_size,
-            self._rondel_normed_names is not None,
-            self._rondel_recurrent_dropout() if self.training else 0.0,
-        )
-
-    def _rondel_weights(self) -> list[Tensor]:
-        # By name, as weight norm, parametrisations and functional_call all replace the attributes.
-        return [getattr(self, name) for name in self._rondel_normed_names or self._flat_weights_names]
 
 
 def packed_alike(spec: Spec, resets: PackedSequence, x: PackedSequence) -> Tensor:
+    """The data of a packed `resets`, after checking that it is packed in the same way as x."""
     for ours, theirs in zip(resets[1:3], x[1:3], strict=True):
-        if ours is None or theirs is None or torch.compiler.is_compiling():
+        if ours is None or theirs is None or is_compiling():
             continue
         if not torch.equal(ours.cpu(), theirs.cpu()):
             raise Error(f"{spec.mode}: resets is packed with other lengths than the input")
@@ -86,7 +63,7 @@ def packed_alike(spec: Spec, resets: PackedSequence, x: PackedSequence) -> Tenso
 
 
 def resets_for(spec: Spec, resets: Any, x: Tensor) -> Tensor:
-    """A private bool copy on x's device, shaped as x without its features. Any number but 0 marks a step."""
+    """`resets` as a new bool tensor on x's device, shaped as x without its features. Nonzero is true."""
     try:
         mask = torch.as_tensor(resets, device=x.device)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -1,4 +1,4 @@
-// Casts between the types that C++ has.
+// Casts between the dtypes that are native C++ types.
 #include <limits>
 #include <type_traits>
 
@@ -8,7 +8,7 @@
 namespace rondel::cpu::RONDEL_ISA {
 namespace {
 
-// A file may hold any byte where it says bool.
+// Stands in for bool, since a bool tensor read from a file may hold any byte.
 enum class Bool : uint8_t {};
 
 template <class Visitor>
@@ -22,7 +22,7 @@ RONDEL_INLINE void visit_native(DType dtype, const Visitor& visitor) {
   if (dtype == DType::bool_) visitor(Bool{});
 }
 
-// NaN, and what `Integer` cannot hold, give its least value, as x86 does.
+// NaN and values that `Integer` cannot hold give the least `Integer`, as on x86.
 template <class Integer, class Float>
 RONDEL_INLINE Integer truncate(Float x) {
   constexpr auto least = static_cast<Float>(std::numeric_limits<Integer>::min());
@@ -41,8 +41,10 @@ RONDEL_INLINE To convert(From x) {
     return x >= From(0x1p63) ? truncate<int64_t>(x - From(0x1p63)) ^ uint64_t { 1 } << 63U
                              : truncate<int64_t>(x);
   } else {
-    // The narrower types wrap, from the width that PyTorch goes through.
-    constexpr bool is_wide = sizeof(To) == 8 || std::is_same_v<To, uint32_t> || std::is_same_v<To, uint8_t>;
+    // Smaller types wrap around, after truncating to the same intermediate type as PyTorch does.
+    // For uint8 that is int64, but a float32 past the range of int32 has a low byte of 0 either way.
+    constexpr bool is_wide =
+        sizeof(To) == 8 || std::is_same_v<To, uint32_t> || (std::is_same_v<To, uint8_t> && sizeof(From) == 8);
     return static_cast<To>(truncate<std::conditional_t<is_wide, int64_t, int32_t>>(x));
   }
 }

@@ -6,10 +6,12 @@
 namespace rondel::cpu::RONDEL_ISA {
 namespace {
 
+// A tag that keeps this instruction set's copy of NumberLoops apart from the others.
 struct ThisBuild;
 using FloatLoops = NumberLoops<float, ThisBuild>;
 
-// Calls body(index) for pieces of `piece` that cover `size`, which is no smaller. The last may overlap.
+// Calls body(index) at the start of each piece of `piece` elements that covers `size`, where size >= piece.
+// The last piece may overlap the one before.
 template <class Body>
 RONDEL_INLINE void cover(int64_t size, int64_t piece, const Body& body) {
   for (int64_t i = 0; i < size - piece; i += piece) body(i);
@@ -27,12 +29,48 @@ void transpose_grid(Matrix<const float> from, int64_t rows, int64_t columns, Mat
         load_columns(from.row(first + i) + j, from.stride, block);
         unrolled<4>([&](auto c) RONDEL_LAMBDA {
           float* const place = to.row(j + c) + first + i;
-          __builtin_prefetch(place + run, 1, 2);  // there are more rows than a CPU will follow by itself
+          __builtin_prefetch(place + run, 1, 2);  // too many rows for the hardware prefetcher
           block[c].store(place);
         });
       });
     });
   });
+}
+
+// Folds 16 partial sums in the order of NumberLoops::reduce.
+RONDEL_INLINE Vec folded(Vec (&partial)[16]) {
+  unrolled<8>([&](auto i) RONDEL_LAMBDA { partial[i] = partial[i] + partial[i + 8]; });
+  unrolled<4>([&](auto i) RONDEL_LAMBDA { partial[i] = partial[i] + partial[i + 4]; });
+  return (partial[0] + partial[2]) + (partial[1] + partial[3]);
+}
+
+// Sums a few rows of x [size, inner], with the partial sums in registers.
+void sum_columns(const float* x, int64_t size, int64_t inner, float* y) {
+  for_each_vector(inner, [&](int64_t column, auto lanes) RONDEL_LAMBDA {
+    Vec partial[16];
+    unrolled<16>([&](auto i) RONDEL_LAMBDA { partial[i] = Vec(0.0F); });
+    for (int64_t row = 0; row < size; row += 16) {
+      unrolled<16>([&](auto i) RONDEL_LAMBDA {
+        if (row + i < size) partial[i] = partial[i] + lanes.load(x + (row + i) * inner + column);
+      });
+    }
+    lanes.store(folded(partial), y + column);
+  });
+}
+
+// Sums kLanes short rows, whose size is a multiple of 4.
+void sum_rows(const float* x, int64_t size, float* y) {
+  Vec partial[16];
+  unrolled<16>([&](auto i) RONDEL_LAMBDA { partial[i] = Vec(0.0F); });
+  for (int64_t first = 0; first < size; first += 16) {
+    unrolled<4>([&](auto quad) RONDEL_LAMBDA {
+      if (first + 4 * quad >= size) return;
+      Vec columns[4];
+      load_columns(x + first + 4 * quad, size, columns);
+      unrolled<4>([&](auto j) RONDEL_LAMBDA { partial[4 * quad + j] = partial[4 * quad + j] + columns[j]; });
+    });
+  }
+  folded(partial).store(y);
 }
 
 }  // namespace
@@ -41,7 +79,29 @@ bool evaluate(std::span<const Instruction> instructions, void* const* slots, int
   return FloatLoops::evaluate(instructions, slots, count);
 }
 
-void reduce(const Reduction& args) { FloatLoops::reduce(args); }
+void reduce(const Reduction& args) {
+  constexpr int64_t longest = 96;
+  constexpr int64_t rows = 32;
+  const auto* const x = static_cast<const float*>(args.x);
+  auto* const y = static_cast<float*>(args.y);
+  if (args.function == math::Function::add && args.inner >= 4 && args.size * args.inner <= (16 << 10)) {
+    for (int64_t i = 0; i < args.outer; ++i)
+      sum_columns(x + i * args.size * args.inner, args.size, args.inner, y + i * args.inner);
+    return;
+  }
+  if (args.function == math::Function::add && args.inner == 1 && args.size <= longest && args.size % 4 == 0 &&
+      args.outer >= kLanes)
+    return cover(args.outer, kLanes,
+                 [&](int64_t row) RONDEL_LAMBDA { sum_rows(x + row * args.size, args.size, y + row); });
+  if (args.inner != 1 || args.size > longest || args.outer < 4) return FloatLoops::reduce(args);
+  // Short rows are transposed, so that each lane reduces a row of its own.
+  alignas(64) float columns[longest * rows];
+  for (int64_t first = 0; first < args.outer; first += rows) {
+    const int64_t count = args.outer - first < rows ? args.outer - first : rows;
+    copy_words({x + first * args.size, 1, args.size}, {columns, count, 1}, args.size, count);
+    FloatLoops::reduce({args.function, columns, y + first, 1, args.size, count});
+  }
+}
 
 void copy_words(Grid<const void> from, Grid<void> to, int64_t rows, int64_t columns) {
   const auto* const source = static_cast<const float*>(from.data);

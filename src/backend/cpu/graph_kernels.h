@@ -9,10 +9,15 @@ bool evaluate(std::span<const Instruction> instructions, void* const* slots, int
 void reduce(const Reduction& args);
 void copy_words(Grid<const void> from, Grid<void> to, int64_t rows, int64_t columns);
 
-void convolve(const Windows& args);
-void convolve_channels(const Windows& args);
-void sum_channels(const Windows& args);
-void max_channels(const Windows& args);
+extern const WideKernels kWideKernels;
+void pack_integers(const int8_t* codes, const int32_t* zeros, int64_t depth, int64_t columns, float* packed);
+void multiply_integers(const IntegerGemm& gemm);
+
+void convolve_winograd(const WinogradArgs& args);
+void convolve(const ConvArgs& args);
+void convolve_channels(const ConvArgs& args);
+void sum_channels(const ConvArgs& args);
+void max_channels(const ConvArgs& args);
 
 float spin(int64_t multiply_adds);
 float read_through(const float* data, int64_t count);

@@ -1,7 +1,7 @@
 #include "backend/cpu/kernels.h"
 
+#include "backend/cpu/gemm.h"
 #include "backend/cpu/graph_kernels.h"
-#include "backend/cpu/product.h"
 
 #define RONDEL_QUOTE(name) #name
 #define RONDEL_NAME_OF(macro) RONDEL_QUOTE(macro)
@@ -24,15 +24,20 @@ void pack_matrix(const RightMatrix& right, float* packed) {
 }
 
 void multiply_matrix(Matrix<const float> left, int64_t rows, const RightMatrix& right, const float* bias,
-                     Matrix<float> out, Range columns) {
+                     Matrix<float> out, Interval columns) {
   multiply({rows, left, operand_of(right), out, {bias, 0}}, columns);
 }
 
 constexpr GraphKernels kGraphKernels{.floats = {evaluate, reduce},
+                                     .wide = &kWideKernels,
                                      .copy_words = copy_words,
                                      .packed_size = packed_matrix_size,
                                      .pack = pack_matrix,
                                      .multiply = multiply_matrix,
+
+                                     .pack_integers = pack_integers,
+                                     .multiply_integers = multiply_integers,
+                                     .convolve_winograd = convolve_winograd,
                                      .convolve = convolve,
                                      .convolve_channels = convolve_channels,
                                      .sum_channels = sum_channels,
@@ -49,11 +54,11 @@ constinit const Backend<float> kBackend{.name = RONDEL_NAME_OF(RONDEL_ISA),
                                         .forward = forward,
                                         .backward_scratch = backward_scratch,
                                         .backward = backward,
-                                        .draw = draw,
+                                        .sample = sample,
                                         .gather = gather_on_host,
                                         .add = add_on_host<float>,
-                                        .narrow = narrow,
-                                        .widen = widen,
+                                        .from_float32 = from_float32,
+                                        .to_float32 = to_float32,
                                         .cast_native = cast_native,
                                         .graph = &kGraphKernels};
 

@@ -11,15 +11,15 @@ int64_t packed_size(const LayerShape& shape);
 void pack_layer(const LayerShape& shape, const LayerWeights<const float>& weights, float* packed);
 
 int64_t forward_scratch(const LayerShape& shape, const Schedule& schedule, bool packed);
-void forward(const LayerForward<float>& args, float* scratch, const Crew& crew);
+void forward(const LayerForward<float>& args, float* scratch, const WorkerContext& workers);
 
 int64_t backward_scratch(const LayerShape& shape, const Schedule& schedule, int threads);
-void backward(const LayerBackward<float>& args, float* scratch, const Crew& crew);
+void backward(const LayerBackward<float>& args, float* scratch, const WorkerContext& workers);
 
-void draw(const math::Draw& draw, Range elements);
+void sample(const math::SampleArgs& sample, Interval elements);
 
-void narrow(DType dtype, const float* from, int64_t count, void* to);
-void widen(DType dtype, const void* from, int64_t count, float* to);
+void from_float32(DType dtype, const float* from, int64_t count, void* to);
+void to_float32(DType dtype, const void* from, int64_t count, float* to);
 void cast_native(DType source, const void* from, int64_t count, DType target, void* to);
 
 extern const Backend<float> kBackend;

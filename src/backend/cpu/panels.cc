@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "backend/cpu/integer_product.h"
+#include "backend/cpu/int8_gemm.h"
 #include "backend/cpu/kernels.h"
 
 namespace rondel::cpu::RONDEL_ISA {
@@ -22,15 +22,16 @@ void copy_rows(Matrix<const float> from, int64_t count, int64_t width, float* pa
   }
 }
 
-void pack_halves(const Operand& operand, Range columns, uint16_t* packed) {
+void pack_halves(const Operand& operand, Interval columns, uint16_t* packed) {
   constexpr int64_t run = 64;
   const DType dtype = operand.precision == Precision::fp16 ? DType::float16 : DType::bfloat16;
   for (int64_t column = columns.begin; column < columns.end; column += kPanelWidth) {
     for (int64_t k = 0; k < operand.depth; k += run) {
-      const Range depth = Range{k, k + run}.below(operand.depth);
+      const Interval depth = Interval{k, k + run}.below(operand.depth);
       float panel[run * kPanelWidth] = {};
       pack_panel(operand, depth, column, panel);
-      narrow(dtype, panel, depth.size() * kPanelWidth, packed + column * operand.depth + k * kPanelWidth);
+      from_float32(dtype, panel, depth.size() * kPanelWidth,
+                   packed + column * operand.depth + k * kPanelWidth);
     }
   }
 }
@@ -44,7 +45,7 @@ void transpose(Matrix<const float> from, int64_t rows, int64_t columns, Matrix<f
     int64_t j = 0;
     if (height == kLanes) {
       for (; j < whole_columns; j += 4) {
-        // The next rows, which are too short or too far apart for the hardware to foresee.
+        // Prefetches the next rows, which are too short or too far apart for the hardware prefetcher.
         if (j % kLineFloats == 0) {
           unrolled<kLanes>([&](auto r)
                                RONDEL_LAMBDA { __builtin_prefetch(from.row(i + kLanes + r) + j, 0, 2); });
@@ -61,7 +62,7 @@ void transpose(Matrix<const float> from, int64_t rows, int64_t columns, Matrix<f
   }
 }
 
-void pack_panel(const Operand& operand, Range depth, int64_t column, float* panel) {
+void pack_panel(const Operand& operand, Interval depth, int64_t column, float* panel) {
   const int64_t width = std::min(kPanelWidth, operand.columns - column);
   if (operand.transposed) {
     transpose(operand.source.from(column, depth.begin), width, depth.size(), {panel, kPanelWidth});
@@ -70,11 +71,11 @@ void pack_panel(const Operand& operand, Range depth, int64_t column, float* pane
   }
 }
 
-void pack(const Operand& operand, Range columns, float* packed) {
-  if (operand.precision == Precision::int8) return pack_integers(operand, columns, packed);
+void pack(const Operand& operand, Interval columns, float* packed) {
+  if (operand.precision == Precision::int8) return pack_int8(operand, columns, packed);
   if (operand.precision != Precision::ieee)
     return pack_halves(operand, columns, reinterpret_cast<uint16_t*>(packed));
-  const auto pack_piece = [&](Range depth, int64_t column) {
+  const auto pack_piece = [&](Interval depth, int64_t column) {
     pack_panel(operand, depth.below(operand.depth), column,
                packed + column * operand.depth + depth.begin * kPanelWidth);
   };

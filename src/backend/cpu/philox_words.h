@@ -1,4 +1,4 @@
-// Runs of Philox words, with vector lanes across blocks.
+// Generates consecutive Philox blocks, one in each 64-bit lane of a vector.
 #pragma once
 
 #include <bit>
@@ -23,10 +23,11 @@ RONDEL_INLINE void store_philox_blocks(uint64_t seed, uint64_t first, uint32_t* 
 using WideTag = hn::Repartition<uint64_t, Floats>;
 using WordTag = hn::Repartition<uint32_t, Floats>;
 
-// A round waits on its products, so as many vectors go through it together as AVX2 has registers for.
+// A round waits on its multiplies, so it works on several vectors at once: as many as fit AVX2's registers.
 inline constexpr int kPhiloxVectors = 3;
 inline constexpr int64_t kPhiloxBlocks = kPhiloxVectors * kLanes / 2;
 
+// kPhiloxVectors vectors of 64-bit lanes, as the type W of math::philox_lanes.
 struct WideLanes {
   hn::Vec<WideTag> raw[kPhiloxVectors];
 
@@ -59,8 +60,8 @@ RONDEL_INLINE WideLanes multiply_low_halves(const WideLanes& a, const WideLanes&
 RONDEL_INLINE void store_philox_blocks(uint64_t seed, uint64_t first, uint32_t* words) {
   const WideTag wide;
   constexpr uint64_t per_vector = kLanes / 2;
-  // Interleaving works within 128 bits. Even lanes take the first half of the blocks, so that it leaves
-  // them in order.
+  // Interleaving works within 128 bits. Even lanes take the first half of the blocks and odd lanes the
+  // second, so that interleaving leaves the blocks in order.
   const auto lane = hn::Iota(wide, 0);
   const auto order = hn::Add(hn::ShiftRight<1>(lane), hn::ShiftLeftSame(hn::And(lane, hn::Set(wide, 1)),
                                                                         std::countr_zero(per_vector / 2)));

@@ -1,7 +1,8 @@
 // `Vec`, the vector of floats that the CPU kernels are written in, and loops over it.
 //
-// The kernel sources are compiled once per instruction set, with RONDEL_ISA naming the namespace.
-// Nothing that they define may lie outside it, or the linker could hand a wide copy to a narrow CPU.
+// The kernel sources are compiled once per instruction set, with RONDEL_ISA naming the namespace. Nothing
+// that they define may lie outside that namespace, or the linker could pick, say, the AVX-512 copy for a
+// CPU without AVX-512.
 #pragma once
 
 #include <cstdint>
@@ -17,10 +18,11 @@
 
 namespace rondel::cpu::RONDEL_ISA {
 
-inline constexpr int64_t kLineFloats = 16;  // in a cache line
+inline constexpr int64_t kLineFloats = 16;  // floats in a cache line
 
 using math::unrolled;
 
+// Loads and stores whole vectors. A loop body takes this or FirstLanes as its `lanes`.
 struct AllLanes {
   RONDEL_INLINE Vec load(const float* from) const { return Vec::load(from); }
   RONDEL_INLINE void store(Vec value, float* to) const { value.store(to); }

@@ -20,7 +20,8 @@ inline constexpr int64_t kLanes = hn::MaxLanes(Floats{});
 inline constexpr bool kNativeVectors = true;
 inline constexpr int kRegisters = HWY_TARGET == HWY_AVX2 ? 16 : 32;
 
-// Short of AVX-512, partial loads and stores go by halves: on some CPUs masked ones fault, or are slow.
+// Without AVX-512, partial loads and stores recurse on half vectors: on some CPUs masked ones
+// fault, or are slow.
 template <class Tag>
 RONDEL_INLINE hn::Vec<Tag> load_halves(Tag tag, const float* from, int64_t count) {
   constexpr int64_t half = hn::MaxLanes(Tag{}) / 2;
@@ -113,7 +114,7 @@ RONDEL_INLINE Vec with_sign_of(Vec value, Vec sign) { return hn::CopySignToAbs(v
 RONDEL_INLINE Vec zero_where(Mask mask, Vec value) { return hn::IfThenZeroElse(mask.raw, value.raw); }
 
 #if HWY_ARCH_X86
-// MINPS is this very compare and select: it gives its second operand if either is NaN.
+// MINPS is exactly the compare and select of math::at_most: it gives its second operand if either is NaN.
 RONDEL_INLINE Vec at_most(Vec x, Vec limit) { return hn::Min(limit.raw, x.raw); }
 #else
 RONDEL_INLINE Vec at_most(Vec x, Vec limit) { return hn::IfThenElse((limit < x).raw, limit.raw, x.raw); }

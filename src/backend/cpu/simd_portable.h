@@ -1,4 +1,4 @@
-// `Vec` for any CPU: the primitives of math/scalar.h, lane by lane.
+// `Vec` for any CPU: the primitives of math/scalar.h, on the compiler's vector extension.
 //
 // Highway's own fallback targets round a multiply-add twice, so they cannot give the same bits. The
 // width is a build setting, which lets the tests run AVX-512's tile shapes on a CPU without it.
@@ -6,81 +6,91 @@
 
 #include <cstdint>
 
-#include "math/narrow_floats.h"
+#include "math/low_precision_floats.h"
 #include "math/scalar.h"
 
 namespace rondel::cpu::RONDEL_ISA {
 
 inline constexpr int64_t kLanes = RONDEL_PORTABLE_LANES;
-inline constexpr bool kNativeVectors = false;  // unrolling would only add code
+inline constexpr bool kNativeVectors = false;  // so the kernels do not unroll, which would only add code
 inline constexpr int kRegisters = kLanes < 16 ? 16 : 32;
 
+// The compiler's own vectors, which it maps to whatever registers the CPU has.
+using FloatLanes = float __attribute__((vector_size(kLanes * sizeof(float))));
+using BitLanes = int32_t __attribute__((vector_size(kLanes * sizeof(float))));
+
 struct Vec {
-  float lane[kLanes];
+  FloatLanes lane;
 
   Vec() = default;
-  explicit Vec(float value) {
-    for (float& each : lane) each = value;
-  }
+  RONDEL_INLINE Vec(FloatLanes value) : lane(value) {}
+  // Subtracting zero keeps every value, where adding it would turn -0 into 0.
+  RONDEL_INLINE explicit Vec(float value) : lane(value - FloatLanes{}) {}
 
-  static Vec load(const float* from) { return load_first(from, kLanes); }
-  void store(float* to) const { store_first(to, kLanes); }
-
-  template <class Format>
-  __attribute__((noinline)) static Vec load_narrow(const void* from) {
+  RONDEL_INLINE static Vec load(const float* from) {
     Vec result;
-    for (int64_t i = 0; i < kLanes; ++i)
-      result.lane[i] = Format::widen(static_cast<const uint16_t*>(from)[i]);
+    __builtin_memcpy(&result.lane, from, sizeof lane);
     return result;
   }
-  static Vec load_float16(const void* from) { return load_narrow<math::Float16>(from); }
-  static Vec load_bfloat16(const void* from) { return load_narrow<math::BFloat16>(from); }
+  RONDEL_INLINE void store(float* to) const { __builtin_memcpy(to, &lane, sizeof lane); }
 
-  static Vec load_first(const float* from, int64_t count) {
+  // Lane-by-lane functions are kept out of line, since inlining them everywhere would only add code.
+  template <class Format>
+  __attribute__((noinline)) static Vec load_low_precision(const void* from) {
+    Vec result(0.0F);
+    for (int64_t i = 0; i < kLanes; ++i)
+      result.lane[i] = Format::to_float32(static_cast<const uint16_t*>(from)[i]);
+    return result;
+  }
+  static Vec load_float16(const void* from) { return load_low_precision<math::Float16>(from); }
+  static Vec load_bfloat16(const void* from) { return load_low_precision<math::BFloat16>(from); }
+
+  __attribute__((noinline)) static Vec load_first(const float* from, int64_t count) {
     Vec result(0.0F);
     for (int64_t i = 0; i < count; ++i) result.lane[i] = from[i];
     return result;
   }
-  void store_first(float* to, int64_t count) const {
+  __attribute__((noinline)) void store_first(float* to, int64_t count) const {
     for (int64_t i = 0; i < count; ++i) to[i] = lane[i];
   }
 };
 
+// All ones in the lanes where a comparison holds.
 struct Mask {
-  bool lane[kLanes];
+  BitLanes lane;
 };
 
-// Defines the function whose result has `formula` in each lane i.
-#define RONDEL_LANEWISE(Result, signature, formula)                  \
-  inline Result signature {                                          \
-    Result result;                                                   \
-    for (int64_t i = 0; i < kLanes; ++i) result.lane[i] = (formula); \
-    return result;                                                   \
-  }
+RONDEL_INLINE BitLanes bits_of(Vec x) { return reinterpret_cast<BitLanes>(x.lane); }
+RONDEL_INLINE Vec from_bits(BitLanes bits) { return reinterpret_cast<FloatLanes>(bits); }
 
-RONDEL_LANEWISE(Vec, operator+(Vec a, Vec b), a.lane[i] + b.lane[i])
-RONDEL_LANEWISE(Vec, operator-(Vec a, Vec b), a.lane[i] - b.lane[i])
-RONDEL_LANEWISE(Vec, operator*(Vec a, Vec b), a.lane[i] * b.lane[i])
-RONDEL_LANEWISE(Vec, operator/(Vec a, Vec b), a.lane[i] / b.lane[i])
-RONDEL_LANEWISE(Vec, operator-(Vec a), -a.lane[i])
-RONDEL_LANEWISE(Mask, operator<(Vec a, Vec b), a.lane[i] < b.lane[i])
-RONDEL_LANEWISE(Mask, operator<=(Vec a, Vec b), a.lane[i] <= b.lane[i])
-// clang-format off
-// Out of line: where std::fma is a call for each lane, inlining it all over only adds code.
-__attribute__((noinline))
-RONDEL_LANEWISE(Vec, mul_add(Vec a, Vec b, Vec c), math::mul_add(a.lane[i], b.lane[i], c.lane[i]))
-RONDEL_LANEWISE(Vec, magnitude(Vec x), math::magnitude(x.lane[i]))
-RONDEL_LANEWISE(Vec, at_most(Vec x, Vec limit), math::at_most(x.lane[i], limit.lane[i]))
-RONDEL_LANEWISE(Vec, with_sign_of(Vec value, Vec sign), math::with_sign_of(value.lane[i], sign.lane[i]))
-RONDEL_LANEWISE(Vec, zero_where(Mask mask, Vec value), math::zero_where(mask.lane[i], value.lane[i]))
-RONDEL_LANEWISE(Vec, low_bits_as_exponent(Vec x), math::low_bits_as_exponent(x.lane[i]))
-#undef RONDEL_LANEWISE
+RONDEL_INLINE Vec operator+(Vec a, Vec b) { return a.lane + b.lane; }
+RONDEL_INLINE Vec operator-(Vec a, Vec b) { return a.lane - b.lane; }
+RONDEL_INLINE Vec operator*(Vec a, Vec b) { return a.lane * b.lane; }
+RONDEL_INLINE Vec operator/(Vec a, Vec b) { return a.lane / b.lane; }
+RONDEL_INLINE Vec operator-(Vec a) { return -a.lane; }
+RONDEL_INLINE Mask operator<(Vec a, Vec b) { return {a.lane < b.lane}; }
+RONDEL_INLINE Mask operator<=(Vec a, Vec b) { return {a.lane <= b.lane}; }
 
-inline void accumulate(Vec& sum, Vec a, Vec b) { sum = mul_add(a, b, sum); }
-// clang-format on
+// On a CPU without fused multiply-add, this calls fmaf for each lane.
+__attribute__((noinline)) inline Vec mul_add(Vec a, Vec b, Vec c) {
+  for (int64_t i = 0; i < kLanes; ++i) c.lane[i] = math::mul_add(a.lane[i], b.lane[i], c.lane[i]);
+  return c;
+}
+RONDEL_INLINE void accumulate(Vec& sum, Vec a, Vec b) { sum = mul_add(a, b, sum); }
+
+RONDEL_INLINE Vec magnitude(Vec x) { return from_bits(bits_of(x) & INT32_MAX); }
+RONDEL_INLINE Vec with_sign_of(Vec value, Vec sign) {
+  return from_bits(bits_of(magnitude(value)) | (bits_of(sign) & INT32_MIN));
+}
+RONDEL_INLINE Vec zero_where(Mask mask, Vec value) { return from_bits(bits_of(value) & ~mask.lane); }
+RONDEL_INLINE Vec at_most(Vec x, Vec limit) {
+  const BitLanes is_above = (limit < x).lane;
+  return from_bits((bits_of(limit) & is_above) | (bits_of(x) & ~is_above));
+}
+RONDEL_INLINE Vec low_bits_as_exponent(Vec x) { return from_bits((bits_of(x) & 0x1FF) << 23); }
 
 // Reads kLanes rows of four floats; columns[j] receives column j.
-inline void load_columns(const float* from, int64_t stride, Vec (&columns)[4]) {
+__attribute__((noinline)) inline void load_columns(const float* from, int64_t stride, Vec (&columns)[4]) {
   for (int64_t i = 0; i < kLanes; ++i) {
     for (int j = 0; j < 4; ++j) columns[j].lane[i] = from[i * stride + j];
   }

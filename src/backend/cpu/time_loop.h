@@ -5,19 +5,20 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "backend/cpu/product.h"
+#include "backend/cpu/gemm.h"
 #include "backend/layer.h"
-#include "base/crew.h"
+#include "threading/cancellation.h"
+#include "threading/worker_context.h"
 
 namespace rondel::cpu::RONDEL_ISA {
 
-// Consecutive steps. Products that need not wait for the step before are formed a run at a time.
+// Consecutive steps. GEMMs that do not depend on the previous step are done for a whole run at once.
 struct Run {
-  Range steps;
-  Range rows;
+  Interval steps;
+  Interval rows;
   bool descending;
 
-  // The step that is taken `index`th.
+  // The step at position `index` in the order of execution.
   int64_t step(int64_t index) const { return descending ? steps.end - 1 - index : steps.begin + index; }
 };
 
@@ -26,8 +27,13 @@ inline int64_t run_capacity(const Schedule& schedule, int64_t limit) {
   return std::min(std::max(limit, schedule.batch), schedule.rows());
 }
 
+// Calls body(run) for each run in turn. A run has at most `limit` rows, unless it is a single step.
+// Ends early if the workers agree that the call is cancelled.
 template <class Body>
-void for_each_run(const Schedule& schedule, bool descending, int64_t limit, const Body& body) {
+void for_each_run(const LayerShape& shape, const Schedule& schedule, bool descending, int64_t limit,
+                  const WorkerContext& workers, const Body& body) {
+  constexpr int64_t work_per_row = 1 << 10;  // beside its GEMMs
+  PollTimer poll;
   for (int64_t done = 0; done < schedule.steps;) {
     const auto run_of = [&](int64_t count) {
       const int64_t first = descending ? schedule.steps - done - count : done;
@@ -36,48 +42,54 @@ void for_each_run(const Schedule& schedule, bool descending, int64_t limit, cons
     int64_t count = 1;
     while (done + count < schedule.steps && run_of(count + 1).rows.size() <= limit) ++count;
     body(run_of(count));
+    if (poll.is_due(run_of(count).rows.size() * (shape.all_weights() + work_per_row)) &&
+        workers.agree_to_stop())
+      return;
     done += count;
   }
 }
 
-// How many rows repay one thread for reading this many weights: more, the further from it they lie.
+// How many rows make it worthwhile for one thread to read this many weights. More weights lie in a slower
+// cache, and so need more rows.
 inline int64_t rows_to_repay(int64_t weights) { return std::clamp<int64_t>(weights >> 15, 8, 96); }
 
 // This thread's part in the steps of a run.
 struct StepShare {
-  Range sequences;
-  Crew crew;  // those who work on the same sequences, and divide the columns of each product
+  Interval sequences;
+  WorkerContext workers;  // the threads that share these sequences, and divide the columns of each GEMM
 };
 
-// Sequences are independent, so dividing them needs no barrier between steps. But then every thread
-// reads all the weights, which pays only if they stay in its cache or it has many sequences.
+// Chooses whether threads divide a run by sequence or by column. Sequences are independent, so dividing them
+// needs no barrier between steps. But then every thread reads all the weights, which pays only if they stay
+// in its cache or it has many sequences.
 inline StepShare share_steps(const LayerShape& shape, const Schedule& schedule, const Run& run,
-                             const Crew& crew) {
+                             const WorkerContext& workers) {
   constexpr int64_t cached_weights = 96 << 10;
-  if (crew.size == 1) return {{0, schedule.batch}, crew};
+  if (workers.size == 1) return {{0, schedule.batch}, workers};
   const int64_t live = schedule.live(run.step(run.steps.size() / 2));
   const int64_t weights = shape.recurrent_weights();
   const int64_t enough = weights > cached_weights          ? rows_to_repay(weights)
                          : weights > kWeightsWorthABarrier ? 1
                                                            : 0;
-  if (live < enough * crew.size) return {{0, schedule.batch}, crew};
-  Range sequences = crew.share(live);
-  if (crew.rank + 1 == crew.size) sequences.end = schedule.batch;
-  return {sequences, Crew{}};
+  if (live < enough * workers.size) return {{0, schedule.batch}, workers};
+  Interval sequences = workers.share(live);
+  if (workers.rank + 1 == workers.size) sequences.end = schedule.batch;
+  return {sequences, WorkerContext{}};
 }
 
-// Calls body(block) for blocks of sequences whose gates stay in cache from the product to the cell.
+// Calls body(block) for blocks of sequences whose gates stay in cache from the GEMM to the cell.
 template <class Body>
-RONDEL_INLINE void for_each_block(Range sequences, const Body& body) {
+RONDEL_INLINE void for_each_block(Interval sequences, const Body& body) {
   constexpr int64_t block_rows = 72;
   constexpr int64_t tile_rows = 6;
   const int64_t blocks = ceil_div(sequences.size(), block_rows);
   for (int64_t block = 0; block < blocks; ++block) body(sequences.piece(block, blocks, tile_rows));
 }
 
-// The rows of the tape that the cell reads or writes, and of y or its gradient.
+// A prefetcher for the rows that the cell will read or write: those of the tape, and of y or its gradient.
 template <class T>
-RONDEL_INLINE Prefetcher prefetcher_for(const LayerTape<T>& tape, Matrix<T> y, int64_t y_width, Range rows) {
+RONDEL_INLINE Prefetcher prefetcher_for(const LayerTape<T>& tape, Matrix<T> y, int64_t y_width,
+                                        Interval rows) {
   Prefetcher prefetcher;
   prefetcher.add(y, rows, y_width);
   prefetcher.add(tape.norms, rows, tape.norms.stride);
@@ -87,24 +99,25 @@ RONDEL_INLINE Prefetcher prefetcher_for(const LayerTape<T>& tape, Matrix<T> y, i
   return prefetcher;
 }
 
-// This thread's columns of a product.
-inline void multiply_columns(const Product& product, const Crew& crew) {
-  multiply(product, crew.share(product.right.columns, kPanelWidth));
+// Computes this thread's columns of a GEMM.
+inline void multiply_columns(const Gemm& gemm, const WorkerContext& workers) {
+  multiply(gemm, workers.share(gemm.right.columns, kPanelWidth));
 }
 
-// This thread's rows of a product if there are many, which divides more evenly; else its columns.
-inline void multiply_share(const Product& product, const Crew& crew) {
+// Computes this thread's share of a GEMM: by rows if there are many, which divides more
+// evenly, else by columns.
+inline void multiply_share(const Gemm& gemm, const WorkerContext& workers) {
   constexpr int64_t many_rows = 48;
-  if (product.rows < many_rows * crew.size) return multiply_columns(product, crew);
-  const Range rows = crew.share(product.rows);
-  multiply({rows.size(), product.left.from(rows.begin), product.right, product.out.from(rows.begin),
-            product.addend.from(rows.begin)},
-           {0, product.right.columns});
+  if (gemm.rows < many_rows * workers.size) return multiply_columns(gemm, workers);
+  const Interval rows = workers.share(gemm.rows);
+  multiply({rows.size(), gemm.left.from(rows.begin), gemm.right, gemm.out.from(rows.begin),
+            gemm.addend.from(rows.begin)},
+           {0, gemm.right.columns});
 }
 
 // Packs this thread's columns of `operand`, and points it at the result.
-inline void pack_share(Operand& operand, float* packed, const Crew& crew) {
-  pack(operand, crew.share(operand.columns, kPanelWidth), packed);
+inline void pack_share(Operand& operand, float* packed, const WorkerContext& workers) {
+  pack(operand, workers.share(operand.columns, kPanelWidth), packed);
   operand.packed = packed;
 }
 

@@ -1,4 +1,4 @@
-// The Row of math/row.h, a vector at a time.
+// The Row of math/row.h for a CPU, which walks a row a vector at a time.
 #pragma once
 
 #include "backend/cpu/simd.h"

@@ -2,16 +2,17 @@
 
 #include <algorithm>
 
-#include "backend/cpu/product.h"
+#include "backend/cpu/gemm.h"
 #include "base/arena.h"
 
 namespace rondel::cpu::RONDEL_ISA {
 namespace {
 
-// Outputs at a time: whole cache lines of d_output, whole tiles, and a transpose that stays in L2.
+// Outputs are taken this many at a time, which gives whole cache lines of d_output, whole tiles, and a
+// transpose that stays in L2.
 constexpr int64_t kOutputBlock = 96;
 
-// In groups of 16 rows. The terms of a bias gradient often cancel, and short chains lose less to that.
+// Sums rows in groups of 16. The terms of a bias gradient often cancel, and short sums lose less accuracy.
 template <int Vectors, class Lanes>
 RONDEL_INLINE void sum_rows(Matrix<const float> terms, int64_t rows, Lanes lanes, float* to) {
   constexpr int64_t group = 16;
@@ -29,7 +30,7 @@ RONDEL_INLINE void sum_rows(Matrix<const float> terms, int64_t rows, Lanes lanes
   unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { total[v].store(to + v * kLanes); });
 }
 
-void add_to_biases(const RunGradient& run, Range outputs, std::initializer_list<LinearGradient> maps) {
+void add_to_biases(const RunGradient& run, Interval outputs, std::initializer_list<LinearGradient> maps) {
   for (int64_t first = 0; first < run.rows; first += kSumBlock) {
     const Matrix<const float> terms = run.d_output.from(first, outputs.begin);
     const int64_t rows = std::min(kSumBlock, run.rows - first);
@@ -67,7 +68,7 @@ void add_weight_gradients(const RunGradient& run, std::initializer_list<LinearGr
   }
   const Matrix<float> transposed = Arena<float>{run.scratch}.take_padded(kOutputBlock, run.rows);
   for (int64_t first = run.outputs.begin; first < run.outputs.end; first += kOutputBlock) {
-    const Range outputs = Range{first, first + kOutputBlock}.below(run.outputs.end);
+    const Interval outputs = Interval{first, first + kOutputBlock}.below(run.outputs.end);
     if (wants_bias) add_to_biases(run, outputs, maps);
     if (wants_weight) transpose(run.d_output.from(0, first), run.rows, outputs.size(), transposed);
     for (const LinearGradient& map : maps) {

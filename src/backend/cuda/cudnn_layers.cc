@@ -11,13 +11,13 @@ namespace {
 
 constexpr int64_t kFloat = sizeof(float);
 
-// On 256 bytes, which is more than cuDNN asks of any buffer.
+// Takes a buffer in multiples of 256 bytes, which is more alignment than cuDNN asks of any buffer.
 template <class T>
 T* take_bytes(Arena<T>& arena, int64_t nbytes) {
   return arena.take(round_up(nbytes, 256) / kFloat);
 }
 
-// As cuDNN takes it, without the sequences that are empty.
+// A state in cuDNN's layout, which leaves out the empty sequences.
 template <class T>
 struct State {
   T* h;
@@ -29,6 +29,7 @@ struct State {
               ? take_bytes(arena, plan.directions * plan.sequences * plan.shape.hidden * kFloat)
               : nullptr) {}
 
+  // Copies this state to the layer's if `to_layer`, and from the layer's otherwise.
   void exchange(const CudnnPlan& plan, const WholeLayer<float>& layer, bool to_layer) const {
     for (const auto& [compact, whole, width] :
          {std::tuple(h, layer.h, plan.shape.h_size()), std::tuple(c, layer.c, plan.shape.c_size())}) {
@@ -43,8 +44,8 @@ struct State {
   }
 };
 
-// cuDNN's backward pass wants the weights, the initial state and y again, and the caller may have overwritten
-// the last two.
+// cuDNN's backward pass needs the weights, the initial state and y again. The tape keeps copies, since the
+// caller may have overwritten the last two.
 template <class T>
 struct Tape {
   T* weights;

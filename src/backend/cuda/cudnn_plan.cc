@@ -14,7 +14,7 @@ void create(Owner& owner, Create function) {
   owner.reset(made);
 }
 
-int narrow(int64_t size) {
+int checked_int(int64_t size) {
   if (size > std::numeric_limits<int>::max()) fail("cuda: a size of ", size, " is too large for cuDNN");
   return static_cast<int>(size);
 }
@@ -23,7 +23,7 @@ int narrow(int64_t size) {
 // the limits of its backward pass.
 cudnnRNNAlgo_t algorithm_for(const LayerShape& shape, bool ragged) {
   const bool fits =
-      shape.bias && shape.projection == 0 && !ragged && shape.hidden <= (shape.cell().gates == 1 ? 256 : 128);
+      shape.bias && shape.projection == 0 && !ragged && shape.hidden <= (shape.cell.gates == 1 ? 256 : 128);
   return fits ? CUDNN_RNN_ALGO_PERSIST_STATIC_SMALL_H : CUDNN_RNN_ALGO_STANDARD;
 }
 
@@ -36,9 +36,9 @@ static_assert(int{CUDNN_RNN_RELU} == static_cast<int>(RnnMode::RNN_RELU) &&
 
 CudnnPlan::CudnnPlan(const LayerShape& layer, const Schedule& schedule, int direction_count)
     : shape(layer), directions(direction_count), sequences(schedule.live(0)) {
-  std::vector<int> lengths(narrow(sequences));
+  std::vector<int> lengths(checked_int(sequences));
   for (int64_t step = schedule.steps - 1, done = 0; step >= 0; --step) {
-    for (; done < schedule.live(step); ++done) lengths[done] = narrow(step + 1);
+    for (; done < schedule.live(step); ++done) lengths[done] = checked_int(step + 1);
   }
   const bool ragged = lengths.back() != lengths.front();
 
@@ -52,23 +52,23 @@ CudnnPlan::CudnnPlan(const LayerShape& layer, const Schedule& schedule, int dire
                shape.bias ? CUDNN_RNN_DOUBLE_BIAS : CUDNN_RNN_NO_BIAS,
                directions == 2 ? CUDNN_BIDIRECTIONAL : CUDNN_UNIDIRECTIONAL, CUDNN_LINEAR_INPUT,
                CUDNN_DATA_FLOAT, CUDNN_DATA_FLOAT, tf32 ? CUDNN_DEFAULT_MATH : CUDNN_FMA_MATH,
-               narrow(shape.input), narrow(shape.hidden), narrow(shape.h_size()), 1, no_dropout.get(),
-               ragged ? CUDNN_RNN_PADDED_IO_DISABLED : CUDNN_RNN_PADDED_IO_ENABLED);
+               checked_int(shape.input), checked_int(shape.hidden), checked_int(shape.h_size()), 1,
+               no_dropout.get(), ragged ? CUDNN_RNN_PADDED_IO_DISABLED : CUDNN_RNN_PADDED_IO_ENABLED);
   RONDEL_CHECK(cudnnGetRNNWeightSpaceSize, cudnn(), rnn.get(), &weight_bytes);
 
   const auto describe_rows = [&](auto& descriptor, int64_t width) {
     create(descriptor, cudnnCreateRNNDataDescriptor);
     RONDEL_CHECK(cudnnSetRNNDataDescriptor, descriptor.get(), CUDNN_DATA_FLOAT,
                  ragged ? CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_PACKED : CUDNN_RNN_DATA_LAYOUT_SEQ_MAJOR_UNPACKED,
-                 lengths.front(), narrow(sequences), narrow(width), lengths.data(), nullptr);
+                 lengths.front(), checked_int(sequences), checked_int(width), lengths.data(), nullptr);
   };
   describe_rows(x, shape.input);
   describe_rows(y, directions * shape.h_size());
 
   const auto describe_state = [&](auto& descriptor, int64_t width) {
     create(descriptor, cudnnCreateTensorDescriptor);
-    const int sizes[]{directions, narrow(sequences), narrow(width)};
-    const int strides[]{narrow(sequences * width), narrow(width), 1};
+    const int sizes[]{directions, checked_int(sequences), checked_int(width)};
+    const int strides[]{checked_int(sequences * width), checked_int(width), 1};
     RONDEL_CHECK(cudnnSetTensorNdDescriptor, descriptor.get(), CUDNN_DATA_FLOAT, 3, sizes, strides);
   };
   describe_state(h, shape.h_size());
@@ -86,7 +86,7 @@ CudnnPlan::Sizes CudnnPlan::sizes(cudnnForwardMode_t mode) const {
 std::vector<CudnnPlan::Piece> CudnnPlan::pieces(const float* space) const {
   using Gradients = LayerWeights<float>;
   using Weights = LayerWeights<const float>;
-  const int gates = shape.cell().gates;
+  const int gates = shape.cell.gates;
   decltype(h) matrix;
   decltype(h) bias;
   create(matrix, cudnnCreateTensorDescriptor);

@@ -32,7 +32,7 @@ class CudnnPlan {
 
   const LayerShape shape;
   const int directions;
-  const int64_t sequences;  // cuDNN takes no empty ones, and these are the first of the batch
+  const int64_t sequences;  // the leading sequences that are not empty; cuDNN takes no empty ones
   size_t weight_bytes = 0;
 
   Owned<cudnnDropoutDescriptor_t, cudnnDestroyDropoutDescriptor> no_dropout;

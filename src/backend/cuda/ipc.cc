@@ -1,4 +1,4 @@
-// CUDA's handles for memory and events in another process. tensor/loans.h counts the references.
+// CUDA's handles for memory and events in another process. tensor/ipc_references.h counts the references.
 #include <cstring>
 #include <random>
 
@@ -17,7 +17,7 @@ struct Ticket {
   uint64_t process;
 };
 
-// Process ids repeat across containers.
+// A random token for this process, since process ids repeat across containers.
 uint64_t this_process() {
   static const uint64_t token = [] {
     std::random_device device;

@@ -8,7 +8,7 @@
 
 #include "backend/step_backward.h"
 #include "backend/step_forward.h"
-#include "math/draw_layout.h"
+#include "math/sample_layout.h"
 
 namespace rondel::cuda {
 
@@ -19,9 +19,10 @@ struct Stage {
   Work work = {};
 };
 
+// The largest of the three.
 RONDEL_INLINE int64_t most(int64_t a, int64_t b, int64_t c) { return a > b && a > c ? a : b > c ? b : c; }
 
-// All that a sequence does between two matrix products: the end of one step, and the start of the next.
+// All that a sequence does between two GEMMs: the end of one step, and the start of the next.
 struct ForwardStep {
   struct Projected {
     Matrix<const float> y;
@@ -61,7 +62,7 @@ struct ForwardStep {
   }
 };
 
-// The same going backwards.
+// All that a sequence does between two GEMMs of the backward pass.
 struct BackwardStep {
   RnnMode mode;
   int64_t width;
@@ -84,17 +85,18 @@ struct BackwardStep {
   }
 };
 
-struct DrawElements {
+// The element kernel of Backend::sample, from element `first` on.
+struct SampleElements {
   int64_t count;
   int64_t first;
-  math::Draw draw;
+  math::SampleArgs sample;
 
   RONDEL_INLINE void apply(int64_t i) const {
-    math::visit_any_rule(draw, [&](const auto& rule) { math::draw_element(draw, rule, first + i); });
+    math::visit_any_rule(sample, [&](const auto& rule) { math::sample_element(sample, rule, first + i); });
   }
 };
 
-// Gather, in units of T.
+// The element kernel of Backend::gather, which moves values of type T.
 template <class T>
 struct GatherElements {
   int64_t count;
@@ -120,6 +122,6 @@ struct AddElements {
 
 using RowKernel = std::variant<ForwardStep, BackwardStep>;
 using ElementKernel =
-    std::variant<DrawElements, GatherElements<uint8_t>, GatherElements<uint32_t>, AddElements>;
+    std::variant<SampleElements, GatherElements<uint8_t>, GatherElements<uint32_t>, AddElements>;
 
 }  // namespace rondel::cuda

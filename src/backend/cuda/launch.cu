@@ -11,7 +11,8 @@ constexpr int kWarp = 32;
 constexpr int kMostThreads = 512;
 constexpr int64_t kMostBlocks = 1 << 20;
 
-// The Row of math/row.h, by one block of whole warps. nvcc also compiles its callers for the host.
+// The Row of math/row.h for a GPU, walked by one block of whole warps. The bodies are guarded because nvcc
+// also compiles their callers for the host.
 struct BlockRow {
   using Value = float;
 

@@ -1,4 +1,4 @@
-// The launcher's products and copies. Its kernels are in launch.cu.
+// The launcher's GEMMs and copies. Its kernels are launched in launch.cu.
 #include "backend/cuda/launcher.h"
 
 #include "backend/cuda/memory.h"

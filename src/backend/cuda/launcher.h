@@ -1,5 +1,5 @@
-// All that the time loops ask of a GPU. Each call goes to the queue that this thread has entered, in order.
-// The module defines these with CUDA and cuBLAS, and the tests with loops on the host.
+// All that the time loops ask of a GPU. Calls go, in order, to the queue that this thread has entered. The
+// CUDA module defines these functions with CUDA and cuBLAS, and the tests with loops on the host.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 
 namespace rondel::cuda {
 
-// With nothing to do, they do nothing.
+// A kernel with no rows or elements is not launched.
 void launch_rows(const RowKernel& kernel);
 void launch_elements(const ElementKernel& kernel);
 
@@ -32,10 +32,10 @@ struct Gemm {
 };
 void gemm(const Gemm& args);
 
-// It may be dropped while work that uses it is still queued.
+// Temporary GPU memory, which may be released while work that uses it is still queued.
 std::shared_ptr<std::byte> scratch(int64_t nbytes);
-// `from` may be ordinary host memory, which has been read when the call returns. To do that, the driver may
-// wait for the queue.
+// `from` may be ordinary host memory, which has been read by the time the call returns. To ensure that, the
+// driver may wait for the queue.
 void copy(const void* from, int64_t nbytes, void* to);
 void clear(int64_t nbytes, void* to);
 

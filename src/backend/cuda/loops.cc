@@ -1,5 +1,5 @@
-// The time loops: the products that need not wait are formed for all steps at once, and each step is then
-// one product and one kernel.
+// The GPU's time loops. GEMMs that do not depend on the previous step are done for all steps at once, and
+// each step is then one GEMM and one kernel.
 #include "backend/cuda/loops.h"
 
 #include "backend/cuda/launcher.h"
@@ -14,8 +14,8 @@ struct Factor {
   bool transposed = false;
 };
 
-// out [rows, columns] = left [rows, depth] * right [depth, columns]. Read column-major, each of them is its
-// own transpose, so the factors change places.
+// out [rows, columns] = left [rows, depth] * right [depth, columns]. cuBLAS is column-major, and so sees each
+// matrix as its transpose; the factors therefore change places.
 void multiply(int64_t rows, int64_t columns, int64_t depth, Factor left, Factor right, Matrix<float> out,
               bool adds = false) {
   if (!out || columns == 0) return;
@@ -23,16 +23,7 @@ void multiply(int64_t rows, int64_t columns, int64_t depth, Factor left, Factor 
         left.matrix.data, left.matrix.stride, adds ? 1.0F : 0.0F, out.data, out.stride});
 }
 
-// Calls body(first row, live sequences, whether it is the last) for each step.
-template <class Body>
-void for_each_step(const Schedule& schedule, bool descending, const Body& body) {
-  for (int64_t index = 0; index < schedule.steps; ++index) {
-    const int64_t step = descending ? schedule.steps - 1 - index : index;
-    body(schedule.start(step), schedule.live(step), index + 1 == schedule.steps);
-  }
-}
-
-// Gathers stages until a product needs their results.
+// Collects stages into one kernel, which is launched when a GEMM needs their results.
 template <class Kernel>
 struct Pending {
   const Kernel empty;
@@ -118,7 +109,7 @@ int64_t forward_scratch(const LayerShape& shape, const Schedule& schedule, bool 
   return counter.used;
 }
 
-void forward(const LayerForward<float>& args, float* scratch, const Crew& /*crew*/) {
+void forward(const LayerForward<float>& args, float* scratch, const WorkerContext& /*workers*/) {
   const LayerShape& shape = args.shape;
   Arena<float> arena{scratch};
   const ForwardScratch work(shape, args.schedule, arena);
@@ -128,7 +119,7 @@ void forward(const LayerForward<float>& args, float* scratch, const Crew& /*crew
            work.input);
 
   Pending<ForwardStep> pending{{shape.mode, shape.gates(), norms, weights.bias_ih, weights.bias_hh}};
-  for_each_step(args.schedule, args.reverse, [&](int64_t row, int64_t live, bool /*is_last*/) {
+  for_each_step(args.schedule, args.reverse, [&](int64_t /*step*/, int64_t row, int64_t live) {
     const auto start = StepStart<float>::of(args, 0, row, work.masked_h);
     pending.kernel.start = {live, start};
     pending.flush();
@@ -152,14 +143,15 @@ int64_t backward_scratch(const LayerShape& shape, const Schedule& schedule, int 
   return counter.used;
 }
 
-void backward(const LayerBackward<float>& args, float* scratch, const Crew& /*crew*/) {
+void backward(const LayerBackward<float>& args, float* scratch, const WorkerContext& /*workers*/) {
   const LayerShape& shape = args.shape;
   Arena<float> arena{scratch};
   const BackwardScratch work(shape, args.schedule, arena);
   const LayerNorms<float> norms(shape, args.weights);
 
   Pending<BackwardStep> pending{{shape.mode, shape.gates(), norms}};
-  for_each_step(args.schedule, !args.reverse, [&](int64_t row, int64_t live, bool is_last) {
+  const int64_t last_step = args.reverse ? args.schedule.steps - 1 : 0;
+  for_each_step(args.schedule, !args.reverse, [&](int64_t step, int64_t row, int64_t live) {
     const auto cell =
         CellGradientRows<float>::of(args, norms, 0, row, work.d_unprojected, work.d_input.from(row),
                                     work.d_recurrent.from(row), work.norm_terms.from(row));
@@ -171,18 +163,18 @@ void backward(const LayerBackward<float>& args, float* scratch, const Crew& /*cr
     }
     pending.kernel.cell = {live, cell};
     pending.flush();
-    if (is_last && !args.wants_dh) return;
+    if (step == last_step && !args.wants_dh) return;
     const auto start = StepStartGradient<float>::of(args, 0, row, work.d_masked_h);
     multiply(live, shape.h_size(), shape.gates(), {cell.d_recurrent}, {{args.weights.hh, shape.h_size()}},
-             start.product(), start.adds_to_product());
+             start.gemm_output(), start.adds_to_gemm_output());
     if (start.is_needed()) pending.kernel.start = {live, start};
   });
   pending.flush();
   form_input_and_weight_gradients(args, work, norms);
 }
 
-void draw(const math::Draw& draw, Range elements) {
-  launch_elements(DrawElements{elements.size(), elements.begin, draw});
+void sample(const math::SampleArgs& sample, Interval elements) {
+  launch_elements(SampleElements{elements.size(), elements.begin, sample});
 }
 
 void gather(const Gather& args) {
@@ -198,7 +190,7 @@ void gather(const Gather& args) {
                            : gather_as<uint8_t>)(args, reinterpret_cast<const int64_t*>(index.get()));
 }
 
-void add(const float* from, float* to, Range elements) {
+void add(const float* from, float* to, Interval elements) {
   launch_elements(AddElements{elements.size(), from + elements.begin, to + elements.begin});
 }
 

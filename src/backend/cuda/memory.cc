@@ -13,8 +13,8 @@ namespace {
 // Every block has an address of its own, even one of no bytes.
 size_t at_least_one(int64_t nbytes) { return std::max<size_t>(nbytes, 1); }
 
-// One pool for each device. The default pool gives its memory back at every synchronisation, and its settings
-// are the application's.
+// One memory pool for each device. CUDA's default pool will not do: it gives its memory back at every
+// synchronisation, and its settings belong to the application.
 struct Pools {
   std::mutex mutex;
   std::map<int, cudaMemPool_t> by_device;
@@ -61,12 +61,21 @@ std::shared_ptr<std::byte> allocate(int device, int64_t nbytes) {
           }};
 }
 
+// Pinned memory serves every GPU, but needs some context. One that Rondel has already costs nothing more.
 std::shared_ptr<std::byte> allocate_pinned(int64_t nbytes) {
+  int device = 0;
+  RONDEL_CHECK(cudaGetDevice, &device);
+  if (const std::vector<int> used = devices_in_use(); !used.empty()) device = used.front();
+  const OnDevice here(device);
   void* block = nullptr;
   RONDEL_CHECK(cudaHostAlloc, &block, at_least_one(nbytes), cudaHostAllocPortable);
-  return {static_cast<std::byte*>(block), [](std::byte* bytes) {
+  return {static_cast<std::byte*>(block), [device](std::byte* bytes) {
             clean_up([&] {
-              RONDEL_CHECK(cudaDeviceSynchronize);
+              for (const int copier : devices_in_use()) {
+                const OnDevice there(copier);
+                RONDEL_CHECK(cudaDeviceSynchronize);
+              }
+              const OnDevice there(device);
               RONDEL_CHECK(cudaFreeHost, bytes);
             });
           }};
@@ -77,7 +86,10 @@ std::shared_ptr<std::byte> allocate_scratch(const CudaQueue& queue, int64_t nbyt
   RONDEL_CHECK(cudaMallocFromPoolAsync, &block, at_least_one(nbytes), pool_of(queue.device),
                stream_of(queue));
   return {static_cast<std::byte*>(block), [queue](std::byte* bytes) {
-            clean_up([&] { RONDEL_CHECK(cudaFreeAsync, bytes, stream_of(queue)); });
+            clean_up([&] {
+              const OnDevice there(queue.device);  // the default stream is each device's own
+              RONDEL_CHECK(cudaFreeAsync, bytes, stream_of(queue));
+            });
           }};
 }
 

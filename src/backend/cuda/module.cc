@@ -3,6 +3,7 @@
 #include "backend/cuda/loops.h"
 #include "backend/cuda/memory.h"
 #include "backend/cuda/queue.h"
+#include "base/version.h"
 
 namespace rondel::cuda {
 namespace {
@@ -29,7 +30,7 @@ constexpr Backend<float> kBackend = backend_with(&kCudnnLayers);
 }  // namespace
 
 extern "C" __attribute__((visibility("default"))) constinit const CudaModule rondel_cuda_module{
-    .version = RONDEL_VERSION,
+    .version = kVersion,
     .device_count = device_count,
     .describe = describe,
     .allocate = allocate,

@@ -9,8 +9,8 @@
 namespace rondel::cuda {
 namespace {
 
-// A handle takes a long time to make and serves one thread at a time, so calls borrow them from here. They
-// are never destroyed: at exit, CUDA may have shut down first.
+// Idle cuBLAS or cuDNN handles. A handle is slow to create and serves one thread at a time, so calls borrow
+// one from here. Handles are never destroyed: at exit, CUDA may have shut down first.
 template <class Handle>
 class Spares {
  public:
@@ -39,6 +39,7 @@ class Spares {
 struct Entry;
 thread_local Entry* current = nullptr;
 
+// A queue that this thread has entered, with the handles borrowed for it. Entries nest.
 struct Entry {
   Entry(const CudaQueue& entered, const char* range)
       : queue(entered), on_device(queue.device), outer(std::exchange(current, this)) {
@@ -64,16 +65,6 @@ struct Entry {
 };
 
 }  // namespace
-
-OnDevice::OnDevice(int device) : device_(device) {
-  RONDEL_CHECK(cudaGetDevice, &previous_);
-  // Also if it is current already: on a new thread, this is what binds its context for cuBLAS.
-  RONDEL_CHECK(cudaSetDevice, device);
-}
-
-OnDevice::~OnDevice() {
-  if (previous_ != device_) clean_up([&] { RONDEL_CHECK(cudaSetDevice, previous_); });
-}
 
 std::shared_ptr<void> enter(const CudaQueue& queue, const char* range) {
   return std::make_shared<Entry>(queue, range);

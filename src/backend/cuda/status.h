@@ -15,7 +15,7 @@ namespace rondel::cuda {
 
 inline void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
-  static_cast<void>(cudaGetLastError());  // or the next launch would seem to have failed
+  static_cast<void>(cudaGetLastError());  // clears the error, or the next launch would seem to have failed
   if (status == cudaErrorMemoryAllocation) throw std::bad_alloc();
   fail("cuda: ", call, " failed: ", cudaGetErrorString(status));
 }
@@ -54,7 +54,7 @@ struct Destroyer {
   }
 };
 
-// `Handle` is a pointer type.
+// A unique_ptr to a library's object, which `Destroy` releases. `Handle` is a pointer type.
 template <class Handle, auto Destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<Destroy>>;
 

@@ -5,7 +5,7 @@
 #include "backend/step_backward.h"
 #include "backend/step_forward.h"
 #include "base/arena.h"
-#include "math/draw_layout.h"
+#include "math/sample_layout.h"
 
 namespace rondel {
 namespace {
@@ -21,7 +21,7 @@ void linear(const double* weight, const double* bias, const double* x, int64_t o
   }
 }
 
-// Adds to those of the gradients that are not null.
+// The gradient of `linear`. Adds to each of d_weight, d_bias and dx that is not null.
 void linear_backward(const double* weight, const double* x, const double* dy, int64_t outputs, int64_t inputs,
                      double* d_weight, double* d_bias, double* dx) {
   for (int64_t i = 0; i < outputs; ++i) {
@@ -35,17 +35,6 @@ void linear_backward(const double* weight, const double* x, const double* dy, in
 
 void clear(double* values, int64_t size) {
   if (values != nullptr) std::fill_n(values, size, 0.0);
-}
-
-// Calls body(sequence, row) for every row, in the order of time or against it.
-template <class Body>
-void for_each_row(const Schedule& schedule, bool descending, const Body& body) {
-  for (int64_t index = 0; index < schedule.steps; ++index) {
-    const int64_t step = descending ? schedule.steps - 1 - index : index;
-    for (int64_t sequence = 0; sequence < schedule.live(step); ++sequence) {
-      body(sequence, schedule.start(step) + sequence);
-    }
-  }
 }
 
 // One row's values or their gradients. With a stride of 0, each matrix serves every sequence.
@@ -115,23 +104,24 @@ void backward_row(const LayerBackward<double>& args, const RowScratch& scratch, 
   linear_backward(args.weights.ih, args.x.row(row), scratch.input.data, shape.gates(), shape.input,
                   d_weights.ih, d_weights.bias_ih, dx);
   const auto start = StepStartGradient<double>::of(args, sequence, row, scratch.h);
-  if (!start.adds_to_product()) clear(start.product().data, shape.h_size());
+  if (!start.adds_to_gemm_output()) clear(start.gemm_output().data, shape.h_size());
   linear_backward(args.weights.hh, args.recurrent_inputs().row(row), d_recurrent.data, shape.gates(),
-                  shape.h_size(), d_weights.hh, d_weights.bias_hh, start.product().data);
+                  shape.h_size(), d_weights.hh, d_weights.bias_hh, start.gemm_output().data);
   start.apply<Row>(0);
 }
 
-void forward(const LayerForward<double>& args, double* block, const Crew& crew) {
-  if (crew.rank != 0) return;
+void forward(const LayerForward<double>& args, double* block, const WorkerContext& workers) {
+  if (workers.rank != 0) return;
   const RowScratch scratch(args.shape, {block});
   math::visit_cell(args.shape.mode, [&]<class Cell>(Cell) {
-    for_each_row(args.schedule, args.reverse,
-                 [&](int64_t sequence, int64_t row) { forward_row<Cell>(args, scratch, sequence, row); });
+    for_each_row(args.schedule, args.reverse, [&](int64_t /*step*/, int64_t sequence, int64_t row) {
+      forward_row<Cell>(args, scratch, sequence, row);
+    });
   });
 }
 
-void backward(const LayerBackward<double>& args, double* block, const Crew& crew) {
-  if (crew.rank != 0) return;
+void backward(const LayerBackward<double>& args, double* block, const WorkerContext& workers) {
+  if (workers.rank != 0) return;
   const LayerShape& shape = args.shape;
   for_each_weight(shape, args.d_weights,
                   [](std::string_view, double* gradient, int64_t rows, int64_t columns) {
@@ -139,14 +129,15 @@ void backward(const LayerBackward<double>& args, double* block, const Crew& crew
                   });
   const RowScratch scratch(shape, {block});
   math::visit_cell(shape.mode, [&]<class Cell>(Cell) {
-    for_each_row(args.schedule, !args.reverse,
-                 [&](int64_t sequence, int64_t row) { backward_row<Cell>(args, scratch, sequence, row); });
+    for_each_row(args.schedule, !args.reverse, [&](int64_t /*step*/, int64_t sequence, int64_t row) {
+      backward_row<Cell>(args, scratch, sequence, row);
+    });
   });
 }
 
-void draw(const math::Draw& args, Range elements) {
+void sample(const math::SampleArgs& args, Interval elements) {
   math::visit_any_rule(args, [&](const auto& rule) {
-    for (int64_t i = elements.begin; i < elements.end; ++i) math::draw_element(args, rule, i);
+    for (int64_t i = elements.begin; i < elements.end; ++i) math::sample_element(args, rule, i);
   });
 }
 
@@ -162,7 +153,7 @@ const Backend<double>& reference_backend() {
                                            .backward_scratch = [](const LayerShape& shape, const Schedule&,
                                                                   int) { return RowScratch::size(shape); },
                                            .backward = backward,
-                                           .draw = draw,
+                                           .sample = sample,
                                            .gather = gather_on_host,
                                            .add = add_on_host<double>};
   return backend;

@@ -4,7 +4,17 @@
 namespace rondel::onnx {
 
 namespace model_field {
-enum { kGraph = 7, kOpsets = 8, kMetadata = 14, kFunctions = 25 };
+enum {
+  kIrVersion = 1,
+  kProducer = 2,
+  kDomain = 4,
+  kVersion = 5,
+  kDoc = 6,
+  kGraph = 7,
+  kOpsets = 8,
+  kMetadata = 14,
+  kFunctions = 25
+};
 }
 namespace opset_field {
 enum { kDomain = 1, kVersion = 2 };
@@ -13,7 +23,15 @@ namespace entry_field {
 enum { kKey = 1, kValue = 2 };
 }
 namespace graph_field {
-enum { kNodes = 1, kInitializers = 5, kInputs = 11, kOutputs = 12, kSparseInitializers = 15 };
+enum {
+  kNodes = 1,
+  kName = 2,
+  kInitializers = 5,
+  kDoc = 10,
+  kInputs = 11,
+  kOutputs = 12,
+  kSparseInitializers = 15
+};
 }
 namespace function_field {
 enum {
@@ -70,7 +88,7 @@ enum {
   kLocation = 14
 };
 }
-// Along the way from a ValueInfoProto to its sizes.
+// The fields of ValueInfoProto, and of the messages nested in it that lead to its sizes.
 namespace port_field {
 enum {
   kName = 1,

@@ -1,11 +1,14 @@
 #include "io/onnx/import.h"
 
+#include <algorithm>
 #include <set>
 
+#include "base/restore.h"
 #include "graph/passes.h"
 #include "io/files.h"
 #include "io/onnx/fields.h"
 #include "io/onnx/order.h"
+#include "io/onnx/rewriter.h"
 #include "io/onnx/tensors.h"
 #include "io/onnx/upgrade.h"
 #include "ops/table.h"
@@ -20,11 +23,14 @@ using Attributes = std::map<std::string_view, Message>;
 
 bool is_standard(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
+// The standard opset among these. Of several, the highest counts.
 int64_t opset_in(const std::vector<Message>& opsets, int64_t otherwise) {
+  std::optional<int64_t> highest;
   for (const Message opset : opsets) {
-    if (is_standard(opset.text(opset_field::kDomain))) return opset.integer(opset_field::kVersion);
+    if (is_standard(opset.text(opset_field::kDomain)))
+      highest = std::max(highest, std::optional(opset.integer(opset_field::kVersion)));
   }
-  return otherwise;
+  return highest.value_or(otherwise);
 }
 
 Metadata metadata_in(const std::vector<Message>& entries) {
@@ -54,17 +60,17 @@ graph::Attribute read_attribute(Message attribute) {
   fail("the attribute ", excerpt(attribute.text(kName)), " is of a type that is not supported");
 }
 
-// PyTorch names a node after its modules, as in "/encoder/lstm/Transpose".
+// The scope in a node's name. PyTorch names a node after its modules, as in "/encoder/lstm/Transpose".
 std::string scope_in(std::string_view name) {
   const size_t end = name.rfind('/');
   const size_t begin = name.starts_with('/') ? 1 : 0;
   return std::string(end == std::string_view::npos || end < begin ? "" : name.substr(begin, end - begin));
 }
 
-// The names in one graph or one call of a function.
+// The names of values that are in scope in one graph, or in one call of a function.
 struct Names {
   const Names* outer;
-  const Attributes* arguments;  // of the function
+  const Attributes* arguments;  // the attributes that the function was called with
   int64_t opset;
   int depth;
   std::map<std::string_view, ValueId> values = {};
@@ -79,19 +85,31 @@ struct Names {
 
 class Importer {
  public:
-  Importer(Message model, const std::optional<std::filesystem::path>& path, int64_t memory_limit)
-      : tensors_(path, memory_limit) {
+  Importer(Message model, const std::optional<std::filesystem::path>& path, const ModelOptions& options)
+      : tensors_(path, options.memory_limit), weights_as_inputs_(options.weights_as_inputs) {
     for (const Message function : model.messages(model_field::kFunctions))
       functions_[{function.text(function_field::kDomain), function.text(function_field::kName),
                   function.text(function_field::kOverload)}] = function;
     const Message top = model.message(model_field::kGraph);
-    const Names none{nullptr, nullptr, opset_in(model.messages(model_field::kOpsets), 1), -1};
+    const Names none{nullptr, nullptr, opset_in(model.messages(model_field::kOpsets), kNewestOpset), -1};
     network.graph = read_graph(top, none);
+    network.external_files = tensors_.external_files();
     network.metadata = metadata_in(model.messages(model_field::kMetadata));
     std::string missing;
     for (const std::string& op : unsupported_) missing.append(missing.empty() ? "" : ", ").append(op);
     if (!missing.empty()) fail("the model has ops that Rondel does not support: ", missing);
-    for (const Message input : true_inputs(top)) network.inputs.push_back(read_port(input));
+    for (const Message input : true_inputs(top, weights_as_inputs_))
+      network.inputs.push_back(read_port(input));
+    for (const std::string& name : weights_as_inputs_) {
+      if (std::ranges::count(network.inputs, name, &Port::name) == 0)
+        fail("the graph has no input ", excerpt(name));
+    }
+    if (rewrites_.seed != kAbsent) {
+      network.graph.inputs.push_back(rewrites_.seed);
+      network.inputs.push_back({std::string(kSeedInput), DType::uint64, {{SymbolicSize(2)}}});
+      network.streaming.fixed[network.inputs.back().name] = Tensor::zeros({2}, DType::uint64);
+    }
+    read_header(model, top);
     for (const Message output : top.messages(graph_field::kOutputs))
       network.outputs.push_back(read_port(output));
   }
@@ -99,11 +117,29 @@ class Importer {
   graph::Network network;
 
  private:
-  // Old files list their weights among the inputs.
-  static std::vector<Message> true_inputs(Message source) {
+  void read_header(Message model, Message top) {
+    OnnxHeader& header = network.onnx_header;
+    header = {std::string(model.text(model_field::kProducer)),
+              std::string(top.text(graph_field::kName)),
+              std::string(model.text(model_field::kDomain)),
+              std::string(model.text(model_field::kDoc)),
+              std::string(top.text(graph_field::kDoc)),
+              model.has(model_field::kVersion) ? model.integer(model_field::kVersion) : INT64_MAX};
+    // Before IR version 4, every weight had to be listed as an input.
+    if (model.integer(model_field::kIrVersion) < 4) return;
+    std::set<std::string_view> inputs;
+    for (const Port& port : network.inputs) inputs.insert(port.name);
+    for (const Message input : top.messages(graph_field::kInputs)) {
+      if (!inputs.contains(input.text(port_field::kName))) header.overridable.push_back(read_port(input));
+    }
+  }
+
+  // A graph's inputs without its weights, which a file may list among them, apart from those in `kept`.
+  static std::vector<Message> true_inputs(Message source, std::span<const std::string> kept = {}) {
     std::set<std::string_view> weights;
     for (const Message tensor : source.messages(graph_field::kInitializers))
       weights.insert(tensor.text(tensor_field::kName));
+    for (const std::string& name : kept) weights.erase(name);
     std::vector<Message> inputs = source.messages(graph_field::kInputs);
     std::erase_if(inputs, [&](Message input) { return weights.contains(input.text(port_field::kName)); });
     return inputs;
@@ -121,15 +157,22 @@ class Importer {
     return id;
   }
 
-  Graph read_graph(Message source, const Names& outer) {
+  // `holder` is the op of the node that has the graph, if it is nested.
+  Graph read_graph(Message source, const Names& outer, std::string_view holder = {}) {
     Names names{&outer, outer.arguments, outer.opset, outer.depth + 1};
     if (source.has(graph_field::kSparseInitializers)) fail("sparse weights are not supported");
     Graph result;
-    for (const Message input : true_inputs(source))
+    const std::span<const std::string> kept =
+        names.depth == 0 ? weights_as_inputs_ : std::span<const std::string>();
+    for (const Message input : true_inputs(source, kept))
       result.inputs.push_back(names.values[input.text(port_field::kName)] = new_value());
-    for (const Message tensor : source.messages(graph_field::kInitializers))
-      names.values[tensor.text(tensor_field::kName)] =
-          add_constant(tensor.text(tensor_field::kName), tensors_.read(tensor));
+    for (const Message tensor : source.messages(graph_field::kInitializers)) {
+      const std::string_view name = tensor.text(tensor_field::kName);
+      if (std::ranges::count(kept, name) == 0) names.values[name] = add_constant(name, tensors_.read(tensor));
+    }
+    const Restore<ValueIds> counters{rewrites_.counters};
+    if (holder == "Loop" || holder == "Scan")
+      rewrites_.counters.push_back(holder == "Loop" && !result.inputs.empty() ? result.inputs[0] : kAbsent);
     read_nodes(source.messages(graph_field::kNodes), names, result);
     for (const Message output : source.messages(graph_field::kOutputs))
       result.outputs.push_back(names.find(output.text(port_field::kName)));
@@ -156,13 +199,18 @@ class Importer {
     }
   }
 
-  // Returns the outputs. Sets the node's definition unless it has become something else.
+  // Returns the node's outputs. Leaves node.definition null if there is no node to add: for a constant, an
+  // inlined function, a rewritten op or an unsupported op.
   std::vector<ValueId> read_node(Message source, graph::Node& node, const Names& names, Graph& into) {
     const std::string_view op = node.op;
     const std::string_view domain = source.text(node_field::kDomain);
     for (const std::string_view name : source.texts(node_field::kInputs))
       node.inputs.push_back(names.find(name));
     Attributes attributes = attributes_of(source, names);
+    const std::string full_name =
+        is_standard(domain) ? std::string(op) : std::string(domain).append(".").append(op);
+    if (const Rewrite* const rewrite = find_rewrite(full_name))
+      return rewritten(*rewrite, node, attributes, names, into);
     const graph::Op* const definition = is_standard(domain) ? ops::find_op(current_name(op)) : nullptr;
     if (const auto function = functions_.find({domain, op, source.text(node_field::kOverload)});
         function != functions_.end() && definition == nullptr)
@@ -175,23 +223,23 @@ class Importer {
                                            : tensor_of(read_attribute(value)))};
     }
     if (definition == nullptr) {
-      unsupported_.insert(
-          excerpt(is_standard(domain) ? std::string(op) : std::string(domain).append(".").append(op)));
+      unsupported_.insert(excerpt(full_name));
       for (const auto& [name, attribute] : attributes)
         read_graph(attribute.message(attribute_field::kGraph), names);
       return {};
     }
 
     for (const std::string_view name : {"then_branch", "else_branch", "body"}) {
-      if (const auto nested = attributes.extract(name))
-        node.graphs.push_back(read_graph(nested.mapped().message(attribute_field::kGraph), names));
+      const auto nested = attributes.extract(name);
+      if (!nested) continue;
+      const Message body = nested.mapped().message(attribute_field::kGraph);
+      node.graphs.push_back(read_graph(body, names, op));
+      if (op == "Loop") give_declared_ranks(body, node.graphs.back());
     }
     if (op == "ConstantOfShape" && attributes.contains("value"))
       node.inputs.push_back(add_constant(
           "", tensors_.read(attributes.extract("value").mapped().message(attribute_field::kTensor))));
-    for (const auto& [name, attribute] : attributes)
-      node.attributes[std::string(name)] = read_attribute(attribute);
-    upgrade(node, op, names.opset, [&](Tensor tensor) { return add_constant("", std::move(tensor)); });
+    take_attributes(node, attributes, names);
     node.metadata = metadata_in(source.messages(node_field::kMetadata));
     if (const std::string_view doc = source.text(node_field::kDoc); !doc.empty())
       node.metadata["doc_string"] = doc;
@@ -207,11 +255,43 @@ class Importer {
     return node.outputs;
   }
 
+  void take_attributes(graph::Node& node, const Attributes& attributes, const Names& names) {
+    for (const auto& [name, attribute] : attributes)
+      node.attributes[std::string(name)] = read_attribute(attribute);
+    upgrade(node, node.op, names.opset, [&](Tensor tensor) { return add_constant("", std::move(tensor)); });
+  }
+
+  ValueIds rewritten(const Rewrite& rewrite, graph::Node& node, const Attributes& attributes,
+                     const Names& names, Graph& into) {
+    take_attributes(node, attributes, names);
+    graph::check_attributes(node, rewrite.attributes);
+    Rewriter make(rewrites_, node, into);
+    return rewrite.apply(make);
+  }
+
+  // A Loop passes its counter and its condition as scalars, but a body may declare either with shape [1].
+  void give_declared_ranks(Message source, Graph& body) {
+    const std::vector<Message> ports = true_inputs(source);
+    for (size_t k = 0; k < std::min<size_t>(ports.size(), 2); ++k) {
+      const Port port = read_port(ports[k]);
+      if (!port.shape || port.shape->empty()) continue;
+      const Shape ones(port.shape->size(), 1);
+      graph::Node reshape;
+      reshape.definition = ops::find_op("Reshape");
+      reshape.op = reshape.definition->name;
+      reshape.outputs = {std::exchange(body.inputs[k], new_value())};
+      reshape.inputs = {body.inputs[k],
+                        add_constant("", Tensor::borrow(ones.data(), {std::ssize(ones)}).clone())};
+      body.nodes.insert(body.nodes.begin(), std::move(reshape));
+    }
+  }
+
   Attributes attributes_of(Message node, const Names& names) {
     Attributes attributes;
     for (const Message attribute : node.messages(node_field::kAttributes)) {
       const std::string_view name = attribute.text(attribute_field::kName);
       const std::string_view reference = attribute.text(attribute_field::kReference);
+      if (name.starts_with("__")) continue;  // a note that a tool has left, as ONNX allows
       if (reference.empty()) {
         attributes[name] = attribute;
       } else if (names.arguments != nullptr && names.arguments->contains(reference)) {
@@ -221,7 +301,7 @@ class Importer {
     return attributes;
   }
 
-  // A function's nodes take the place of each call.
+  // Inlines a call of a function, and returns its outputs.
   std::vector<ValueId> call(Message function, const std::vector<ValueId>& inputs, Attributes& arguments,
                             const Names& caller, Graph& into) {
     tensors_.charge(std::ssize(function.bytes));
@@ -240,6 +320,8 @@ class Importer {
   }
 
   TensorReader tensors_;
+  std::span<const std::string> weights_as_inputs_;
+  RewriteState rewrites_{network, [this] { return new_value(); }};
   std::map<std::array<std::string_view, 3>, Message> functions_;
   std::set<std::string> unsupported_;
   int64_t nodes_ = 0;
@@ -248,14 +330,15 @@ class Importer {
 }  // namespace
 
 graph::Network import_model(const Storage& bytes, const std::optional<std::filesystem::path>& path,
-                            int64_t memory_limit) {
+                            const ModelOptions& options) {
   const std::shared_ptr<std::byte> held = bytes.hold();
   const Message model{{reinterpret_cast<const char*>(held.get()), static_cast<size_t>(bytes.nbytes())}};
-  // Every writer starts with the IR version.
+  // Every ONNX writer starts with field 1, the IR version.
   if (!model.bytes.starts_with('\x08'))
     fail_as_other_format(bytes, "model", "it is neither ONNX nor .rondel");
   if (!model.has(model_field::kGraph)) fail("the ONNX file has no graph");
-  graph::Network network = std::move(Importer(model, path, memory_limit).network);
+  graph::Network network = std::move(Importer(model, path, options).network);
+  graph::put_inputs_first(network);
   graph::validate(network);
   graph::simplify(network, ops::find_op);
   return network;

@@ -1,12 +1,13 @@
-// Reading ONNX.
+// Importing ONNX models.
 #pragma once
 
 #include "graph/graph.h"
 
 namespace rondel::onnx {
 
-// A valid, simplified network. `path`, which is absolute, is where external data is looked for.
+// Reads an ONNX file's bytes into a validated, simplified network. `path` is the file's absolute path, which
+// external data is looked for beside.
 graph::Network import_model(const Storage& bytes, const std::optional<std::filesystem::path>& path,
-                            int64_t memory_limit);
+                            const ModelOptions& options);
 
 }  // namespace rondel::onnx

@@ -11,7 +11,7 @@ namespace {
 using protozero::pbf_reader;
 using Wire = protozero::pbf_wire_type;
 
-// Calls read(reader) at each value of the field. It returns whether it took the value.
+// Calls read(reader) at each value of the field. `read` returns whether it consumed the value.
 template <class Read>
 void scan(std::string_view bytes, uint32_t field, const Read& read) {
   try {

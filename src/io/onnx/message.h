@@ -8,7 +8,8 @@
 
 namespace rondel::onnx {
 
-// Each member throws if the bytes are not a message.
+// Reads fields by number. A missing field reads as zero or empty. Each member throws if the bytes are not a
+// valid message.
 struct Message {
   std::string_view bytes;
 
@@ -20,7 +21,7 @@ struct Message {
 
   std::vector<std::string_view> texts(uint32_t field) const;
   std::vector<Message> messages(uint32_t field) const;
-  // Packed or not. T is int64_t for varints, or float or double.
+  // A repeated numeric field, packed or not. T is int64_t for varints, or float or double.
   template <class T>
   std::vector<T> numbers(uint32_t field) const;
 };

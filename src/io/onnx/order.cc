@@ -11,7 +11,7 @@
 namespace rondel::onnx {
 namespace {
 
-// What the node reads from around it.
+// The names that a node reads: its inputs, and whatever its nested graphs take from the enclosing graph.
 std::vector<std::string_view> names_read(Message node, int depth) {
   std::vector<std::string_view> names = node.texts(node_field::kInputs);
   for (const Message attribute : node.messages(node_field::kAttributes)) {

@@ -1,12 +1,12 @@
-// Files need not list their nodes in order.
+// A topological sort of ONNX nodes, since files need not list them in order.
 #pragma once
 
 #include "io/onnx/message.h"
 
 namespace rondel::onnx {
 
-// The nodes, each after those that it or its nested graphs read, and otherwise as they come. Throws for a
-// cycle.
+// Sorts the nodes so that each follows those whose outputs it or its nested graphs read, and otherwise keeps
+// their order. `depth` is the nesting of their graph. Throws for a cycle.
 std::vector<Message> in_order(const std::vector<Message>& nodes, int depth);
 
 }  // namespace rondel::onnx

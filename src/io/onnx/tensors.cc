@@ -6,6 +6,8 @@
 #include "io/files.h"
 #include "io/onnx/fields.h"
 #include "rondel/cast.h"
+#include "rondel/internal/dtype_info.h"
+#include "system/files.h"
 
 namespace rondel::onnx {
 namespace {
@@ -18,6 +20,7 @@ int64_t whole_number(std::string_view name, std::string_view text) {
   return value;
 }
 
+// Reads a tensor whose values are in a repeated field of numbers, rather than in raw bytes.
 template <class T>
 Tensor listed(Message tensor, uint32_t field, const Tensor& layout) {
   const std::vector<T> values = tensor.numbers<T>(field);
@@ -72,6 +75,14 @@ void TensorReader::charge(int64_t nbytes) {
     fail("the model is larger than the memory limit of ", limit_, " bytes");
 }
 
+std::vector<std::filesystem::path> TensorReader::external_files() const {
+  std::vector<std::filesystem::path> files;
+  for (const auto& [place, bytes] : shared_) {
+    if (files.empty() || files.back() != std::get<0>(place)) files.push_back(std::get<0>(place));
+  }
+  return files;
+}
+
 Storage TensorReader::external_bytes(Message tensor, int64_t nbytes) {
   namespace fs = std::filesystem;
   std::string_view location;
@@ -98,12 +109,14 @@ Storage TensorReader::external_bytes(Message tensor, int64_t nbytes) {
     fail("its data is in ", excerpt(location), ", expected a relative path beneath the model's folder");
   Storage& bytes = shared_[{path, offset, nbytes}];
   if (bytes.identity() != nullptr) return bytes;
-  const Storage file = read_bytes(path, {});
-  if (offset > file.nbytes() || nbytes > file.nbytes() - offset)
-    fail(excerpt(location), " is cut short: it has ", file.nbytes(), " bytes, and ", nbytes,
+  const system::File file = system::File::open(path, false);
+  if (offset > file.size() || nbytes > file.size() - offset)
+    fail(excerpt(location), " is cut short: it has ", file.size(), " bytes, and ", nbytes,
          " are needed from byte ", offset);
   charge(nbytes);
-  return bytes = file.slice(offset, offset + nbytes).clone();
+  bytes = Storage(nbytes);
+  file.read(bytes.data(), nbytes, offset);
+  return bytes;
 }
 
 Tensor TensorReader::read(Message tensor) {
@@ -123,11 +136,9 @@ Tensor TensorReader::read(Message tensor) {
     }
     if (dtype == DType::float32) return listed<float>(tensor, kFloats, layout);
     if (dtype == DType::float64) return listed<double>(tensor, kDoubles, layout);
-    return listed<int64_t>(tensor,
-                           dtype == DType::int64                              ? kInt64s
-                           : dtype == DType::uint32 || dtype == DType::uint64 ? kUint64s
-                                                                              : kInt32s,
-                           layout);
+    if (dtype == DType::int64) return listed<int64_t>(tensor, kInt64s, layout);
+    if (dtype == DType::uint32 || dtype == DType::uint64) return listed<int64_t>(tensor, kUint64s, layout);
+    return listed<int64_t>(tensor, kInt32s, layout);
   } catch (const Error& error) {
     fail("tensor ", excerpt(tensor.text(kName)), ": ", error.what());
   }

@@ -1,14 +1,18 @@
-// From an op as an older opset has it to the one form that graphs have.
+// Upgrading nodes from older ONNX opsets to the one form of each op that graphs have.
 #pragma once
 
 #include "graph/graph.h"
 
 namespace rondel::onnx {
 
-// The name of the op that does this one's work.
+inline constexpr int64_t kNewestOpset = 29;
+
+// The name of the op that replaces a deprecated one, or else `op` itself.
 std::string_view current_name(std::string_view op);
 
-// `op` is the node's name in the file. Attributes that have become inputs go through `add_constant`.
+// Rewrites a node of `opset` in the current form. `op` is the op's name in the file. An attribute that has
+// become an input is made a constant by `add_constant`. Throws for a version of the op that is not
+// implemented.
 void upgrade(graph::Node& node, std::string_view op, int64_t opset,
              const std::function<graph::ValueId(Tensor)>& add_constant);
 

@@ -1,4 +1,4 @@
-// The cell of each mode.
+// Maps each RnnMode to its cell.
 #pragma once
 
 #include "math/cells/elman.h"
@@ -10,7 +10,7 @@ namespace rondel::math {
 
 // Returns visitor(Cell{}).
 template <class Visitor>
-RONDEL_INLINE auto visit_cell(RnnMode mode, const Visitor& visitor) {
+RONDEL_INLINE constexpr auto visit_cell(RnnMode mode, const Visitor& visitor) {
   switch (mode) {
     case RnnMode::RNN_RELU:
       return visitor(Elman<true>{});
@@ -22,21 +22,6 @@ RONDEL_INLINE auto visit_cell(RnnMode mode, const Visitor& visitor) {
       break;
   }
   return visitor(Lstm{});
-}
-
-// A cell's constants, for code that is not compiled per cell.
-struct CellTraits {
-  int gates;
-  int saved;
-  bool has_c;
-  bool reads_h;
-  int summed_gates;
-};
-
-RONDEL_INLINE CellTraits traits_of(RnnMode mode) {
-  return visit_cell(mode, []<class Cell>(Cell) {
-    return CellTraits{Cell::kGates, Cell::kSaved, Cell::kHasC, Cell::kReadsH, Cell::kSummedGates};
-  });
 }
 
 }  // namespace rondel::math

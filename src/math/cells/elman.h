@@ -1,4 +1,4 @@
-// h' = tanh or relu of the two pre-activations' sum. See cell.h.
+// The Elman cell: h' = tanh or relu of the sum of the two pre-activations. See cell.h.
 #pragma once
 
 #include "math/cells/cell.h"

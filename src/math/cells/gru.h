@@ -1,5 +1,5 @@
-// n = tanh(input_n + r * recurrent_n) and h' = (1 - z) * n + z * h, with gates in the order r, z, n.
-// The reset gate also scales the recurrent bias, as in PyTorch and cuDNN. See cell.h.
+// The GRU cell: n = tanh(input_n + r * recurrent_n) and h' = (1 - z) * n + z * h, with gates in the order r,
+// z, n. The reset gate also scales the recurrent bias, as in PyTorch and cuDNN. See cell.h.
 #pragma once
 
 #include "math/cells/cell.h"

@@ -1,4 +1,4 @@
-// c' = f * c + i * g and h' = o * tanh(c'), with gates in the order i, f, g, o. See cell.h.
+// The LSTM cell: c' = f * c + i * g and h' = o * tanh(c'), with gates in the order i, f, g, o. See cell.h.
 #pragma once
 
 #include "math/cells/cell.h"
@@ -26,7 +26,7 @@ struct Lstm {
     return flush_tiny(mul_add(saved[F], c, saved[I] * saved[G]));
   }
 
-  // A layer norm comes between the two halves: its result is then the `c` of `output`.
+  // The second half of `update`. With a layer norm, `c` is the normalised result of `next_c`.
   template <class V>
   RONDEL_INLINE static V output(const V* saved, V c) {
     return flush_tiny(saved[O] * tanh(c));
@@ -38,7 +38,7 @@ struct Lstm {
     return {output(saved, c), c};
   }
 
-  // Each returns the gradient of its `c`.
+  // The gradients of `output` and `next_c`. Each returns the gradient of its argument `c`.
   template <class V>
   RONDEL_INLINE static V output_backward(const V* saved, V c, V dh, V& d_output_gate) {
     const V squashed = tanh(c);

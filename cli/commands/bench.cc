@@ -1,0 +1,70 @@
+// rondel bench: the latency of a run or a step, the time to the first result, and the memory used.
+#include <algorithm>
+#include <chrono>
+#include <fstream>
+#include <iostream>
+
+#include "commands/timing.h"
+#include "support/json.h"
+
+namespace rondel::cli {
+namespace {
+
+double microseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+}
+
+// The peak resident memory. It is read from /proc, as getrusage would also count the process that started
+// this one.
+double peak_megabytes() {
+  std::ifstream status("/proc/self/status");
+  double kilobytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "VmHWM:") status >> kilobytes;
+  }
+  return kilobytes / 1024;
+}
+
+}  // namespace
+
+void bench(const Flags& flags) {
+  const Clock::time_point opened = Clock::now();
+  const Model model = open_model(flags);
+  const Streaming& streaming = model.streaming();
+  TimedCall call(model, flags);
+  const double first = microseconds_since(opened);
+  const double megabytes = peak_megabytes();
+
+  constexpr size_t most_samples = 10'000'000;
+  std::vector<double> times;
+  for (const Clock::time_point start = Clock::now();
+       times.empty() || (microseconds_since(start) < flags.seconds * 1e6 && times.size() < most_samples);) {
+    const Clock::time_point before = Clock::now();
+    call();
+    times.push_back(microseconds_since(before));
+  }
+  std::ranges::sort(times);
+  const double median = times[times.size() / 2];
+  const double p99 = times[times.size() * 99 / 100];
+  std::cout << std::fixed << std::setprecision(1);
+  if (flags.json) {
+    std::cout << json_text({{"calls", times.size()},
+                            {"median_us", median},
+                            {"p99_us", p99},
+                            {"worst_us", times.back()},
+                            {"first_result_us", first},
+                            {"resident_mb", megabytes},
+                            {"isa", isa()}});
+    return;
+  }
+  std::cout << times.size() << (call.steps ? " steps" : " runs") << " on " << isa() << "\n  median  "
+            << median << " us\n  p99     " << p99 << " us\n  worst   " << times.back() << " us\n";
+  if (streaming.framing && streaming.framing->rate > 0 && streaming.framing->hop > 0)
+    std::cout << "  "
+              << 1e6 * static_cast<double>(streaming.framing->hop) /
+                     static_cast<double>(streaming.framing->rate) / median
+              << " times as fast as real time\n";
+  std::cout << "first result " << first / 1000 << " ms after opening, with " << megabytes << " MB resident\n";
+}
+
+}  // namespace rondel::cli

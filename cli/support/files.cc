@@ -1,0 +1,114 @@
+#include "support/files.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <fstream>
+#include <iostream>
+
+#include "rondel/internal/file_bytes.h"
+#include "support/text.h"
+
+namespace rondel::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct FileUse {
+  fs::path path;
+  std::string_view use;
+  bool writes;
+};
+
+// Records a use of a file. Throws if the file has another use and either use writes it, unless the other use
+// is `allowed`.
+void record_use(const std::string& path, std::string_view use, bool writes, std::string_view allowed = {}) {
+  static std::vector<FileUse> uses;
+  std::error_code ignored;
+  if (fs::is_other(path, ignored)) return;  // a terminal or a pipe may serve several
+  const fs::path own = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  for (const FileUse& other : uses) {
+    if ((writes || other.writes) && other.use != allowed &&
+        (other.path == own || fs::equivalent(other.path, own, ignored)))
+      fail(path, ": it is ", other.use, ", so it cannot also be ", use);
+  }
+  uses.push_back({own, use, writes});
+}
+
+void claim(const std::string& path, std::string_view use, std::string_view allowed = {}) {
+  if (!fs::is_directory(fs::absolute(path).parent_path())) fail(path, ": its folder does not exist");
+  if (fs::is_directory(path)) fail(path, ": it is a folder");
+  record_use(path, use, true, allowed);
+  check_can_save(path);
+}
+
+std::string read_descriptor(int descriptor) {
+  std::string bytes;
+  std::vector<char> block(1 << 16);
+  while (const ssize_t count = TEMP_FAILURE_RETRY(read(descriptor, block.data(), block.size()))) {
+    if (count > 0) {
+      bytes.append(block.data(), count);
+    } else if (errno == EAGAIN) {  // an inherited pipe or socket may be non-blocking
+      pollfd more{descriptor, POLLIN, 0};
+      poll(&more, 1, -1);
+    } else {
+      fail("cannot read it: ", std::strerror(errno));
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
+
+void note_input(const std::string& path, const char* use) {
+  record_use(path == "-" ? "/dev/stdin" : path, use, false);
+}
+
+std::string read_all(const std::string& path, const char* use) {
+  note_input(path, use);
+  // Opening /dev/stdin would rewind a file, and fails for a socket.
+  if (path == "-" || path == "/dev/stdin") return read_descriptor(STDIN_FILENO);
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
+  if (file == nullptr) fail("cannot read it: ", std::strerror(errno));
+  return read_descriptor(fileno(file.get()));
+}
+
+void claim_output(const std::string& path, const char* use) {
+  if (path == "-") return;
+  claim(path, use);
+  const std::string extension = lower_case(fs::path(path).extension());
+  if ((extension == ".onnx" || extension == ".rondel" || extension == ".checkpoint") && fs::exists(path))
+    fail(path, ": it is a model, so it cannot also be ", use);
+}
+
+void claim_model(const std::string& path) {
+  if (path.empty()) fail("the name of the model's file is empty");
+  if (lower_case(path).ends_with(".onnx")) fail(path, ": Rondel writes .rondel files, not ONNX");
+  claim(path, "the new model", "the model");
+  if (!lower_case(path).ends_with(".rondel") && fs::exists(path))
+    fail(path, ": it exists and is not named .rondel, so it is left as it is");
+}
+
+void claim_checkpoint(const std::string& path) { claim(path, "the checkpoint"); }
+
+// Every command takes --trace, and if its file is left out the flag takes the next argument, which may be an
+// input. So only a trace may be replaced.
+void claim_trace(const std::string& path) {
+  claim(path, "the trace");
+  if (!fs::is_regular_file(path) || fs::is_empty(path) || path.starts_with("/dev/")) return;
+  std::string start;
+  std::ifstream(path) >> std::setw(64) >> start;
+  if (!start.starts_with(R"({"traceEvents")"))
+    fail(path, ": it exists and is not a trace, so it is left as it is; --trace takes the file to write");
+}
+
+void write_file(const std::string& path, std::string bytes) {
+  if (path == "-") return void(std::cout << bytes);
+  std::cout.flush();  // the path may lead to the same place
+  save_bytes(path, Storage::borrow(bytes.data(), std::ssize(bytes)));
+}
+
+}  // namespace rondel::cli

@@ -1,0 +1,124 @@
+#include "support/text.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "rondel/cast.h"
+#include "rondel/internal/dtype_info.h"
+
+namespace rondel::cli {
+namespace {
+
+// Whether a terminal would obey the code point, it would reorder the text around it, or XML cannot hold it.
+bool is_control(utf8proc_int32_t point) {
+  const utf8proc_property_t& property = *utf8proc_get_property(point);
+  switch (property.bidi_class) {
+    case UTF8PROC_BIDI_CLASS_LRE:
+    case UTF8PROC_BIDI_CLASS_LRO:
+    case UTF8PROC_BIDI_CLASS_LRI:
+    case UTF8PROC_BIDI_CLASS_RLE:
+    case UTF8PROC_BIDI_CLASS_RLO:
+    case UTF8PROC_BIDI_CLASS_RLI:
+    case UTF8PROC_BIDI_CLASS_FSI:
+      return true;
+    default:
+      return property.category == UTF8PROC_CATEGORY_CC || point == 0xFFFE || point == 0xFFFF;
+  }
+}
+
+}  // namespace
+
+Character first_character(std::string_view text) {
+  utf8proc_int32_t point = -1;
+  const utf8proc_ssize_t size =
+      utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &point);
+  return {text.substr(0, std::max<utf8proc_ssize_t>(size, 1)), size > 0 ? point : -1};
+}
+
+std::string printable(std::string_view text) {
+  std::string shown;
+  while (!text.empty()) {
+    const auto [bytes, point] = first_character(text);
+    shown += point < 0 || is_control(point) ? "?" : bytes;
+    text.remove_prefix(bytes.size());
+  }
+  return shown;
+}
+
+std::string csv_text(std::string_view text) {
+  std::string shown = printable(text);
+  if (const size_t first = shown.find_first_not_of(' ');
+      first != std::string::npos && shown.find_first_of("=+-@") == first)
+    shown.insert(0, 1, '\'');
+  return shown.find_first_of(",;\"") == std::string::npos ? shown : joined(std::quoted(shown, '"', '"'));
+}
+
+std::string xml_text(std::string_view text) {
+  std::string escaped;
+  for (const char letter : printable(text))
+    escaped += std::string_view("<>&\"'").find(letter) == std::string_view::npos
+                   ? std::string(1, letter)
+                   : joined("&#", int{letter}, ';');
+  return escaped;
+}
+
+std::string trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return std::string(text.substr(0, text.find_last_not_of(' ') + 1));
+}
+
+std::optional<double> number_in(std::string_view spaced) {
+  const std::string whole = trimmed(spaced);
+  std::string_view text = whole;
+  if (text.starts_with('+')) text.remove_prefix(1);
+  double value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
+}
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return text;
+}
+
+std::string shape_text(std::span<const int64_t> shape) {
+  std::string text = "[";
+  for (const int64_t size : shape) text.append(text.size() > 1 ? ", " : "").append(std::to_string(size));
+  return text + "]";
+}
+
+std::string port_names(const std::vector<Port>& ports) {
+  std::string names;
+  for (const Port& port : ports) names.append(names.empty() ? "" : ", ").append(port.name);
+  return names.empty() ? "none" : names;
+}
+
+Numbers::Numbers(const Tensor& tensor) {
+  const DType dtype = tensor.dtype();
+  if (dtype == DType::float64 || dtype == DType::uint64) {
+    values_ = cast(tensor, dtype);
+  } else {
+    values_ = cast(tensor, dtype_info(dtype).kind == DTypeKind::floating ? DType::float32 : DType::int64);
+  }
+}
+
+std::string Numbers::operator[](int64_t index) const {
+  char digits[32];
+  const auto write = [&]<class T>(T) {
+    return std::string(digits, std::to_chars(digits, std::end(digits), values_.data<T>()[index]).ptr);
+  };
+  switch (values_.dtype()) {
+    case DType::float32:
+      return write(float{});
+    case DType::float64:
+      return write(double{});
+    case DType::int64:
+      return write(int64_t{});
+    default:
+      return write(uint64_t{});
+  }
+}
+
+}  // namespace rondel::cli

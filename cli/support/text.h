@@ -1,0 +1,63 @@
+// Numbers and names as text. Names come from untrusted files, so they are escaped for each output format.
+#pragma once
+
+#include <iomanip>
+#include <optional>
+#include <sstream>
+#include <string>
+
+#include "rondel/model.h"
+
+namespace rondel::cli {
+
+// Concatenates the parts as an ostream prints them.
+template <class... Parts>
+std::string joined(const Parts&... parts) {
+  std::ostringstream text;
+  (text << ... << parts);
+  return text.str();
+}
+
+// Throws an Error whose message is the parts, joined.
+template <class... Parts>
+[[noreturn]] void fail(const Parts&... parts) {
+  throw Error(joined(parts...));
+}
+
+// One UTF-8 character: its bytes and its code point.
+struct Character {
+  std::string_view bytes;
+  int32_t point;  // -1 for a byte that is not UTF-8
+};
+// Decodes the first character of `text`, which must not be empty.
+Character first_character(std::string_view text);
+
+// The text with a "?" for each control character, and for each byte that is not UTF-8.
+std::string printable(std::string_view text);
+// The text as a CSV cell: quoted if need be, and never read as a formula by a spreadsheet.
+std::string csv_text(std::string_view text);
+
+// The text with XML's special characters escaped.
+std::string xml_text(std::string_view text);
+
+// Parses a number. Returns nothing unless it is the whole text, bar spaces around it.
+std::optional<double> number_in(std::string_view text);
+std::string trimmed(std::string_view text);
+std::string lower_case(std::string text);
+
+// A shape as text, such as "[2, 3]".
+std::string shape_text(std::span<const int64_t> shape);
+// The names with commas between them, or "none".
+std::string port_names(const std::vector<Port>& ports);
+
+// A tensor's values, each in the fewest digits that read back the same.
+class Numbers {
+ public:
+  explicit Numbers(const Tensor& tensor);
+  std::string operator[](int64_t index) const;
+
+ private:
+  Tensor values_;
+};
+
+}  // namespace rondel::cli

@@ -1,0 +1,36 @@
+// Convolutions and pools in float32, for any number of spatial axes. x is [batch, channels, spatial axes...].
+#pragma once
+
+#include "plan/builder.h"
+
+namespace rondel::plan {
+
+// The geometry of a convolution or a pool along one spatial axis.
+struct ConvAxis {
+  Size output;  // the size of the output
+  Size kernel;
+  int64_t stride;
+  int64_t dilation;
+  Size pad;  // before the first position
+};
+
+// How a window slides over all the spatial axes.
+struct Sliding {
+  std::vector<ConvAxis> axes;
+  bool transposed = false;  // each input spreads over a window of outputs
+};
+
+// `weights` is [groups, outputs of a group, inputs of a group, kernel axes...]. `bias` may be absent.
+Value convolved(const Value& x, const Value& weights, const Value& bias, const Sliding& sliding);
+// The sum or the maximum of each window: `function` is add or maximum.
+Value pooled(math::Function function, const Value& x, const Sliding& sliding);
+// The position of each window's maximum, as an index into row-major x.
+Value pooled_positions(const Value& x, const Sliding& sliding);
+
+// In winograd.cc, for `convolved`. The choice rounds differently, so it depends on the layer alone, and never
+// on the input's size. x and y have their channels last.
+bool suits_winograd(const Value& weights, const Sliding& sliding);
+void convolve_by_winograd(const Value& y, const Value& x, const Value& weights, const Value& bias,
+                          const Sliding& sliding);
+
+}  // namespace rondel::plan

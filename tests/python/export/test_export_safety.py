@@ -1,0 +1,257 @@
+"""An exported model is right at every size that it accepts, and exporting disturbs nothing."""
+
+import copy
+import math
+import threading
+import types
+
+import numpy as np
+import pytest
+import torch
+from test_export import Function, assert_as_module
+from torch import nn
+from torch.nn import functional
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+import rondel
+import rondel.torch as rt
+
+# A function of x [batch, steps, 6], and sizes that it treats as it does [2, 8], and otherwise.
+BRANCHES = {
+    "far": (lambda x: x[:, -5000:] if x.shape[1] > 5000 else x, (3, 5000), (2, 5001)),
+    "remainder": (lambda x: -x if x.size(1) % 4 else x, (1, 4), (2, 9)),
+    "one": (lambda x: x if x.size(0) > 1 else -x, (2, 1), (1, 8)),
+    "none": (lambda x: x if x.size(1) > 0 else x.sum(), (1, 1), (2, 0)),
+    "two sizes": (lambda x: x if x.size(0) < x.size(1) else -x, (6, 7), (7, 7)),
+    "ratio": (lambda x: x if math.ceil(x.size(1) / 3.5) < 4 else -x, (2, 10), (2, 11)),
+    "after an op's own test": (lambda x: x.mT.contiguous() * (2 if x.size(1) == 1 else 1), (1, 3), (2, 1)),
+    "squeeze": (lambda x: x.squeeze().softmax(1), (3, 2), (1, 8)),
+    "squeeze of an axis": (lambda x: x.squeeze(1).sum(1), (1, 2), (2, 1)),
+    "constant result": (lambda x: torch.ones(1) * (3 if x.size(1) > 20 else 4), (5, 20), (2, 21)),
+    "inside an op": (lambda x: functional.adaptive_avg_pool1d(x.mT, 4), (2, 12), (2, 9)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:the module's code fixes")
+@pytest.mark.parametrize("name", BRANCHES)
+def test_the_other_side_of_a_branch_is_refused(name, tmp_path):
+    function, same, other = BRANCHES[name]
+    module = Function(function)
+    rt.export(module, (torch.zeros(2, 8, 6),)).save(tmp_path / "m.rondel")  # on zeros, the sides agree
+    model = rondel.load(tmp_path / "m.rondel")
+    assert_as_module(model, module, (torch.randn(*same, 6),))
+    with pytest.raises(rondel.Error, match=r"x\.shape\[\d\]|Reshape"):
+        model.run({"x": torch.randn(*other, 6)})
+
+
+def test_a_branch_in_code_that_has_no_file_is_seen():
+    model = rt.export(Function(eval("lambda x: -x if x.shape[0] == 1 else x", {})), (torch.zeros(2, 3),))
+    with pytest.raises(rondel.Error, match=r"x\.shape\[0\] != 1"):
+        model.run({"x": torch.ones(1, 3)})
+
+
+@pytest.mark.filterwarnings("ignore:the module's code fixes")
+def test_an_example_on_the_side_for_a_size_of_one_keeps_that_side():
+    module = Function(lambda x: x.squeeze(0).sum(0))
+    model = rt.export(module, (torch.randn(1, 8, 6),))
+    assert_as_module(model, module, (torch.randn(1, 3, 6),))
+    assert model.inputs[0].shape[0] == 1
+
+
+def test_sizes_that_were_taken_for_equal_must_be():
+    module = Function(lambda x, y: (x + y) / y.shape[0])
+    model = rt.export(module, (torch.randn(4, 2), torch.randn(4, 2)))
+    with pytest.raises(rondel.Error, match=r"shape\[0\] == "):
+        model.run({"x": torch.ones(3, 2), "rest_0": torch.ones(1, 2)})
+
+
+def test_division_floors():
+    module = Function(
+        lambda x: (x / -(-x.shape[0] // 4), x + (3 - x.shape[0]) // 2, x // 0.1, x.long() // -2)
+    )
+    model = rt.export(module, (torch.randn(8, 3),))
+    for steps in 1, 2, 9:
+        assert_as_module(model, module, (torch.tensor([1.0, -3.0, 0.7]).repeat(steps, 1),))
+
+
+TABLE = torch.arange(12.0).view(4, 3)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda ids: functional.embedding(ids, TABLE),
+        lambda ids: TABLE.index_select(0, ids),
+        lambda ids: TABLE.gather(0, ids[:, None]),
+        lambda ids: TABLE[:, 0].scatter(0, ids, 9.0),
+        lambda ids: functional.one_hot(ids, 4),
+    ],
+)
+def test_negative_ids_are_refused_as_in_pytorch(function):
+    model = rt.export(module := Function(function), (torch.tensor([0, 2]),))
+    assert_as_module(model, module, (torch.tensor([3, 1, 0]),))
+    with pytest.raises(rondel.Error, match=r"index -1 is out of range|non-negative"):
+        model.run({"x": np.array([2, -1])})
+
+
+def test_padding_does_not_cut_a_sequence_short():
+    def padded(x, lengths, gru):
+        return pad_packed_sequence(gru(pack_padded_sequence(x, lengths))[0], total_length=6)[0]
+
+    module = Function(padded, nn.GRU(3, 2))
+    model = rt.export(module, (torch.randn(3, 2, 3), torch.tensor([3, 1])))
+    assert_as_module(model, module, (torch.randn(8, 2, 3), torch.tensor([6, 1])))
+    with pytest.raises(rondel.Error, match="total_length"):
+        model.run({"x": torch.randn(8, 2, 3), "rest_0": torch.tensor([7, 1])})
+
+
+class Keeper(nn.Module):
+    def __init__(self, step):
+        super().__init__()
+        self.step, self.lock, self.norm = step, threading.Lock(), nn.BatchNorm1d(3)
+        self.normed = lambda x: self.norm(x)
+        self.register_buffer("total", torch.zeros(3))
+        self.last, self.count, self.helper = None, 0, types.SimpleNamespace(past=[torch.zeros(3)])
+        self.trained = (2 * self.norm.weight,)  # which deepcopy refuses
+
+    def forward(self, x):
+        return self.step(self, x)
+
+
+def in_place(self, x):
+    self.total += x.sum(0)
+    return x + self.total
+
+
+def delayed(self, x):
+    y, self.last = x if self.last is None else self.last, x
+    return y
+
+
+def in_a_helper(self, x):
+    self.helper.past.append(x.sum(0))
+    return x + self.helper.past.pop(0)
+
+
+def from_the_first_call(self, x):
+    self.last = x.mean(0) if self.last is None else self.last
+    return x - self.last
+
+
+def counted(self, x):
+    self.count += 1
+    return x if self.count < 1000 else -x
+
+
+def a_clock(self, x):
+    self.total = self.total + 1
+    return x * self.total
+
+
+@pytest.mark.parametrize(
+    ("step", "name"),
+    [
+        (in_place, "total"),
+        (delayed, "last"),
+        (in_a_helper, "helper.past.0"),
+        (from_the_first_call, "last"),
+        (counted, "count"),
+        (a_clock, "total"),
+    ],
+)
+def test_state_is_named_even_on_silence_and_the_module_is_left_alone(step, name):
+    module = Keeper(step)
+    with pytest.raises(rondel.Error, match=f"self.{name} changes from call to call"):
+        rt.export(module, (torch.zeros(2, 3),))
+    assert (module.last, module.count, module.total.tolist(), module.training) == (None, 0, [0, 0, 0], True)
+
+
+def test_a_cache_and_a_note_are_no_state():
+    def step(self, x):
+        self.last = x.new_ones(3).cumsum(0) if self.last is None else self.last
+        self.count = x.shape[1]
+        return self.normed(x) * self.last
+
+    module = Keeper(step)
+    before = copy.deepcopy(module.state_dict())
+    model = rt.export(module, (torch.randn(2, 3),))
+    torch.testing.assert_close(module.state_dict(), before)
+    assert module.last is None
+    assert_as_module(model, module, (torch.randn(5, 3),))
+
+
+def test_other_threads_compute_as_usual_during_an_export():
+    stock, frozen = nn.LSTM(64, 64), rt.freeze(nn.GRU(64, 64), "int8")
+    x, lengths, found = torch.randn(5, 3, 64), torch.tensor([5, 2, 1]), []
+
+    def work():
+        y = pad_packed_sequence(stock(pack_padded_sequence(x, lengths))[0])[0]
+        found.append((y.detach(), frozen(x)[0], module.training))
+
+    def forward(x, gru):
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+        return gru(x)[0]
+
+    module = Function(forward, nn.GRU(6, 2))
+    work()
+    rt.export(module, (torch.randn(4, 2, 6),))
+    assert len(found) > 5
+    for each in found:
+        torch.testing.assert_close(each, found[0], rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        lambda x: x.shape[0] // 4 + (x.shape[0] % 4 != 0),
+        lambda x: int(x.shape[0] == 8) + 1,
+        lambda x: 2 if x.is_same_size(torch.empty(8, 3)) else 1,
+    ],
+)
+def test_a_test_of_a_size_that_is_used_as_a_number_is_kept(number):
+    model = rt.export(Function(lambda x: x.sum(0) / number(x)), (torch.ones(5, 3),))
+    with pytest.raises(rondel.Error, match="branch that was traced"):
+        model.run({"x": torch.ones(8, 3)})
+
+
+def test_what_a_module_does_on_eval_is_exported():
+    class Tempered(nn.Module):
+        factor = 1.0
+
+        def train(self, mode=True):
+            self.factor = 1.0 if mode else 0.25
+            return super().train(mode)
+
+        def forward(self, x):
+            return x * self.factor
+
+    module = Tempered()
+    assert rt.export(module, (torch.ones(2),)).run({"x": torch.ones(2)})["output"].tolist() == [0.25, 0.25]
+    assert (module.training, module.factor) == (True, 1.0)
+
+
+def test_state_beside_a_lock_is_named_and_left_alone():
+    class Guarded(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.own = types.SimpleNamespace(lock=threading.Lock(), calls=0)
+
+        def forward(self, x):
+            self.own.calls += 1
+            return x * self.own.calls
+
+    module = Guarded()
+    with pytest.raises(rondel.Error, match=r"own\.calls changes"):
+        rt.export(module, (torch.zeros(2),))
+    assert module.own.calls == 0
+
+
+@pytest.mark.parametrize(
+    "function", [torch.log1p, torch.expm1, lambda x: torch.arange(0, x.shape[0] * 0.1, 0.1)]
+)
+def test_rounding_changes_no_small_value_and_no_count(function):
+    x = torch.logspace(-20, 0, 11)
+    (ours,) = rt.export(Function(function), (x[:7],)).run({"x": x}).values()
+    np.testing.assert_allclose(ours, function(x), rtol=1e-6, strict=True)
