@@ -1,15 +1,14 @@
 rondel_header_library(cli11 PACKAGE CLI11 TARGET CLI11::CLI11
   APT libcli11-dev GIT https://github.com/CLIUtils/CLI11.git TAG v2.1.2 FOLDER include)
 
-find_path(RONDEL_KISSFFT_INCLUDE_DIR kissfft.hh PATH_SUFFIXES kissfft)
 set(libraries "")
-foreach(name sndfile mpg123 ogg csv utf8proc)
+foreach(name sndfile mpg123 ogg soxr csv utf8proc)
   find_library(RONDEL_LIBRARY_${name} ${name})
   list(APPEND libraries ${RONDEL_LIBRARY_${name}})
 endforeach()
-if(NOT RONDEL_KISSFFT_INCLUDE_DIR OR libraries MATCHES NOTFOUND)
-  message(FATAL_ERROR "The rondel command needs libsndfile, mpg123, libogg, libcsv, utf8proc and KISS FFT. Run\n"
-    "  sudo apt install libsndfile1-dev libmpg123-dev libogg-dev libcsv-dev libutf8proc-dev libkissfft-dev\n"
+if(libraries MATCHES NOTFOUND)
+  message(FATAL_ERROR "The rondel command needs libsndfile, mpg123, libogg, libsoxr, libcsv and utf8proc. Run\n"
+    "  sudo apt install libsndfile1-dev libmpg123-dev libogg-dev libcsv-dev libutf8proc-dev libsoxr-dev\n"
     "or leave the command out with -DRONDEL_BUILD_COMMAND=OFF (for pip, -Ccmake.define.RONDEL_BUILD_COMMAND=OFF).")
 endif()
 
@@ -20,7 +19,6 @@ rondel_compile_quickly(rondel_command -O2)
 # Parsing the flags takes no time to run, and long to optimise.
 rondel_compile_apart(main.cc $<$<CONFIG:Release>:-O1>)
 target_include_directories(rondel_command PRIVATE .)
-target_include_directories(rondel_command SYSTEM PRIVATE ${RONDEL_KISSFFT_INCLUDE_DIR})
 target_link_libraries(rondel_command PRIVATE rondel::rondel rondel_cli11 rondel_json rondel_xxhash ${libraries})
 set_target_properties(rondel_command PROPERTIES OUTPUT_NAME rondel)
 install(TARGETS rondel_command)

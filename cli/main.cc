@@ -63,7 +63,8 @@ CLI::App& add_action(CLI::App& app, Flags& flags, const char* name, const char* 
 CLI::App& add_command(CLI::App& app, Flags& flags, const char* name, const char* help,
                       void (*action)(const Flags&)) {
   CLI::App& command = add_action(app, flags, name, help, action);
-  command.add_option("MODEL", flags.model, "An ONNX or .rondel file")->required();
+  command.add_option("MODEL", flags.model, "An ONNX, .rondel or .nam file, or an amp model in JSON")
+      ->required();
   return command;
 }
 
@@ -124,6 +125,8 @@ void add_training(CLI::App& app, Flags& flags) {
 }
 
 void add_streaming(CLI::App& command, Flags& flags) {
+  add_list(command, "--time", flags.time, "NAME=AXIS",
+           "The time axis of an input, to stream a model that was written for whole clips");
   add_list(command, "--state", flags.state, "IN=OUT",
            "An input that is state, and the output that gives its next value");
   add_list(command, "--fix", flags.fixed, "NAME=VALUE", "An input that never changes: a number, or a file");
@@ -161,10 +164,22 @@ int main(int count, char** words) {
   running.parse_complete_callback(
       [&] { flags.inputs.insert(flags.inputs.end(), named.begin(), named.end()); });
   add_list(running, "-o,--output", flags.outputs, "[NAME=]FILE",
-           "Where the outputs, or one of them, go; by default the standard output");
+           "Where the outputs, one of them or a final state go; by default the standard output");
   running.add_option("--format", flags.format,
                      "csv, json, npy, safetensors, wav, flac, ...; by default the file's extension");
   running.add_option("--channel", flags.channel, "The channel to take from audio that has several, from 1");
+  running.add_flag("--resample", flags.resample,
+                   "Bring audio to the model's sample rate, and its output back to the file's");
+  running
+      .add_option("--loudness", flags.loudness,
+                  "Scale the audio of a .nam model to this loudness in dB; its plug-in takes -18")
+      ->check(CLI::Range(-200.0, 200.0));
+  running.add_option("--load-state", flags.load_state, "Go on from a file of --save-state")
+      ->type_name("FILE");
+  running
+      .add_option("--save-state", flags.save_state,
+                  "Leave the clip open, and write the stream's state as safetensors")
+      ->type_name("FILE");
   add_streaming(running, flags);
 
   CLI::App& converting = add_command(app, flags, "convert",

@@ -14,6 +14,7 @@ namespace {
 
 // Programs that write to a pipe put 2 GB or more in the header, for a size that they do not know.
 constexpr int64_t kUnknownSize = 1'990'000'000;
+constexpr int64_t kPiece = 1 << 16;  // the bytes that a decoder gets at once
 
 // Collects one channel of the pieces that a decoder gives.
 struct ChannelSink {
@@ -31,13 +32,15 @@ struct ChannelSink {
   }
 
   void add(std::span<const float> interleaved, int channels) {
+    std::vector<float> own;
     for (size_t i = channel.value_or(1) - 1; i < interleaved.size(); i += channels) {
-      if (!std::isfinite(interleaved[i])) fail("sample ", count(), " is ", interleaved[i]);
-      audio.samples.push_back(interleaved[i]);
+      if (!std::isfinite(interleaved[i])) fail("sample ", count() + std::ssize(own), " is ", interleaved[i]);
+      own.push_back(interleaved[i]);
     }
+    audio.append(own);
   }
 
-  int64_t count() const { return std::ssize(audio.samples); }
+  int64_t count() const { return audio.size(); }
 };
 
 void check_length(int64_t found, int64_t declared) {
@@ -46,19 +49,20 @@ void check_length(int64_t found, int64_t declared) {
 }
 
 // Throws unless what a decoder has passed over is a tag, or is too short to be much audio.
-void check_is_tag(std::string_view rest) {
+void check_is_tag(const Spool& rest) {
   constexpr std::string_view tags[] = {"TAG", "ID3", "APETAGEX", "LYRICSBEGIN"};
-  constexpr size_t room_for_padding = 256;
-  if (rest.starts_with("OggS")) fail("the audio is cut short: its last Ogg page is not whole");
+  constexpr int64_t room_for_padding = 256;
+  const std::string start = rest.part(0, room_for_padding).text();
+  if (start.starts_with("OggS")) fail("the audio is cut short: its last Ogg page is not whole");
   if (rest.size() > room_for_padding &&
-      std::ranges::none_of(tags, [&](std::string_view tag) { return rest.starts_with(tag); }))
+      std::ranges::none_of(tags, [&](std::string_view tag) { return start.starts_with(tag); }))
     fail("the audio is damaged or has another format joined to it: ", rest.size(),
          " bytes cannot be decoded");
 }
 
 // The number of samples that the header declares, or 0 if it declares none and the length only follows the
 // file's size. libsndfile quietly lowers the length to what the file holds, so it is told of a longer file.
-int64_t declared_length(std::string_view bytes) {
+int64_t declared_length(const Spool& bytes) {
   const auto length_within = [&](sf_count_t size) {
     SoundFile file{bytes, size};
     SF_INFO info{};
@@ -68,7 +72,7 @@ int64_t declared_length(std::string_view bytes) {
   return length == length_within(kUnknownSize + 1'000'000) ? length : 0;
 }
 
-void decode_with_sndfile(std::string_view bytes, ChannelSink& sink) {
+void decode_with_sndfile(const Spool& bytes, ChannelSink& sink) {
   SoundFile source{bytes};
   SF_INFO info{};
   const SoundFile::Handle file = source.open(SFM_READ, info);
@@ -81,6 +85,7 @@ void decode_with_sndfile(std::string_view bytes, ChannelSink& sink) {
     // Reading past the end of a FLAC stream would take a tag after it for damage.
     const int64_t wanted = container == SF_FORMAT_FLAC ? std::min(block, info.frames - sink.count()) : block;
     count = sf_readf_float(file.get(), frames.data(), wanted);
+    source.throw_any_error();
     // Each read clears the last one's error.
     if (sf_error(file.get()) != SF_ERR_NO_ERROR)
       fail("the audio is damaged near sample ", sink.count(), ": ", sf_strerror(file.get()));
@@ -92,7 +97,7 @@ void decode_with_sndfile(std::string_view bytes, ChannelSink& sink) {
   // In other containers the library skips to where the header says that the samples end.
   constexpr int64_t alignment = 32;
   constexpr int64_t room_for_tags = 4096;
-  const int64_t unread = std::ssize(bytes) - source.furthest;
+  const int64_t unread = bytes.size() - source.furthest;
   if (unread < -alignment && source.furthest < kUnknownSize)
     fail("the audio is cut short: it has ", bytes.size(), " bytes, and its header says ", source.furthest);
   if (unread > room_for_tags)
@@ -100,60 +105,66 @@ void decode_with_sndfile(std::string_view bytes, ChannelSink& sink) {
 }
 
 // The streams of an Ogg file, one after another. Throws unless every page is whole and in its place.
-std::vector<std::string_view> ogg_links(std::string_view bytes) {
+std::vector<Spool> ogg_links(const Spool& bytes) {
   ogg_sync_state state;
   ogg_sync_init(&state);
   const std::unique_ptr<ogg_sync_state, decltype(&ogg_sync_clear)> owner(&state, ogg_sync_clear);
-  std::vector<std::string_view> links;
-  size_t begin = 0;  // of the link
-  size_t end = 0;    // of its pages so far
+  std::vector<Spool> links;
+  int64_t begin = 0;  // of the link
+  int64_t end = 0;    // of its pages so far
   int64_t number = 0;
-  for (size_t fed = 0;;) {
+  for (int64_t fed = 0;;) {
     ogg_page page;
     const int64_t size = ogg_sync_pageseek(&state, &page);
     if (size == 0 && fed == bytes.size()) break;
     if (size == 0) {
-      const std::string_view piece = bytes.substr(fed, 1 << 16);
-      char* const room = ogg_sync_buffer(&state, std::ssize(piece));
+      char* const room = ogg_sync_buffer(&state, kPiece);
       if (room == nullptr) throw std::bad_alloc();
-      fed += piece.copy(room, piece.size());
-      ogg_sync_wrote(&state, std::ssize(piece));
+      const int64_t count = bytes.read(fed, room, kPiece);
+      fed += count;
+      ogg_sync_wrote(&state, count);
     }
     if (size <= 0) continue;  // what is skipped shows as a missing page, unless it is a tag after the end
-    const size_t start = fed - (state.fill - state.returned) - size;
+    const int64_t start = fed - (state.fill - state.returned) - size;
     const bool opens = ogg_page_bos(&page) != 0;
     if (opens != (begin == end) || (!opens && ogg_page_pageno(&page) != number + 1))
       fail("the audio is damaged, or has several streams at once, at byte ", end);
     number = ogg_page_pageno(&page);
-    if (opens) check_is_tag(bytes.substr(end, start - end));
+    if (opens) check_is_tag(bytes.part(end, start - end));
     if (opens) begin = start;
     end = start + size;
     if (ogg_page_eos(&page) != 0) {
-      links.push_back(bytes.substr(begin, end - begin));
+      links.push_back(bytes.part(begin, end - begin));
       begin = end;
     }
   }
   if (begin != end) fail("the audio is cut short: its Ogg stream has no last page");
-  check_is_tag(bytes.substr(end));
+  check_is_tag(bytes.part(end));
   return links;
 }
 
-void decode_with_mpg123(std::string_view bytes, ChannelSink& sink) {
+void decode_with_mpg123(const Spool& bytes, ChannelSink& sink) {
   const std::unique_ptr<mpg123_handle, decltype(&mpg123_delete)> owner(mpg123_new(nullptr, nullptr),
                                                                        mpg123_delete);
   mpg123_handle* const decoder = owner.get();
   if (decoder == nullptr) throw std::bad_alloc();
   mpg123_param(decoder, MPG123_ADD_FLAGS, MPG123_FORCE_FLOAT | MPG123_QUIET | MPG123_NO_RESYNC, 0);
   mpg123_open_feed(decoder);
-  mpg123_feed(decoder, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+  int64_t fed = 0;
   int channels = 1;
   int64_t declared = 0;
-  std::string_view rest;           // after the last frame that was decoded
+  Spool rest;                      // after the last frame that was decoded
   std::optional<int64_t> lost_at;  // what is not a frame is harmless only after the last one
   for (int status = MPG123_OK; status != MPG123_NEED_MORE && status != MPG123_DONE;) {
     unsigned char* samples = nullptr;
     size_t size = 0;
     status = mpg123_decode_frame(decoder, nullptr, &samples, &size);
+    if (status == MPG123_NEED_MORE && fed < bytes.size()) {
+      const std::string piece = bytes.part(std::exchange(fed, fed + kPiece), kPiece).text();
+      mpg123_feed(decoder, reinterpret_cast<const unsigned char*>(piece.data()), piece.size());
+      status = MPG123_OK;
+      continue;
+    }
     if (status == MPG123_NEW_FORMAT) {
       long rate = 0;
       mpg123_getformat(decoder, &rate, &channels, nullptr);
@@ -169,31 +180,31 @@ void decode_with_mpg123(std::string_view bytes, ChannelSink& sink) {
     }
     if (size > 0 && lost_at) fail("the audio is damaged near sample ", *lost_at);
     if (mpg123_frameinfo frame{}; status == MPG123_OK && mpg123_info(decoder, &frame) == MPG123_OK)
-      rest = bytes.substr(std::min<size_t>(mpg123_framepos(decoder) + frame.framesize, bytes.size()));
+      rest = bytes.part(mpg123_framepos(decoder) + frame.framesize);
     sink.add({reinterpret_cast<const float*>(samples), size / sizeof(float)}, channels);
   }
   if (sink.audio.rate == 0) fail("the audio cannot be read: it has no whole MPEG frame");
   check_length(sink.count(), declared);
   // Without a length, a stream may end in the middle of a frame, which has at most this many bytes.
-  constexpr size_t longest_frame = 2881;
+  constexpr int64_t longest_frame = 2881;
   if (declared == 0 && rest.size() > longest_frame) check_is_tag(rest);
 }
 
 }  // namespace
 
-std::optional<Audio> read_audio(std::string_view bytes, std::optional<int> channel) {
+std::optional<Audio> read_audio(const Spool& bytes, std::optional<int> channel) {
   SF_INFO info{};
   if (SoundFile source{bytes}; source.open(SFM_READ, info) == nullptr) {
     if (sf_error(nullptr) == SF_ERR_UNRECOGNISED_FORMAT) return {};
     fail("the audio cannot be read: ", sf_strerror(nullptr));
   }
-  ChannelSink sink{channel, {.samples = {}, .encoding = info.format & SF_FORMAT_SUBMASK}};
+  ChannelSink sink{channel, {.encoding = info.format & SF_FORMAT_SUBMASK}};
   switch (info.format & SF_FORMAT_TYPEMASK) {
     case SF_FORMAT_MPEG:
       decode_with_mpg123(bytes, sink);
       break;
     case SF_FORMAT_OGG:
-      for (const std::string_view link : ogg_links(bytes)) decode_with_sndfile(link, sink);
+      for (const Spool& link : ogg_links(bytes)) decode_with_sndfile(link, sink);
       break;
     default:
       sink.audio.encoding == SF_FORMAT_MPEG_LAYER_III ? decode_with_mpg123(bytes, sink)

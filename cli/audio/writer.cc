@@ -36,9 +36,12 @@ int integer_bits(int encoding) {
 // the samples fit, and otherwise takes the nearest encoding that will do.
 SF_INFO format_for(const Audio& audio, const std::string& extension) {
   float peak = 0;
-  for (const float& sample : audio.samples) {
+  std::vector<float> block;
+  for (int64_t i = 0; i < audio.size(); ++i) {
+    if (i % Audio::kBlock == 0) block = audio.read(i);
+    const float sample = block[i % Audio::kBlock];
     if (!std::isfinite(sample))
-      fail("sample ", &sample - audio.samples.data(), " is ", std::isnan(sample) ? "NaN" : "infinite",
+      fail("sample ", i, " is ", std::isnan(sample) ? "NaN" : "infinite",
            ", and audio must be finite; write it as .npy to look at it");
     peak = std::max(peak, std::abs(sample));
   }
@@ -69,20 +72,27 @@ sf_count_t write_block(SNDFILE* file, std::span<const float> samples, int bits) 
 
 bool is_audio_format(const std::string& extension) { return container_of(extension) != 0; }
 
-std::string write_audio(const Audio& audio, const std::string& extension) {
+Spool write_audio(const Audio& audio, const std::string& extension) {
   SF_INFO info = format_for(audio, extension);
-  SoundFile memory;
-  SoundFile::Handle file = memory.open(SFM_WRITE, info);
+  // The sizes in these formats' headers have 32 bits.
+  constexpr int64_t most_samples = (int64_t{1} << 30) - 1024;
+  const int64_t bits = integer_bits(info.format & SF_FORMAT_SUBMASK);
+  const int64_t item = (info.format & SF_FORMAT_SUBMASK) == SF_FORMAT_DOUBLE ? 64 : bits == 0 ? 32 : bits;
+  if ((extension == "wav" || extension == "aiff") && audio.size() * item > most_samples * 32)
+    fail("it is past the 4 GB that ", extension, " can hold; write it as .flac or .au");
+  SoundFile written;
+  SoundFile::Handle file = written.open(SFM_WRITE, info);
   if (file == nullptr) fail("the audio cannot be written as ", extension, ": ", sf_strerror(nullptr));
   sf_command(file.get(), SFC_SET_ADD_PEAK_CHUNK, nullptr, SF_FALSE);  // it holds the time of day
-  for (std::span<const float> rest = audio.samples; !rest.empty();) {
-    const std::span<const float> block = rest.first(std::min<size_t>(rest.size(), 4096));
-    if (write_block(file.get(), block, integer_bits(info.format & SF_FORMAT_SUBMASK)) != std::ssize(block))
-      fail("the audio cannot be written: ", sf_strerror(file.get()));
-    rest = rest.subspan(block.size());
+  for (int64_t first = 0; first < audio.size(); first += Audio::kBlock) {
+    const std::vector<float> block = audio.read(first);
+    const sf_count_t count = write_block(file.get(), block, integer_bits(info.format & SF_FORMAT_SUBMASK));
+    written.throw_any_error();
+    if (count != std::ssize(block)) fail("the audio cannot be written: ", sf_strerror(file.get()));
   }
   file.reset();
-  return std::move(memory.written);
+  written.throw_any_error();
+  return written.bytes;
 }
 
 }  // namespace rondel::cli

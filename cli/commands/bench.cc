@@ -59,10 +59,12 @@ void bench(const Flags& flags) {
   }
   std::cout << times.size() << (call.steps ? " steps" : " runs") << " on " << isa() << "\n  median  "
             << median << " us\n  p99     " << p99 << " us\n  worst   " << times.back() << " us\n";
-  if (streaming.framing && streaming.framing->rate > 0 && streaming.framing->hop > 0)
-    std::cout << "  "
-              << 1e6 * static_cast<double>(streaming.framing->hop) /
-                     static_cast<double>(streaming.framing->rate) / median
+  const Framing framing = streaming.framing.value_or(Framing());
+  int64_t samples = framing.hop;
+  if (const auto time = streaming.time.begin(); time != streaming.time.end())
+    samples = std::max<int64_t>(samples, 1) * call.given.tensors.at(time->first).shape()[time->second];
+  if (framing.rate > 0 && samples > 0)
+    std::cout << "  " << 1e6 * static_cast<double>(samples) / static_cast<double>(framing.rate) / median
               << " times as fast as real time\n";
   std::cout << "first result " << first / 1000 << " ms after opening, with " << megabytes << " MB resident\n";
 }

@@ -24,6 +24,7 @@ struct Flags {
   std::vector<std::string> fixed;
   std::vector<std::string> shapes;
   std::vector<std::string> batch_axes;
+  std::vector<std::string> time;
   bool independent = false;
   std::optional<int64_t> rate;
   std::optional<int64_t> window;
@@ -36,6 +37,10 @@ struct Flags {
   std::vector<std::string> outputs;
   std::string format;
   std::optional<int> channel;
+  bool resample = false;
+  std::optional<double> loudness;
+  std::string load_state;
+  std::string save_state;
 
   bool pack = false;
   bool keep_metadata = false;

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <iostream>
 
-#include "audio/spectra.h"
 #include "commands/run.h"
+#include "rondel/audio_stream.h"
 #include "rondel/cast.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -23,11 +23,11 @@ struct Trial {
     const Clock::time_point end = Clock::now() + std::chrono::milliseconds(500);
     for (int round = 0; round < 2 || Clock::now() < end; ++round) {
       run_on(flags, model, given, [&](const std::vector<Port>& /*ports*/, bool /*by_frame*/) {
-        return [&, start = Clock::now()](const Results& results) {
+        return Delivery{[&, start = Clock::now()](const Results& results) {
           seconds = std::min(seconds, std::chrono::duration<double>(Clock::now() - start).count());
           ports = results.ports;
           outputs = results.tensors;
-        };
+        }};
       });
     }
   }
@@ -75,11 +75,11 @@ void convert(const Flags& flags) {
   const std::optional<Series> history = forecast_input(flags, model);
   const Given given = history ? Given{{{"x", history->values}}}
                               : read_inputs(flags.inputs, model.inputs(), open_ports(model), {});
-  // Making a stream and a framer checks the streaming settings before they are saved.
+  // Making a stream checks the streaming settings before they are saved.
   if (runs_by_frame(model)) {
     const Stream stream(model);
     if (streaming.framing && streaming.framing->window > 0 && stream.inputs().size() == 1)
-      Framer(*streaming.framing, *shape_of(stream.inputs()[0], {}), {});
+      AudioStream(model, {.outputs = std::vector<std::string>()});
   }
   model.save(path, {.metadata_filter =
                         [&](std::string_view key) { return flags.keep_metadata || keeps_metadata(key); },

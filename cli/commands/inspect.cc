@@ -60,6 +60,7 @@ void print_summary(const Model& model) {
   for (const Port& port : model.outputs()) line("  ", port.name, "  ", type_of(port));
   if (!model.constraints().empty()) line("constraints");
   for (const std::string& constraint : model.constraints()) line("  ", constraint);
+  for (const auto& [name, axis] : streaming.time) line("time     axis ", axis, " of ", name);
   if (streaming.independent) line("frames   independent, but for any state above");
   if (const auto& framing = streaming.framing) {
     line("framing  window ", framing->window, ", hop ", framing->hop, ", context ", framing->context,
@@ -118,6 +119,8 @@ void print_json(const Model& model) {
                           {"fixed", json_object(streaming.fixed, json_values)},
                           {"shapes", json_object(streaming.shapes)},
                           {"batch_axes", json_object(streaming.batch_axes)},
+                          {"time", json_object(streaming.time)},
+                          {"initial", json_object(streaming.initial, json_values)},
                           {"independent", streaming.independent},
                           {"framing", json_framing(streaming.framing)},
                           {"precision", to_string(model.precision().value_or(Precision::ieee))},

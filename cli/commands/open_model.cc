@@ -33,7 +33,7 @@ Tensor fixed_value(const Port& port, const std::string& text, const Streaming& s
   if (word == "false") number = 0;
   if (number) return in_dtype_of(port, Tensor::borrow(&*number, {}).clone());
   const Given given = read_inputs({text}, {port}, {port}, {});
-  if (given.audio) fail(text, ": a fixed input cannot be audio");
+  if (!given.audio.empty()) fail(text, ": a fixed input cannot be audio");
   return given.tables.empty() ? given.tensors.at(port.name)
                               : shaped_for(port, given.tables.at(port.name), streaming);
 }
@@ -75,7 +75,7 @@ Model open_model(const Flags& flags, bool may_change_rate) {
   if (rate != 0 && flags.rate.value_or(rate) != rate && !may_change_rate && flags.fixed.empty() &&
       !flags.window)
     fail("--rate is ", *flags.rate, ", and the model was made for ", rate,
-         " Hz; resample the audio, or if that is wrong, record another rate with convert");
+         " Hz; use --resample, or if that is wrong, record another rate with convert");
   streaming.independent = streaming.independent || flags.independent;
   bool has_changed =
       flags.independent || flags.rate || flags.window || flags.hop || flags.context || !flags.stft.empty();
@@ -100,6 +100,14 @@ Model open_model(const Flags& flags, bool may_change_rate) {
   for_each("--batch-axis", flags.batch_axes, [&](const Port& port, const std::string& text) {
     const Shape axes = sizes_in("--batch-axis", text);
     streaming.batch_axes[port.name] = axes.size() == 1 ? axes[0] : -1;
+  });
+  if (flags.independent || !flags.time.empty()) streaming.time.clear();
+  if (!flags.time.empty()) streaming.independent = flags.independent;
+  for_each("--time", flags.time, [&](const Port& port, const std::string& text) {
+    const std::optional<double> axis = number_in(text);
+    if (!axis || *axis != std::floor(*axis) || std::abs(*axis) > kMaxRank)
+      fail("--time has \"", text, "\", expected the number of an axis");
+    streaming.time[port.name] = static_cast<int64_t>(*axis);
   });
   add_framing(flags, streaming);
   return has_changed ? model.with_streaming(streaming) : model;

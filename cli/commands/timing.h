@@ -13,7 +13,7 @@ struct TimedCall {
         stream(model, {.streaming = {.independent = !steps},
                        .threads = steps ? std::max(flags.threads, 1) : flags.threads}),
         given(read_inputs(flags.inputs, stream.inputs(), stream.inputs(), {})) {
-    if (given.audio) fail("this takes the values of one run or step, not audio");
+    if (!given.audio.empty()) fail("this takes the values of one run or step, not audio");
     shape_tables(given, stream.inputs(), model.streaming());
     make_up(stream.inputs(), model.streaming(), given.tensors);
     views = views_for(stream.inputs(), given.tensors);

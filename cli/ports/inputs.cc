@@ -17,6 +17,8 @@
 namespace rondel::cli {
 namespace {
 
+constexpr int64_t kTextSample = 1 << 20;  // a file with no zero among this many of its first bytes is text
+
 bool allows(const Port& port, const Shape& shape) {
   return std::ranges::equal(*port.shape, shape, [](const SymbolicSize& size, int64_t given) {
     return size.index() == 1 || size == SymbolicSize(given);
@@ -30,10 +32,10 @@ bool is_batch(const SymbolicSize& size) {
 
 void read_file(const std::string& path, const Port* port, const std::vector<Port>& ports,
                const std::vector<Port>& open, std::optional<int> channel, Given& given) {
-  const std::string bytes = read_all(path);
+  const Spool file = open_input(path);
   const auto is_given = [&](const Port& each) {
     return given.tensors.contains(each.name) || given.tables.contains(each.name) ||
-           (given.audio && given.audio_input == each.name);
+           given.audio.contains(each.name);
   };
   const auto target = [&]() -> const Port& {
     std::vector<Port> left = open;
@@ -48,9 +50,14 @@ void read_file(const std::string& path, const Port* port, const std::vector<Port
   const auto add = [&](ByName<Tensor>& into, const Port& to, const Tensor& tensor) {
     into[to.name] = in_dtype_of(to, tensor);
   };
-  const auto storage = [&] { return Storage::from_buffer(std::as_bytes(std::span(bytes))); };
+  const auto storage = [&] {
+    const Storage bytes(file.size());
+    file.read(0, bytes.data(), file.size());
+    return bytes;
+  };
+  const std::string start = file.part(0, kTextSample).text();
 
-  const FileFormat format = format_of(bytes);
+  const FileFormat format = format_of(start);
   if (format == FileFormat::npy) return add(given.tensors, target(), parse_npy(storage()));
   if (format == FileFormat::zip) fail(describe(format), "; save it as .npy or CSV");
   if (format == FileFormat::safetensors) {
@@ -66,14 +73,12 @@ void read_file(const std::string& path, const Port* port, const std::vector<Port
     }
     return;
   }
-  const bool is_text = bytes.find('\0') == std::string::npos || format == FileFormat::utf16_text;
-  if (std::optional<Audio> audio = is_text ? std::nullopt : read_audio(bytes, channel)) {
-    if (given.audio) fail("only one input can be audio");
-    given.audio_input = target().name;
-    given.audio = std::move(audio);
+  const bool is_text = start.find('\0') == std::string::npos || format == FileFormat::utf16_text;
+  if (std::optional<Audio> audio = is_text ? std::nullopt : read_audio(file, channel)) {
+    given.audio.emplace(target().name, std::move(*audio));
     return;
   }
-  add(given.tables, target(), read_table(bytes));
+  add(given.tables, target(), read_table(file.text()));
 }
 
 }  // namespace
@@ -177,7 +182,8 @@ std::vector<TensorView> views_for(const std::vector<Port>& ports, const NamedTen
 
 bool runs_by_frame(const Model& model) {
   const Streaming& streaming = model.streaming();
-  return !streaming.state.empty() || (streaming.framing && streaming.framing->window > 0);
+  return !streaming.state.empty() || !streaming.time.empty() ||
+         (streaming.framing && streaming.framing->window > 0);
 }
 
 std::vector<Port> open_ports(const Model& model) {

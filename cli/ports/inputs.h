@@ -10,8 +10,7 @@ namespace rondel::cli {
 struct Given {
   NamedTensors tensors;
   ByName<Tensor> tables = {};  // from CSV, and not yet in their ports' shapes
-  std::optional<Audio> audio = {};
-  std::string audio_input = {};  // the name of the input that `audio` is for
+  ByName<Audio> audio = {};
 };
 
 // Splits NAME=REST, where NAME is one of the ports. Returns nothing if the text starts with no port's name.
@@ -35,7 +34,7 @@ Tensor in_dtype_of(const Port& port, const Tensor& tensor);
 // A view of each port's tensor, in the order of `ports`.
 std::vector<TensorView> views_for(const std::vector<Port>& ports, const NamedTensors& tensors);
 
-// Whether the model has state or a window. If not, the command runs it once, on whole inputs.
+// Whether the model has state, a time axis or a window. If not, the command runs it once, on whole inputs.
 bool runs_by_frame(const Model& model);
 
 // The inputs that are neither state nor fixed.

@@ -72,30 +72,34 @@ std::string bytes_of(const Results& results, const std::string& format) {
   if (format == "csv") return as_csv(results);
   if (format == "json") return as_json(results);
   if (format == "npy") return text_of(npy_bytes(results.tensors[0]));
-  if (format == "safetensors") {
-    TensorFile file;
-    for (size_t k = 0; k < results.tensors.size(); ++k)
-      file.tensors[results.ports[k].name] = results.tensors[k];
-    return text_of(safetensors_bytes(file));
-  }
+  TensorFile file;
+  for (size_t k = 0; k < results.tensors.size(); ++k)
+    file.tensors[results.ports[k].name] = results.tensors[k];
+  return text_of(safetensors_bytes(file));
+}
+
+Spool audio_of(const Results& results, const std::string& name, const std::string& format) {
   if (!results.to_audio) fail("audio can be written only if the input is audio");
   try {
-    return write_audio(results.to_audio(results.ports[0].name), format);
+    return write_audio(results.to_audio(name), format);
   } catch (const Error& error) {
-    fail("output \"", results.ports[0].name, "\": ", error.what());
+    fail("output \"", name, "\": ", error.what());
   }
 }
 
 }  // namespace
 
-std::vector<Destination> destinations_of(const Flags& flags, const std::vector<Port>& ports, bool by_frame) {
+std::vector<Destination> destinations_of(const Flags& flags, const std::vector<Port>& ports, bool by_frame,
+                                         const std::vector<Port>& states) {
   namespace fs = std::filesystem;
-  if (ports.empty()) fail("the model has no output that is not state");
+  std::vector<Port> all = ports;
+  all.insert(all.end(), states.begin(), states.end());
   std::vector<Destination> destinations;
   for (const std::string& text : flags.outputs.empty() ? std::vector<std::string>{"-"} : flags.outputs) {
-    const auto [port, path] = split_at_port(text, ports).value_or(std::pair(nullptr, text));
+    const auto [port, path] = split_at_port(text, all).value_or(std::pair(nullptr, text));
+    if (port == nullptr && ports.empty()) fail("the model has no output that is not state");
     if (const size_t sign = text.find('='); port == nullptr && sign < text.find('/'))
-      fail("the model has no output \"", text.substr(0, sign), "\"; it has ", port_names(ports));
+      fail("the model has no output \"", text.substr(0, sign), "\"; it has ", port_names(all));
     const std::string extension = fs::path(path).extension().string();
     std::string format =
         lower_case(!flags.format.empty() || extension.empty() ? flags.format : extension.substr(1));
@@ -106,7 +110,11 @@ std::vector<Destination> destinations_of(const Flags& flags, const std::vector<P
            "\", expected csv, json, npy, safetensors, wav, flac, ogg, aiff or au");
     claim_output(path, "an output");
     Destination& destination = destinations.emplace_back(Destination{path, format, {}});
-    if (port != nullptr || !holds_all) destination.output = port == nullptr ? 0 : port - ports.data();
+    if (port != nullptr || !holds_all) destination.output = port == nullptr ? 0 : port - all.data();
+    if (port != nullptr && destination.output >= ports.size()) {
+      if (is_audio_format(format)) fail("output \"", port->name, "\" is state, and not audio");
+      destination.state = *port;
+    }
     if (port == nullptr && !holds_all && ports.size() > 1)
       std::cerr << printable(joined("rondel: writing ", ports[0].name, " alone, of ", port_names(ports),
                                     "; name others with --output NAME=FILE"))
@@ -116,8 +124,13 @@ std::vector<Destination> destinations_of(const Flags& flags, const std::vector<P
 }
 
 void write_results(const Results& results, const Destination& destination) {
+  if (is_audio_format(destination.format))
+    return write_file(destination.path,
+                      audio_of(results, results.ports[*destination.output].name, destination.format));
   Results chosen = results;
-  if (destination.output) {
+  if (destination.state) {
+    chosen = {{*destination.state}, {results.final_state.at(destination.state->name)}};
+  } else if (destination.output) {
     chosen.ports = {results.ports[*destination.output]};
     chosen.tensors = {results.tensors[*destination.output]};
   }

@@ -16,17 +16,22 @@ struct Results {
   double frame_seconds = 0;  // the time from one frame to the next; 0 if the input was not audio
   // Converts the output of this name to audio. Set only if the input was audio.
   std::function<Audio(const std::string&)> to_audio = {};
+  NamedTensors final_state = {};  // by the names of the outputs that give it
+  NamedTensors saved_state = {};  // for --save-state
 };
 
 // One file to write results to.
 struct Destination {
   std::string path;  // "-" for the standard output
   std::string format;
-  std::optional<size_t> output;  // the index of the one output that it takes; absent for all of them
+  std::optional<size_t> output;    // the index of the one output that it takes; absent for all of them
+  std::optional<Port> state = {};  // the output whose final value it takes in place of those
 };
 
-// The destinations that the flags name. Checks all that can be checked before the work starts.
-std::vector<Destination> destinations_of(const Flags& flags, const std::vector<Port>& ports, bool by_frame);
+// The destinations that the flags name. `states` are the outputs that are state. Checks all that can be
+// checked before the work starts.
+std::vector<Destination> destinations_of(const Flags& flags, const std::vector<Port>& ports, bool by_frame,
+                                         const std::vector<Port>& states = {});
 void write_results(const Results& results, const Destination& destination);
 
 }  // namespace rondel::cli

@@ -45,8 +45,10 @@ void claim(const std::string& path, std::string_view use, std::string_view allow
   check_can_save(path);
 }
 
-std::string read_descriptor(int descriptor) {
-  std::string bytes;
+// Appends all that is left to read to a string or a Spool.
+template <class Bytes>
+Bytes read_descriptor(int descriptor) {
+  Bytes bytes;
   std::vector<char> block(1 << 16);
   while (const ssize_t count = TEMP_FAILURE_RETRY(read(descriptor, block.data(), block.size()))) {
     if (count > 0) {
@@ -61,6 +63,15 @@ std::string read_descriptor(int descriptor) {
   return bytes;
 }
 
+std::shared_ptr<FILE> open_file(const std::string& path, const char* use) {
+  note_input(path, use);
+  // Opening /dev/stdin would rewind a file, and fails for a socket.
+  if (path == "-" || path == "/dev/stdin") return {stdin, [](FILE*) {}};
+  FILE* const file = std::fopen(path.c_str(), "rb");
+  if (file == nullptr) fail("cannot read it: ", std::strerror(errno));
+  return {file, std::fclose};
+}
+
 }  // namespace
 
 void note_input(const std::string& path, const char* use) {
@@ -68,19 +79,24 @@ void note_input(const std::string& path, const char* use) {
 }
 
 std::string read_all(const std::string& path, const char* use) {
-  note_input(path, use);
-  // Opening /dev/stdin would rewind a file, and fails for a socket.
-  if (path == "-" || path == "/dev/stdin") return read_descriptor(STDIN_FILENO);
-  const std::unique_ptr<FILE, int (*)(FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
-  if (file == nullptr) fail("cannot read it: ", std::strerror(errno));
-  return read_descriptor(fileno(file.get()));
+  const std::shared_ptr<FILE> file = open_file(path, use);
+  return read_descriptor<std::string>(fileno(file.get()));
 }
 
-void claim_output(const std::string& path, const char* use) {
+Spool open_input(const std::string& path, const char* use) {
+  const std::shared_ptr<FILE> file = open_file(path, use);
+  std::error_code ignored;
+  return file.get() != stdin && fs::is_regular_file(path, ignored)
+             ? Spool(file)
+             : read_descriptor<Spool>(fileno(file.get()));
+}
+
+void claim_output(const std::string& path, const char* use, std::string_view allowed) {
   if (path == "-") return;
-  claim(path, use);
+  claim(path, use, allowed);
   const std::string extension = lower_case(fs::path(path).extension());
-  if ((extension == ".onnx" || extension == ".rondel" || extension == ".checkpoint") && fs::exists(path))
+  if ((extension == ".onnx" || extension == ".rondel" || extension == ".checkpoint" || extension == ".nam") &&
+      fs::exists(path))
     fail(path, ": it is a model, so it cannot also be ", use);
 }
 
@@ -109,6 +125,21 @@ void write_file(const std::string& path, std::string bytes) {
   if (path == "-") return void(std::cout << bytes);
   std::cout.flush();  // the path may lead to the same place
   save_bytes(path, Storage::borrow(bytes.data(), std::ssize(bytes)));
+}
+
+void write_file(const std::string& path, const Spool& bytes) {
+  constexpr int64_t piece_size = 1 << 16;
+  std::string piece;
+  int64_t done = 0;
+  const auto next = [&]() -> std::string_view {
+    return piece = bytes.part(std::exchange(done, done + piece_size), piece_size).text();
+  };
+  if (path == "-") {
+    while (!next().empty()) std::cout << piece;
+    return;
+  }
+  std::cout.flush();
+  save_bytes(path, next);
 }
 
 }  // namespace rondel::cli

@@ -106,6 +106,11 @@ struct Streaming {
   // Whether a recurrent op whose state is not carried is meant to start again at each frame. Unless this is
   // set, a stream refuses such a model.
   bool independent = false;
+  // For a model that was written for whole clips, the time axis of each input that has one. A stream then
+  // takes any number of frames at a step, and keeps the state that the model's ops need.
+  ByName<int64_t> time = {};
+  // The first value of each input that is state and does not start at zero. It is broadcast to the batch.
+  NamedTensors initial = {};
 };
 
 // How a model is loaded, and the defaults for its runs.
@@ -144,7 +149,8 @@ RONDEL_API std::vector<std::string_view> model_ops();
 // A network that is ready to run: a graph, its weights, and a record of how it streams.
 class RONDEL_API Model {
  public:
-  // Loads an ONNX or .rondel file. The format is told from the contents, not from the name.
+  // Loads an ONNX or .rondel file, or an amp model in JSON (see docs/audio.md). The format is told from the
+  // contents, not from the name.
   static Model load(const std::filesystem::path& path, const ModelOptions& options = {});
   // Loads a model from a file's bytes. A sealed storage is used in place, never copied. An ONNX file that has
   // external data needs `load` instead.

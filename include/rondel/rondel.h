@@ -71,12 +71,28 @@ typedef struct rondel_framing {
   const char* stft;
 } rondel_framing;
 
+/* Settings for loading a model or making a stream. Start from RONDEL_OPTIONS_INIT: zero is each one's
+ * default. */
+typedef struct rondel_options {
+  size_t size;            /* of this struct, so that a later release can add to it */
+  int32_t threads;        /* the most to use; by default all for a model, and one for a stream */
+  const char* precision;  /* as for rondel_model_set_precision */
+  int64_t memory_limit;   /* of a model, in bytes; by default 16 GiB */
+  int32_t skip_checksums; /* nonzero to load a .rondel file without verifying it */
+  int32_t map_file;       /* nonzero to map a .rondel file, which must then not change */
+  int64_t max_block; /* of a rondel_audio: the most samples that the model gets at once; by default 512 */
+} rondel_options;
+#define RONDEL_OPTIONS_INIT \
+  { sizeof(rondel_options), 0, NULL, 0, 0, 0, 0 }
+
 /* A loaded network. Free it with rondel_model_free. */
 typedef struct rondel_model rondel_model;
 /* A list of tensors that a call has returned. Free it with rondel_results_free. */
 typedef struct rondel_results rondel_results;
 /* The state of a model that runs frame by frame. Free it with rondel_stream_free. */
 typedef struct rondel_stream rondel_stream;
+/* A model in an audio callback, as in audio_stream.h. Free it with rondel_audio_free. */
+typedef struct rondel_audio rondel_audio;
 /* NOLINTEND(readability-identifier-naming) */
 
 /* The library's release, such as "0.1.0". */
@@ -84,12 +100,21 @@ RONDEL_API const char* rondel_version(void);
 /* The message of this thread's last failure, valid until its next failure. */
 RONDEL_API const char* rondel_last_error(void);
 
-/* Loads an ONNX or .rondel file. `threads` is the most that a run uses, or 0 for as many as the process may
- * use. */
+/* Loads an ONNX, .rondel or amp file. `threads` is the most that a run uses, or 0 for as many as the process
+ * may use. */
 RONDEL_API rondel_status rondel_model_load(const char* path, int threads, rondel_model** model);
 /* As rondel_model_load, but from a file's bytes, which it copies. */
 RONDEL_API rondel_status rondel_model_parse(const void* bytes, size_t size, int threads,
                                             rondel_model** model);
+/* As those two, with options, which may be null. */
+RONDEL_API rondel_status rondel_model_load_with(const char* path, const rondel_options* options,
+                                                rondel_model** model);
+RONDEL_API rondel_status rondel_model_parse_with(const void* bytes, size_t size,
+                                                 const rondel_options* options, rondel_model** model);
+/* Sets `value` to the model's metadata under this key, such as an amp's "loudness", or to null if there is
+ * none. It is valid until the model is changed or freed. */
+RONDEL_API rondel_status rondel_model_get_metadata(const rondel_model* model, const char* key,
+                                                   const char** value);
 /* Saves the model as a .rondel file. */
 RONDEL_API rondel_status rondel_model_save(const rondel_model* model, const char* path);
 /* Frees a model, whose streams and results stay valid. Accepts null. */
@@ -111,6 +136,13 @@ RONDEL_API rondel_status rondel_model_set_fixed(rondel_model* model, const char*
 /* Records the shape of an input that the model leaves open. No other thread may be using the model. */
 RONDEL_API rondel_status rondel_model_set_shape(rondel_model* model, const char* input, const int64_t* shape,
                                                 int64_t rank);
+/* Records the time axis of an input of a model that was written for whole clips. Its streams then take any
+ * number of frames at a step. No other thread may be using the model. */
+RONDEL_API rondel_status rondel_model_set_time_axis(rondel_model* model, const char* input, int64_t axis);
+/* Records the first value of an input that is state, and copies it. No other thread may be using the model.
+ */
+RONDEL_API rondel_status rondel_model_set_initial(rondel_model* model, const char* input,
+                                                  const rondel_tensor* value);
 /* Records how audio is cut into frames. No other thread may be using the model. */
 RONDEL_API rondel_status rondel_model_set_framing(rondel_model* model, const rondel_framing* framing);
 /* Records, if `independent` is nonzero, that a recurrent op whose state is not carried is meant to start
@@ -137,8 +169,11 @@ RONDEL_API rondel_status rondel_results_get(const rondel_results* results, const
 /* Frees the results and their tensors. Accepts null. */
 RONDEL_API void rondel_results_free(rondel_results* results);
 
-/* Makes a stream of the model, with zero state. */
+/* Makes a stream of the model, with its first state. */
 RONDEL_API rondel_status rondel_stream_create(const rondel_model* model, rondel_stream** stream);
+/* The same with options, which may be null. */
+RONDEL_API rondel_status rondel_stream_create_with(const rondel_model* model, const rondel_options* options,
+                                                   rondel_stream** stream);
 /* Frees a stream. Accepts null. */
 RONDEL_API void rondel_stream_free(rondel_stream* stream);
 
@@ -148,7 +183,7 @@ RONDEL_API rondel_status rondel_stream_inputs(const rondel_stream* stream, const
 /* Lists the outputs that a step gives: those of the model that are not state. */
 RONDEL_API rondel_status rondel_stream_outputs(const rondel_stream* stream, const rondel_port** ports,
                                                size_t* count);
-/* Lists the model's inputs that are state, in the order of their names. */
+/* Lists the tensors of the state. Those that are inputs of the model are in the order of their names. */
 RONDEL_API rondel_status rondel_stream_state_ports(const rondel_stream* stream, const rondel_port** ports,
                                                    size_t* count);
 
@@ -165,18 +200,64 @@ RONDEL_API rondel_status rondel_step_many(rondel_stream* const* streams, size_t 
 /* Sets `tensors` to the `count` outputs of the last step, which are valid until the next step. */
 RONDEL_API rondel_status rondel_stream_results(rondel_stream* stream, const rondel_tensor** tensors,
                                                size_t* count);
+/* Ends the clip of a stream with time axes, and resets it. The frames that were waiting become its results.
+ */
+RONDEL_API rondel_status rondel_stream_flush(rondel_stream* stream);
+/* Gets how many frames of input an output's frame may wait for. */
+RONDEL_API rondel_status rondel_stream_delay(const rondel_stream* stream, int64_t* frames);
+/* Takes a step for each slice along the inputs' first axis, and stacks the outputs. The caller frees
+ * `results`. */
+RONDEL_API rondel_status rondel_stream_run_frames(rondel_stream* stream, const rondel_tensor* inputs,
+                                                  size_t count, rondel_results** results);
 /* Cuts a clip into frames as the model records, takes a step for each, and stacks the outputs. The caller
  * frees `results`. */
 RONDEL_API rondel_status rondel_stream_run_clip(rondel_stream* stream, const float* samples, size_t count,
                                                 rondel_results** results);
 
-/* Zeroes the stream's state. */
+/* Goes back to the stream's first state. Safe on an audio thread. */
 RONDEL_API rondel_status rondel_stream_reset(rondel_stream* stream);
+/* Does so for one row of a batch. */
+RONDEL_API rondel_status rondel_stream_reset_row(rondel_stream* stream, int64_t row);
 /* Copies the state, with a tensor for each of rondel_stream_state_ports. The caller frees `state`. */
 RONDEL_API rondel_status rondel_stream_get_state(const rondel_stream* stream, rondel_results** state);
 /* Restores a state that rondel_stream_get_state gave. A `count` of 0 resets the stream. */
 RONDEL_API rondel_status rondel_stream_set_state(rondel_stream* stream, const rondel_tensor* state,
                                                  size_t count);
+
+/* Gets the room that rondel_stream_save_state needs. */
+RONDEL_API rondel_status rondel_stream_state_bytes(const rondel_stream* stream, size_t* size);
+/* Copies the state into the caller's bytes, and back into any stream of the model in this release. Both are
+ * safe on an audio thread. */
+RONDEL_API rondel_status rondel_stream_save_state(const rondel_stream* stream, void* bytes, size_t size);
+RONDEL_API rondel_status rondel_stream_load_state(rondel_stream* stream, const void* bytes, size_t size);
+
+/* Makes an audio stream of a model that records a framing or a time axis. `options` may be null. Each input
+ * that is neither state nor fixed takes a channel, and each output that has the shape of audio gives one. */
+RONDEL_API rondel_status rondel_audio_create(const rondel_model* model, const rondel_options* options,
+                                             rondel_audio** audio);
+/* Frees an audio stream. Accepts null. */
+RONDEL_API void rondel_audio_free(rondel_audio* audio);
+/* Gets the numbers of channels that it takes and gives, which are in the order of the model's ports. */
+RONDEL_API rondel_status rondel_audio_channels(const rondel_audio* audio, size_t* inputs, size_t* outputs);
+/* Gets how many samples the outputs lag behind the inputs, and the most that rondel_audio_finish writes.
+ * Either pointer may be null. */
+RONDEL_API rondel_status rondel_audio_latency(const rondel_audio* audio, int64_t* latency,
+                                              int64_t* longest_tail);
+/* Takes any number of samples from each input, and writes as many to each output, which may be an input. Sets
+ * `steps`, unless it is null, to how many the model took. Safe on an audio thread. */
+RONDEL_API rondel_status rondel_audio_process(rondel_audio* audio, const float* const* inputs,
+                                              float* const* outputs, size_t samples, int64_t* steps);
+/* Sets `tensors` to the `count` outputs of the model's last step, such as a probability. Safe on an audio
+ * thread. */
+RONDEL_API rondel_status rondel_audio_results(rondel_audio* audio, const rondel_tensor** tensors,
+                                              size_t* count);
+/* Ends the clip: writes the samples that were held back, and sets `samples` to their number. */
+RONDEL_API rondel_status rondel_audio_finish(rondel_audio* audio, float* const* outputs, size_t* samples);
+/* These are as for a rondel_stream, and safe on an audio thread. */
+RONDEL_API rondel_status rondel_audio_reset(rondel_audio* audio);
+RONDEL_API rondel_status rondel_audio_state_bytes(const rondel_audio* audio, size_t* size);
+RONDEL_API rondel_status rondel_audio_save_state(const rondel_audio* audio, void* bytes, size_t size);
+RONDEL_API rondel_status rondel_audio_load_state(rondel_audio* audio, const void* bytes, size_t size);
 
 #ifdef __cplusplus
 }

@@ -21,7 +21,8 @@ from rondel._core import (
 from rondel._core import version as _version
 from rondel._exchange import cast, from_dlpack
 from rondel._files import TensorFile, load_npy, load_safetensors, save_npy, save_safetensors
-from rondel._model import Framing, Model, Node, Port, Stream, Streaming, load, step_many
+from rondel._model import Model, Node, load
+from rondel._ports import Port
 from rondel._session import InferenceSession, ModelMetadata, NodeArg, set_seed
 from rondel._session_options import (
     ExecutionMode,
@@ -37,10 +38,12 @@ from rondel._session_options import (
     set_default_logger_severity,
     set_default_logger_verbosity,
 )
+from rondel._streams import AudioStream, Framing, Stream, Streaming, step_many
 from rondel._trace import ProfileRow, TraceCounts, profile, trace, trace_range
 from rondel.layers import with_range
 
 __all__ = [
+    "AudioStream",
     "Error",
     "ExecutionMode",
     "ExecutionOrder",

@@ -8,7 +8,7 @@ import numpy as np
 from rondel import _core
 from rondel._core import Error, Tensor
 from rondel._exchange import as_tensor
-from rondel._model import Arrays
+from rondel._ports import Arrays
 
 
 def as_values(values: Any, dtype: Any = None) -> Tensor:

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rondel._core import SEED_INPUT, Error
-from rondel._model import Model, Path, Port, load, ports_from
+from rondel._model import Model, Path, load
+from rondel._ports import Port, ports_from
 from rondel._session_options import CPU, SessionOptions, check_options, unsupported
 
 _ONNX_NAMES = {"float32": "float", "float64": "double"}

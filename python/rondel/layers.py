@@ -14,7 +14,8 @@ from rondel import _core
 from rondel._batches import as_arrays, as_batch, as_values
 from rondel._callbacks import weak_callback
 from rondel._core import Error, Term
-from rondel._model import Arrays, Model
+from rondel._model import Model
+from rondel._ports import Arrays
 from rondel.graph import GraphBuilder, _plain
 from rondel.random import Generator
 

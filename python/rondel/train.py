@@ -14,7 +14,8 @@ from rondel._batches import as_arrays, as_batch, as_values
 from rondel._callbacks import weak_callback
 from rondel._core import Error, Term, absolute_error, binary_cross_entropy, cross_entropy, squared_error
 from rondel._exchange import as_tensor
-from rondel._model import Arrays, Model, Path
+from rondel._model import Model, Path
+from rondel._ports import Arrays
 from rondel.layers import Layer, _inner
 
 __all__ = [

@@ -29,11 +29,23 @@ enum class Reach : uint8_t {
   all,      // any, as in a sum; or it depends on where it is
 };
 
+// How the window of a convolution, a pool or an STFT slides along an axis.
+struct SlidingWindow {
+  Dim size;  // from its first position to its last
+  int64_t stride;
+  Dim before;  // the padding in front
+  bool is_transposed = false;
+  // The op's rounding may depend on where an output is, modulo this number.
+  int64_t period = 1;
+};
+
 struct AxisEffect {
   Reach reach;
   // Where the axis lies in each output; the last entry also stands for all later outputs. Empty if the
   // outputs do not depend on the input's values.
   std::vector<AxisPlace> outputs = {};
+  // Set by an op that can compute any interval of its outputs along the axis: see Node::sliding_axis.
+  std::optional<SlidingWindow> window = {};
 };
 
 // Called after the shape rule. If the input is one of Op::size_inputs, `place` is the element that holds the

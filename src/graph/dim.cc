@@ -1,6 +1,7 @@
 #include "graph/dim.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/fail.h"
 
@@ -15,8 +16,14 @@ int64_t floor_div(int64_t a, int64_t b) { return (plan::Size(a) / b).fixed(); }
 
 }  // namespace
 
+struct Dim::Call {
+  std::string function;
+  Dim a;
+  Dim b;
+};
+
 Dim Dim::named(std::string name) {
-  return name.empty() || name.size() > kMaxName ? unknown() : of({{{std::move(name)}, 1}});
+  return name.empty() || name.size() > kMaxName ? unknown() : of({{{Name{std::move(name)}}, 1}});
 }
 
 Dim Dim::unknown() {
@@ -50,7 +57,7 @@ std::string Dim::text() const {
     }
     std::string factors = std::to_string(coefficient).substr(coefficient < 0 ? 1 : 0);
     if (factors == "1" && !names.empty()) factors.clear();
-    for (const std::string& name : names) factors.append(factors.empty() ? "" : " * ").append(name);
+    for (const Name& name : names) factors.append(factors.empty() ? "" : " * ").append(name.text);
     text += factors;
   }
   return text;
@@ -72,7 +79,42 @@ Dim Dim::call(const std::string& function, const Dim& a, const char* separator, 
     return is_compound && function == "floor" ? std::string(1, '(').append(dim.text()).append(")")
                                               : dim.text();
   };
-  return named(function + "(" + operand(a) + separator + operand(b) + ")");
+  const Name name{function + "(" + operand(a) + separator + operand(b) + ")",
+                  std::make_shared<const Call>(Call{function, a, b})};
+  return name.text.size() > kMaxName ? unknown() : of({{{name}, 1}});
+}
+
+int64_t Dim::evaluate(const Lookup& values) const {
+  if (is_number()) return number_.fixed();
+  const auto value_of = [&](const Name& name) -> int64_t {
+    if (name.call == nullptr) return values(name.text);
+    const int64_t a = name.call->a.evaluate(values);
+    const int64_t b = name.call->b.evaluate(values);
+    if (name.call->function == "floor") return b == 0 ? 0 : floor_div(a, b);
+    return name.call->function == "min" ? std::min(a, b) : std::max(a, b);
+  };
+  int64_t sum = 0;
+  for (const auto& [names, coefficient] : *terms_) {
+    int64_t term = coefficient;
+    for (const Name& name : names) term = checked_multiply(term, value_of(name));
+    sum = checked_add(sum, term);
+  }
+  return sum;
+}
+
+int64_t Dim::period(const Lookup& periods) const {
+  const auto common = [](int64_t a, int64_t b) { return checked_multiply(a / std::gcd(a, b), b); };
+  int64_t all = 1;
+  for (const auto& [names, coefficient] : terms()) {
+    for (const auto& [text, call] : names) {
+      int64_t own =
+          call == nullptr ? periods(text) : common(call->a.period(periods), call->b.period(periods));
+      if (call != nullptr && call->function == "floor" && call->b.is_number())
+        own = checked_multiply(own, abs(call->b.number_).fixed());
+      all = common(all, own);
+    }
+  }
+  return all;
 }
 
 // Names stand for sizes, which are not negative.
@@ -103,7 +145,7 @@ Dim operator*(const Dim& a, const Dim& b) {
   Dim::Terms product;
   for (const auto& [left, x] : a.terms()) {
     for (const auto& [right, y] : b.terms()) {
-      std::vector<std::string> names;
+      std::vector<Dim::Name> names;
       std::ranges::merge(left, right, std::back_inserter(names));
       product[names] = checked_add(product[names], checked_multiply(x, y));
     }
@@ -122,7 +164,7 @@ Dim operator/(const Dim& a, const Dim& b) {
     const bool is_even = floor_div(coefficient, divisor) * static_cast<__int128>(divisor) == coefficient;
     if (!std::ranges::includes(names, divisor_names) || (!is_even && !names.empty()))
       return Dim::call("floor", a, " / ", b);
-    std::vector<std::string> rest;
+    std::vector<Dim::Name> rest;
     std::ranges::set_difference(names, divisor_names, std::back_inserter(rest));
     quotient[rest] = floor_div(coefficient, divisor);
   }

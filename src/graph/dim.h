@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -31,6 +32,14 @@ class Dim {
   // name, and has an integer root.
   std::optional<int64_t> root(const Dim& name) const;
 
+  // A number for each name.
+  using Lookup = std::function<int64_t(const std::string& name)>;
+  // The value of a size that is not unknown, given those of its names. A division by zero gives 0.
+  int64_t evaluate(const Lookup& values) const;
+  // For names that are periodic functions of one variable, apart from a steady growth: a period of this size,
+  // given theirs.
+  int64_t period(const Lookup& periods) const;
+
   // Whether the two sizes are equal for all values of the names. An unknown size equals nothing.
   friend bool operator==(const Dim& a, const Dim& b);
   friend Dim operator+(const Dim& a, const Dim& b);
@@ -42,8 +51,16 @@ class Dim {
   friend Dim max(const Dim& a, const Dim& b);
 
  private:
+  struct Call;
+  struct Name {
+    std::string text;
+    std::shared_ptr<const Call> call = {};  // if the text spells one
+
+    bool operator==(const Name& other) const { return text == other.text; }
+    auto operator<=>(const Name& other) const { return text <=> other.text; }
+  };
   // Maps each monomial, a sorted list of names, to its coefficient.
-  using Terms = std::map<std::vector<std::string>, int64_t>;
+  using Terms = std::map<std::vector<Name>, int64_t>;
 
   static Dim of(Terms terms);
   // A new named size that is spelt as a call, such as "min(a, b)".

@@ -39,6 +39,10 @@ struct Node : plan::Origin {
   std::vector<Graph> graphs;  // an If's branches for true and then for false, or a loop's body
   Metadata metadata;
   std::optional<Precision> precision = {};
+  // Only in a graph that has been converted for streaming: the axis along which an op with a SlidingWindow
+  // computes a block of its outputs. Its last input, after all of the op's own, is then int64: the number of
+  // outputs, and optionally the padding in front and the first output's position modulo the window's period.
+  std::optional<int64_t> sliding_axis = {};
 };
 
 struct Constant {
@@ -48,7 +52,7 @@ struct Constant {
 
 // A whole model as data: the top-level graph, its ports, its weights and its settings.
 struct Network {
-  Graph graph;  // its inputs are the first values
+  Graph graph;  // in a file, its inputs are the first values
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::map<ValueId, Constant> constants;

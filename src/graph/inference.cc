@@ -140,6 +140,11 @@ void Walker::follow_values(InferenceContext& context) {
     return;
   }
 
+  if (is_symbolic && op.name == "Neg") {
+    for (Dim& size : context.outputs[0].sizes.emplace(context.sizes(0))) size = Dim(0) - size;
+    return;
+  }
+
   Dims tokens;
   std::vector<Tensor> inputs;
   for (size_t i = 0; i < context.inputs.size(); ++i) {
@@ -226,15 +231,18 @@ Inferred infer_shapes(const Network& network, const ValueInfos& inputs, std::opt
 }
 
 GrowingInference::GrowingInference() : walker_(std::make_unique<Walker>(Network())) {}
+GrowingInference::GrowingInference(const Network& network) : walker_(std::make_unique<Walker>(network)) {}
 GrowingInference::~GrowingInference() = default;
 
 void GrowingInference::set(ValueId id, ValueInfo info) { walker_->info_at(id) = std::move(info); }
 const ValueInfo& GrowingInference::operator[](ValueId id) const { return walker_->info_at(id); }
 
-void GrowingInference::add(const Node& node) {
+std::vector<Constraint> GrowingInference::add(const Node& node, std::optional<Dim> followed) {
+  walker_->followed = std::move(followed);
   for (const ValueId id : node.outputs) id == kAbsent ? void() : set(id, {});
   walker_->walk({{}, {}, {node}}, {});
   walker_->recurrent_nodes.clear();  // they point into that temporary graph
+  return std::exchange(walker_->constraints, {});
 }
 
 ValueInfo value_info_of(const Port& port) {

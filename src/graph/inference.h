@@ -34,12 +34,16 @@ Inferred infer_shapes(const Network& network, const ValueInfos& inputs, std::opt
 class GrowingInference {
  public:
   GrowingInference();
+  // Starts with the network's constants, which must not move.
+  explicit GrowingInference(const Network& network);
   ~GrowingInference();
 
   // Declares an input or a constant. A constant's tensor must not move, as `info` points to it.
   void set(ValueId id, ValueInfo info);
   // Infers the node's outputs. Throws if the node cannot run.
-  void add(const Node& node);
+  // With `followed`, also follows that axis through it, as infer_shapes does. Returns what the node needs of
+  // the symbolic sizes.
+  std::vector<Constraint> add(const Node& node, std::optional<Dim> followed = {});
   const ValueInfo& operator[](ValueId id) const;
 
  private:

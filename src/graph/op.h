@@ -193,8 +193,9 @@ struct Recurrence {
   // Groups of indices into the node's inputs, which hold the initial state. A stream must carry at least one
   // input of each group for the node to go on where it left off.
   std::vector<std::vector<size_t>> states;
-  size_t final_state;        // the index of the output that holds the last state
-  bool looks_ahead = false;  // it also runs backwards, which no carried state can make up for
+  size_t final_state;                  // the index of the output that holds the last state
+  bool looks_ahead = false;            // it also runs backwards, which no carried state can make up for
+  std::optional<size_t> lengths = {};  // the index of the input that may give each sequence's length
 };
 
 // One entry in the table of ops. Fill it by field name; only the first five fields are required.

@@ -203,9 +203,13 @@ void renumber(Network& network) {
 
 }  // namespace
 
-void drop_unneeded(Network& network) {
+void drop_unneeded_nodes(Network& network) {
   std::vector<bool> is_needed(network.values);
   drop_unneeded(network.graph, is_needed);
+}
+
+void drop_unneeded(Network& network) {
+  drop_unneeded_nodes(network);
   renumber(network);
 }
 

@@ -13,6 +13,9 @@ void simplify(Network& network, const Op* (*find_op)(std::string_view));
 // Only drops the nodes and constants that no output needs, and renumbers the values, the inputs first.
 void drop_unneeded(Network& network);
 
+// Only drops the nodes that no output needs. Each value keeps its number.
+void drop_unneeded_nodes(Network& network);
+
 // Renumbers the values if the inputs are not the first.
 void put_inputs_first(Network& network);
 

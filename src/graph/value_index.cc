@@ -8,6 +8,8 @@ ValueIndex::ValueIndex(const Network& network, const ValueInfos& infos) : entrie
   for (const auto& [id, constant] : network.constants) entries_[id].is_constant = true;
   std::vector<int64_t> positions;
   add(network.graph, positions);
+  for (size_t i = 0; i < network.inputs.size(); ++i)
+    entries_[network.graph.inputs[i]].input = static_cast<int64_t>(i);
   for (size_t id = 0; id < entries_.size(); ++id) {
     entries_[id].dtype = infos[id].dtype;
     if (!infos[id].shape) continue;

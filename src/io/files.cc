@@ -21,6 +21,13 @@ void save_pieces(const std::filesystem::path& path, const Pieces& pieces,
   system::save_file(path, write, backup);
 }
 
+void save_bytes(const std::filesystem::path& path, const std::function<std::string_view()>& next) {
+  system::save_file(path, [&](const system::File& file) {
+    for (std::string_view piece = next(); !piece.empty(); piece = next())
+      file.write(reinterpret_cast<const std::byte*>(piece.data()), std::ssize(piece));
+  });
+}
+
 void check_can_save(const std::filesystem::path& path) { system::check_can_save(path); }
 
 void save_bytes(const std::filesystem::path& path, const Storage& bytes) {

@@ -7,7 +7,8 @@
 
 namespace rondel {
 
-inline constexpr int kModelFormatVersion = 1;
+// The newest version. A file gets the oldest one that holds its model.
+inline constexpr int kModelFormatVersion = 2;
 
 // The prefix on the names of packed weights, which identifies this release and the instruction set in use.
 std::string packed_prefix();

@@ -1,9 +1,10 @@
-// Loading a Model from either format, and saving it.
+// Loading a Model from any format, and saving it.
 #include <algorithm>
 #include <set>
 
 #include "base/checksum.h"
 #include "graph/low_precision.h"
+#include "io/amps/import.h"
 #include "io/model_file.h"
 #include "io/onnx/import.h"
 #include "ops/table.h"
@@ -22,13 +23,17 @@ void check_options(const ModelOptions& options) {
     fail("device is ", to_string(options.device), ", and whole models run on the cpu only");
 }
 
-bool is_safetensors(const Storage& bytes) { return format_of(bytes) == FileFormat::safetensors; }
+bool is_safetensors(const Storage& bytes) {
+  return format_of(bytes) == FileFormat::safetensors && !amps::is_json(bytes);
+}
 
 Model parse_model(const Storage& bytes, const std::optional<fs::path>& path, const ModelOptions& options) {
   const auto packed = std::make_shared<plan::WeightCache>();
-  graph::Network network = is_safetensors(bytes)
-                               ? read_model_file(parse_safetensors(bytes), options.verify, *packed)
-                               : onnx::import_model(bytes, path, options);
+  graph::Network network = [&] {
+    if (amps::is_json(bytes)) return amps::import_model(bytes);
+    if (is_safetensors(bytes)) return read_model_file(parse_safetensors(bytes), options.verify, *packed);
+    return onnx::import_model(bytes, path, options);
+  }();
   network.source = path.value_or("");
   return ModelData::make(std::move(network), options, packed);
 }
@@ -59,10 +64,10 @@ void check_nothing_is_lost(const fs::path& path, const graph::Network& network,
       fail(path.string(), ": it holds the weights of ", source.string(), "; save under another name");
   }
   const bool is_source = fs::equivalent(path, source, error);
-  if ((is_source || path.extension() == ".onnx") && fs::file_size(path, error) > 0 &&
-      !is_safetensors(read_bytes(path, {})))
-    fail(path.string(),
-         ": it is an ONNX file, and Rondel writes only .rondel files; save under another name");
+  if ((is_source || path.extension() == ".onnx" || path.extension() == ".nam") &&
+      fs::file_size(path, error) > 0 && !is_safetensors(read_bytes(path, {})))
+    fail(path.string(), ": it is ", amps::is_json(read_bytes(path, {})) ? "a model in JSON" : "an ONNX file",
+         ", and Rondel writes only .rondel files; save under another name");
   if (!rounded.empty() && holds_any(path, rounded) && (is_source || !holds_any(source, rounded)))
     fail(path.string(),
          ": it holds this model's weights in another precision, and rounding them cannot be undone; ",

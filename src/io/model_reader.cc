@@ -2,52 +2,12 @@
 #include <charconv>
 
 #include "base/checksum.h"
-#include "io/json.h"
+#include "io/json_field.h"
 #include "io/model_file.h"
 #include "ops/table.h"
 
 namespace rondel {
 namespace {
-
-// A part of the JSON, which may be absent, and the key that leads to it.
-struct Field {
-  const Json* json;
-  std::string_view key;
-
-  explicit operator bool() const { return json != nullptr; }
-  Field operator[](std::string_view member) const {
-    return {json == nullptr ? nullptr : json->find(member), member};
-  }
-
-  template <class T>
-  const T& as(const char* kind) const {
-    if (json == nullptr || json->as<T>() == nullptr)
-      fail("the model's ", excerpt(key), " is missing, or not ", kind);
-    return *json->as<T>();
-  }
-  int64_t integer() const { return as<int64_t>("a whole number"); }
-  double real() const { return as<double>("a float"); }
-  std::string text() const { return json == nullptr ? "" : as<std::string>("text"); }
-
-  template <class Read>
-  auto list(const Read& read) const {
-    std::vector<std::invoke_result_t<Read, Field>> items;
-    if (json == nullptr) return items;
-    items.reserve(as<Json::Array>("a list").size());
-    for (const Json& item : *json->as<Json::Array>()) items.push_back(std::invoke(read, Field{&item, key}));
-    return items;
-  }
-  std::vector<int64_t> integers() const { return list(&Field::integer); }
-
-  template <class Read>
-  auto named(const Read& read) const {
-    ByName<std::invoke_result_t<Read, Field>> items;
-    if (json == nullptr) return items;
-    for (const Json::Member& member : as<Json::Object>("an object"))
-      items.emplace(member.key, std::invoke(read, Field{&member.value, member.key}));
-    return items;
-  }
-};
 
 DType read_dtype(Field field) {
   const DType dtype = parse_dtype(field.text());
@@ -114,7 +74,7 @@ Labels::value_type label_at(Field place, const Labels& labels) {
 
 Labels read_labels(Field field) {
   Labels labels;
-  for (const Field each : field.list([](Field item) { return item; })) {
+  for (const Field each : field.items()) {
     const auto color = static_cast<int>(each["color"] ? each["color"].integer() % 10 : -1);
     labels.push_back(plan::make_label(each["name"].text(), color, label_at(each["outer"], labels)));
   }
@@ -154,6 +114,8 @@ Streaming read_streaming(Field field, const TensorFile& file) {
     streaming.framing = {framing["window"].integer(), framing["hop"].integer(), framing["context"].integer(),
                          framing["rate"].integer(), framing["stft"].text()};
   streaming.independent = field["independent"] && field["independent"].integer() != 0;
+  streaming.time = field["time"].named(&Field::integer);
+  streaming.initial = field["initial"].named([&](Field each) { return read_tensor(each, file); });
   return streaming;
 }
 
@@ -164,9 +126,9 @@ graph::Network read_model_file(const TensorFile& file, bool verify, plan::Weight
     return file.metadata.contains(key) ? std::string_view(file.metadata.at(key)) : "";
   };
   if (entry("format") != "rondel") fail("not a model file: it is safetensors, with weights and no graph");
-  if (entry("version") != std::to_string(kModelFormatVersion))
+  if (entry("version") != "1" && entry("version") != std::to_string(kModelFormatVersion))
     fail("the file has format version ", excerpt(entry("version")),
-         ", and this release of Rondel reads version ", kModelFormatVersion);
+         ", and this release of Rondel reads versions up to ", kModelFormatVersion);
   if (!file.tensors.contains("model")) fail("tensor \"model\" is missing");
   const Storage& bytes = file.tensors.at("model").storage();
   const std::string text = copy_text(bytes, 0, bytes.nbytes(), "");
@@ -182,7 +144,7 @@ graph::Network read_model_file(const TensorFile& file, bool verify, plan::Weight
     if (tensor == file.tensors.end()) fail("tensor ", excerpt(name), " is missing");
     if (verify && checksum(tensor->second.raw_data(), tensor->second.nbytes()) != sum) {
       std::string weight;
-      for (const Field constant : model["constants"].list([](Field each) { return each; })) {
+      for (const Field constant : model["constants"].items()) {
         if (weight.empty() && constant["data"]["tensor"].text() == name)
           weight = ", which holds " + excerpt(constant["name"].text()) + ",";
       }
@@ -203,7 +165,7 @@ graph::Network read_model_file(const TensorFile& file, bool verify, plan::Weight
       model["metadata"].named(&Field::text),
       read_streaming(model["streaming"], file),
       read_precision(model["precision"])};
-  for (const Field constant : model["constants"].list([](Field each) { return each; })) {
+  for (const Field constant : model["constants"].items()) {
     if (!network.constants
              .emplace(constant["value"].integer(),
                       graph::Constant{constant["name"].text(), read_tensor(constant["data"], file)})

@@ -66,6 +66,7 @@ class Writer {
     std::vector<const Tensor*> large;
     for (const auto& [id, constant] : network.constants) large.push_back(&constant.tensor);
     for (const auto& [name, tensor] : network.streaming.fixed) large.push_back(&tensor);
+    for (const auto& [name, tensor] : network.streaming.initial) large.push_back(&tensor);
     std::erase_if(large, [](const Tensor* tensor) { return tensor->nbytes() <= kMostInlineBytes; });
     // The values in the gaps are not the model's, and must not reach the file.
     for (const Tensor*& tensor : large) {
@@ -260,6 +261,8 @@ class Writer {
                       {"fixed", named(how.fixed, "fixed", as_tensor)},
                       {"shapes", named(how.shapes, "shapes", as_attribute)},
                       {"batch_axes", named(how.batch_axes, "batch_axes", as_attribute)},
+                      {"time", named(how.time, "time", as_attribute)},
+                      {"initial", named(how.initial, "initial", as_tensor)},
                       {"independent", only_if(how.independent, 1)},
                       {"framing", only_if(how.framing.has_value(), object_of({{"rate", framing.rate},
                                                                               {"window", framing.window},
@@ -305,9 +308,10 @@ TensorFile model_file(const graph::Network& network, const NamedTensors& packed,
   const std::string model = json_text(tree);
   parse_json(model);  // so that nothing is saved that is past the reader's limits
   writer.file.tensors["model"] = {piece_of(model), {std::ssize(model)}, DType::uint8};
-  writer.file.metadata = {{"format", "rondel"},
-                          {"version", std::to_string(kModelFormatVersion)},
-                          {"checksum", checksum(model.data(), std::ssize(model))}};
+  writer.file.metadata = {
+      {"format", "rondel"},
+      {"version", network.streaming.time.empty() && network.streaming.initial.empty() ? "1" : "2"},
+      {"checksum", checksum(model.data(), std::ssize(model))}};
   return std::move(writer.file);
 }
 

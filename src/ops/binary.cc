@@ -71,6 +71,11 @@ Dim sizes_divided(const Dim& a, const Dim& b) {
   return is_positive(a) && is_positive(b) ? a / b : Dim::unknown();
 }
 
+// Mod by a positive number. With `fmod` it differs for a negative size, which exporters do not write.
+Dim sizes_modulo(const Dim& a, const Dim& b) {
+  return b.is_number() && b.number() > 0 ? a - a / b * b : Dim::unknown();
+}
+
 Values sum_gradient(const Backprop& back) { return Values(back.context.given.size(), back.dy[0]); }
 Values difference_gradient(const Backprop& back) { return {back.dy[0], map(Function::negate, {back.dy[0]})}; }
 Values product_gradient(const Backprop& back) { return {back.dy[0] * back[1], back.dy[0] * back[0]}; }
@@ -169,6 +174,7 @@ constexpr Op kBinary[] = {
          },
      .along = along_elements,
      .attributes = "fmod",
+     .on_sizes = sizes_modulo,
      .gradient = remainder_gradient},
     {.name = "Pow",
      .inputs = {2, 2},

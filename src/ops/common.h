@@ -91,6 +91,14 @@ constexpr Op unary(std::string_view name, Values (*lower)(LoweringContext&), Gra
     return {back.dy[0] * (formula)};                                                                \
   }
 
+// In pad.cc: the padding of a Pad node before each axis, and then its padding after each.
+Dims pads_of(InferenceContext& context);
+// In slice.cc: the axes that a Slice node cuts.
+Axes cut_axes(InferenceContext& context);
+// In rings.cc: the two ops that keep a stream's state, which no file may hold.
+extern const Op kAppend;
+extern const Op kRecall;
+
 // In transcendental.cc: e^x - 1 and log(1 + x), accurate near zero.
 Value exp_less_one(const Value& x);
 Value log_of_one_plus(const Value& x);

@@ -61,7 +61,7 @@ Values conv_gradient(const Backprop& back) {
 template <bool Transposed>
 AxisEffect conv_along(InferenceContext& context, size_t input, const AxisPlace& place) {
   if (input != 0 || place.axis == 1) return {Reach::all};
-  return sliding_along(context, filter_axes(context, 1, Transposed), place);
+  return sliding_along(context, filter_axes(context, 1, Transposed), place, Transposed);
 }
 
 constexpr Op kConv[] = {

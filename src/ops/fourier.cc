@@ -95,13 +95,16 @@ void infer_stft(InferenceContext& context) {
   const Dim room = context.shape(0)[1] - length;
   context.need_at_least(hop, 1, "frame_step");
   context.need_at_least(length, 1, "the length of a frame");
-  context.need_at_least(room, 0, "the length of the signal less that of a frame");
+  const bool is_block = context.node.sliding_axis.has_value();
+  if (!is_block) context.need_at_least(room, 0, "the length of the signal less that of a frame");
+  const Dim frames = is_block ? context.sizes(context.inputs.size() - 1)[0] : room / hop + 1;
   const Dim bins = context.integer("onesided", 1) != 0 ? length / 2 + 1 : length;
-  context.set(0, context.dtype(0), {context.shape(0)[0], room / hop + 1, bins, 2});
+  context.set(0, context.dtype(0), {context.shape(0)[0], frames, bins, 2});
 }
 
 Values lower_stft(LoweringContext& context) {
   const Sizes shape = context.output_shape();
+  if (shape[1] == 0) return {expanded(like(context[0], 0), shape)};
   const Value x = context.rank(0) == 2 ? unsqueezed(context[0], 2) : context[0];
   Value frames = unsqueezed(sliced(x, 1, 0, stft_length(context).number()), 1);
   frames.shape[1] = shape[1];
@@ -110,9 +113,11 @@ Values lower_stft(LoweringContext& context) {
       sliced(spectrum_of(context[2] ? frames * unsqueezed(context[2], 1) : frames, false), 2, 0, shape[2])};
 }
 
-AxisEffect stft_along(InferenceContext& /*context*/, size_t input, const AxisPlace& place) {
+AxisEffect stft_along(InferenceContext& context, size_t input, const AxisPlace& place) {
   if (input != 0 || place.axis == 2) return {Reach::all};
-  return {place.axis == 0 ? Reach::own : Reach::window, {place}};
+  if (place.axis == 0) return apart(place);
+  const int64_t hop = context.integers(1)[0];
+  return {Reach::window, {place}, {{stft_length(context), hop, 0}}};
 }
 
 void infer_window(InferenceContext& context) {

@@ -136,6 +136,8 @@ Value integer_conv_sums(LoweringContext& context, const IntegerInputs& at) {
   const Value x_zero = scalar_or_vector(context, at.x_zero, 1, x.dtype);
   const Value w_zero = expanded(scalar_or_vector(context, at.w_zero, w.shape[0], w.dtype), {w.shape[0]});
   const Sliding sliding = sliding_of(filter_axes(context, at.w, false), false);
+  if (product_of(context.output_shape()) == 0)
+    return filled(context.builder, 0, {DType::int32, context.output_shape()});
   const Size depth = w.numel_of(1, w.rank());
   const Size outputs = w.shape[0] / groups;
   // The float32 kernels suit narrow groups. Winograd's, which would round, take only one group.

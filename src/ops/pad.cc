@@ -10,18 +10,6 @@ PadMode mode_of(InferenceContext& context) {
   return static_cast<PadMode>(context.choice("mode", {"constant", "reflect", "edge", "wrap"}));
 }
 
-// The padding before each axis, and then the padding after each.
-Dims pads_of(InferenceContext& context) {
-  const Dims given = context.sizes(1);
-  const int64_t rank = context.rank(0);
-  const Axes axes = context.has(3) ? checked_axes(context.integers(3), rank) : first_axes(rank);
-  context.same(std::ssize(given), 2 * std::ssize(axes), "the number of pads and twice that of the axes");
-  Dims pads(2 * rank);
-  for (size_t i = 0; i < given.size(); ++i)
-    pads[axes[i % axes.size()] + (i < axes.size() ? 0 : rank)] = given[i];
-  return pads;
-}
-
 void infer_pad(InferenceContext& context) {
   const Dims pads = pads_of(context);
   Dims shape = context.shape(0);
@@ -132,6 +120,17 @@ constexpr Op kPad[] = {{.name = "Pad",
                         .gradient = pad_gradient}};
 
 }  // namespace
+
+Dims pads_of(InferenceContext& context) {
+  const Dims given = context.sizes(1);
+  const int64_t rank = context.rank(0);
+  const Axes axes = context.has(3) ? checked_axes(context.integers(3), rank) : first_axes(rank);
+  context.same(std::ssize(given), 2 * std::ssize(axes), "the number of pads and twice that of the axes");
+  Dims pads(2 * rank);
+  for (size_t i = 0; i < given.size(); ++i)
+    pads[axes[i % axes.size()] + (i < axes.size() ? 0 : rank)] = given[i];
+  return pads;
+}
 
 Ops pad_ops() { return kPad; }
 

@@ -374,6 +374,10 @@ Values recurrent_gradient(const Backprop& back) {
 Values lower_recurrent(LoweringContext& context) {
   const RecurrentInputs inputs = recurrent_inputs(context);
   const Value& x = inputs.x;
+  if (x.shape[0] == 0 && !inputs.lengths && context.dtype(kSequence) == DType::float32) {
+    return {expanded(like(x, 0), context.output_shape()), in_layout(context, inputs.h),
+            inputs.c ? in_layout(context, inputs.c) : Value()};
+  }
   const Value live = inputs.lengths ? live_steps(inputs.lengths, x.shape[0]) : Value();
   const std::vector<Activation> activations = activations_of(context, inputs.r.shape[0].fixed());
   const std::optional<RnnMode> mode = standard_mode(context, activations);
@@ -414,6 +418,7 @@ std::optional<Recurrence> recurrent_states(InferenceContext& context) {
   Recurrence recurrence{context.size_along(kSequence, is_batch_first(context) ? 1 : 0), {{kInitialH}}, 1};
   if (gate_count(context) == 4) recurrence.states.push_back({kInitialC});
   recurrence.looks_ahead = direction_of(context) != 0;
+  recurrence.lengths = kLengths;
   return recurrence;
 }
 

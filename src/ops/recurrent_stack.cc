@@ -141,6 +141,7 @@ std::optional<Recurrence> stack_states(InferenceContext& context) {
   Recurrence recurrence{context.size_along(stack_input::kX, 0), {{stack_input::kH}}, stack_output::kH};
   if (has_c(parse_rnn_mode(context.text("mode")))) recurrence.states.push_back({stack_input::kC});
   recurrence.looks_ahead = context.integer("bidirectional", 0) != 0;
+  recurrence.lengths = stack_input::kLengths;
   return recurrence;
 }
 

@@ -28,11 +28,6 @@ Dim position_in(const Dim& size, const Dim& index, int64_t least, int64_t beyond
   return min(max(size + index, least), most);
 }
 
-Axes cut_axes(InferenceContext& context) {
-  return checked_axes(context.has(3) ? context.integers(3) : first_axes(std::ssize(context.sizes(1))),
-                      context.rank(0));
-}
-
 std::vector<Cut> cuts_of(InferenceContext& context) {
   const Dims starts = context.sizes(1);
   const Dims ends = context.sizes(2);
@@ -102,6 +97,11 @@ constexpr Op kSlice[] = {{.name = "Slice",
                           .gradient = slice_gradient}};
 
 }  // namespace
+
+Axes cut_axes(InferenceContext& context) {
+  return checked_axes(context.has(3) ? context.integers(3) : first_axes(std::ssize(context.sizes(1))),
+                      context.rank(0));
+}
 
 Ops slice_ops() { return kSlice; }
 

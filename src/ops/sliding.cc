@@ -43,7 +43,15 @@ std::vector<SlidingAxis> sliding_axes(InferenceContext& context, const Dims& ker
       axis.before = padding == kSameUpper ? total / 2 : total - total / 2;
       axis.after = total - axis.before;
     };
-    if (transposed) {
+    if (context.node.sliding_axis == static_cast<int64_t>(a + 2)) {
+      Dims block = context.sizes(context.inputs.size() - 1);
+      block.resize(3);
+      axis.output = block[0];
+      // The padding after the end is what the whole clip has, which pools may count.
+      if (padding >= kSameUpper) share_pads(max(reach - stride, 0));
+      axis.before = block[1];
+      axis.phase = block[2];
+    } else if (transposed) {
       const Dim full = (size - 1) * stride + extra[a] + reach;
       if (!wanted.empty()) {
         axis.output = wanted[wanted.size() - count + a];
@@ -56,6 +64,8 @@ std::vector<SlidingAxis> sliding_axes(InferenceContext& context, const Dims& ker
     } else if (padding >= kSameUpper) {
       axis.output = (size + (stride - 1)) / stride;
       share_pads(max((axis.output - 1) * stride + reach - size, 0));
+    } else if (reach == 1 && stride == 1 && axis.after == 0) {
+      axis.output = size + axis.before;  // which may be 0, in a step without frames
     } else if (context.integer("ceil_mode", 0) != 0) {
       // The last window may not start in the padding.
       axis.output = min((size + axis.before + axis.after - reach + (stride - 1)) / stride + 1,
@@ -107,19 +117,25 @@ Value in_groups(const Value& x, int64_t axis, int64_t groups) {
 }
 
 AxisEffect sliding_along(InferenceContext& context, const std::vector<SlidingAxis>& axes,
-                         const AxisPlace& place) {
+                         const AxisPlace& place, bool transposed) {
   if (place.axis < 2) return apart(place);
   const SlidingAxis& axis = axes[place.axis - 2];
   const bool is_pointwise =
       axis.kernel == 1 && axis.stride == 1 && axis.before == 0 && axis.output == context.shape(0)[place.axis];
-  return {is_pointwise ? Reach::own : Reach::window, {place}};
+  if (is_pointwise) return apart(place);
+  const bool may_be_tiled =
+      context.node.op == "Conv" && axes.size() == 2 && axis.kernel == 3 && axis.stride == 1;
+  return {Reach::window,
+          {place},
+          {{(axis.kernel - 1) * axis.dilation + 1, axis.stride, axis.before, transposed,
+            may_be_tiled ? 2 * axis.dilation : 1}}};
 }
 
 Sliding sliding_of(const std::vector<SlidingAxis>& axes, bool transposed) {
   Sliding sliding{{}, transposed};
   for (const SlidingAxis& axis : axes)
-    sliding.axes.push_back(
-        {axis.output.number(), axis.kernel.number(), axis.stride, axis.dilation, axis.before.number()});
+    sliding.axes.push_back({axis.output.number(), axis.kernel.number(), axis.stride, axis.dilation,
+                            axis.before.number(), axis.phase.number()});
   return sliding;
 }
 

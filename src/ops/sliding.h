@@ -14,6 +14,7 @@ struct SlidingAxis {
   int64_t dilation;
   Dim before;  // the padding at each end
   Dim after;
+  Dim phase = 0;  // as in ConvAxis
 };
 
 // Checks the node's attributes, and returns the geometry for each spatial axis of input 0.
@@ -26,7 +27,7 @@ Dims convolved_shape(InferenceContext& context, size_t weights, size_t bias, boo
 Value in_groups(const Value& x, int64_t axis, int64_t groups);
 // The axis rule for input 0, for an op that keeps the batch and the channels apart.
 AxisEffect sliding_along(InferenceContext& context, const std::vector<SlidingAxis>& axes,
-                         const AxisPlace& place);
+                         const AxisPlace& place, bool transposed = false);
 // The geometry for a lowering.
 Sliding sliding_of(const std::vector<SlidingAxis>& axes, bool transposed);
 // The output's shape: the batch, then `channels`, then the output size of each spatial axis.

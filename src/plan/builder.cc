@@ -29,7 +29,7 @@ std::vector<Step*> live_steps(const std::vector<Step*>& steps, const Values& res
   for (const Value& result : results) needed.insert(result.buffer);
   std::vector<Step*> live;
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
-    const auto is_needed = [&](const Value& x) { return needed.contains(x.buffer); };
+    const auto is_needed = [&](const Value& x) { return needed.contains(x.buffer) || x.buffer->is_input(); };
     if ((*step)->writes > 0 && std::ranges::none_of((*step)->written(), is_needed)) continue;
     live.push_back(*step);
     for (const Value& x : (*step)->operands) {

@@ -140,6 +140,30 @@ Value packed_filters(const Value& weights, int64_t depth) {
   });
 }
 
+// `size` positions along the axis, of x moved forwards by `shift`, with zeros where it does not reach.
+Value shifted(const Value& x, int64_t axis, Size shift, Size size) {
+  if (shift == 0 && size == x.shape[axis]) return x;
+  const auto zeros = [&](Size count) { return expanded(like(x, 0), sliced(x, axis, 0, count).shape); };
+  const Size before = min(max(shift, 0), size);
+  const Size first = min(max(-shift, 0), x.shape[axis]);
+  const Size kept = min(x.shape[axis] - first, size - before);
+  return concatenated({zeros(before), sliced(x, axis, first, kept), zeros(size - before - kept)}, axis);
+}
+
+// The two outputs of a Winograd tile round differently, so a block of a stream starts its tiles where the
+// whole clip does, and drops the outputs in front of its own.
+Value convolved_in_phase(const Value& x, const Value& weights, const Value& bias, const Sliding& sliding) {
+  Sliding tiled = sliding;
+  for (ConvAxis& axis : tiled.axes) {
+    axis.output += axis.phase;
+    axis.pad += axis.phase;
+  }
+  Value y = allocate_output(x, DType::float32, weights.shape[1], tiled);
+  convolve_by_winograd(y, x, weights, bias, tiled);
+  for (int64_t a = 0; a < 2; ++a) y = sliced(y, 2 + a, sliding.axes[a].phase, sliding.axes[a].output);
+  return y;
+}
+
 Value convolved_floats(Value x, const Value& weights, const Value& bias, const Sliding& sliding);
 
 // A transposed convolution with too few outputs to fill a vector, as in overlap-add. The positions within one
@@ -175,11 +199,12 @@ Value convolved_floats(Value x, const Value& weights, const Value& bias, const S
   if (y.numel() == 0) return y;
   if (x.numel() == 0) return expanded(bias ? along(bias, 1, x.rank()) : like(x, 0), y.shape);
 
-  const auto is_pointwise = [](const ConvAxis& axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.pad == 0;
-  };
-  if (groups == 1 && std::ranges::all_of(sliding.axes, is_pointwise) &&
-      std::equal(x.shape.begin() + 2, x.shape.end(), y.shape.begin() + 2)) {
+  const auto is_pointwise = [](const ConvAxis& axis) { return axis.kernel == 1 && axis.stride == 1; };
+  if (groups == 1 && std::ranges::all_of(sliding.axes, is_pointwise)) {
+    for (int64_t a = 2; a <= last; ++a) {
+      const ConvAxis& axis = sliding.axes[a - 2];
+      x = shifted(x, a, sliding.transposed ? -axis.pad : axis.pad, axis.output);
+    }
     Sizes shape(x.rank() + 1, 1);
     shape[last] = channels;
     shape[last + 1] = inputs;
@@ -196,10 +221,7 @@ Value convolved_floats(Value x, const Value& weights, const Value& bias, const S
 
   const bool is_depthwise = groups > 1 && channels == groups && inputs == 1;
   if (inputs > 1 || is_depthwise) x = channels_last(x);
-  if (suits_winograd(weights, sliding)) {
-    convolve_by_winograd(y, x, weights, bias, sliding);
-    return y;
-  }
+  if (suits_winograd(weights, sliding)) return convolved_in_phase(x, weights, bias, sliding);
   const int64_t depth = product_of(filters) / channels;
   Values read{
       x, is_depthwise ? dense(moved_axis(weights, 0, weights.rank() - 1)) : packed_filters(weights, depth)};

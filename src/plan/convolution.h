@@ -12,6 +12,9 @@ struct ConvAxis {
   int64_t stride;
   int64_t dilation;
   Size pad;  // before the first position
+  // How many outputs come before the first, modulo twice the dilation, where a stream computes a block of
+  // them.
+  Size phase = 0;
 };
 
 // How a window slides over all the spatial axes.

@@ -65,6 +65,7 @@ class Fusion {
     const Value& x = reader.operands[operand];
     const auto writer = writer_.find(x.buffer);
     if (writer == writer_.end() || x.buffer->writers.size() != 1 || reads_[x.buffer] != 1) return nullptr;
+    if (x.buffer->port >= 0) return nullptr;  // a stream's ring, which a step only adds to
     std::unique_ptr<Step>& producer = steps_[writer->second];
     if (producer == nullptr || !x.covers_buffer()) return nullptr;
     return are_apart(reader, *producer) ? nullptr : &producer;
@@ -132,7 +133,7 @@ class Fusion {
     const Value& y = convolution.operands[0];
     const Value& result = last[0];
     if (reads_[result.buffer] != 1 || result.dtype != y.dtype || !result.covers_buffer() ||
-        result.buffer->writers.size() != 1)
+        result.buffer->writers.size() != 1 || result.buffer->port >= 0)
       return;
     if (lie_alike(result, *std::ranges::find(last, y.buffer, &Value::buffer)))
       convolution.take_pool(*pool, *result.buffer);

@@ -37,6 +37,7 @@ std::optional<int64_t> apply(SizeOp op, int64_t a, int64_t b) {
 
 int64_t read_element(const TensorView& input, int64_t index) {
   if (input.data == nullptr) return 0;
+  if (input.dtype == DType::int64) return static_cast<const int64_t*>(input.data)[index];
   return encoded(input.dtype, static_cast<const std::byte*>(input.data) + index * item_size(input.dtype));
 }
 

@@ -23,10 +23,10 @@ std::vector<Tensor> run_steps(StreamData& stream, int64_t count, std::span<const
     const bool has_shapes = stream.prepare(frame);
     for (const size_t k : stream.output_places) {
       // A size that only a step could tell is 0.
-      const graph::ValueIndex::Entry& inferred = stream.shared.values[stream.shared.network.graph.outputs[k]];
+      const graph::ValueIndex::Entry& inferred = stream.graph->values[stream.graph->network.graph.outputs[k]];
       Shape shape = has_shapes ? stream.slots[k].shape : inferred.shape.value_or(Shape());
       std::ranges::replace(shape, -1, 0);
-      add_stack(has_shapes ? stream.slots[k].dtype : stream.model.outputs()[k].dtype, shape);
+      add_stack(has_shapes ? stream.slots[k].dtype : stream.graph->outputs[k].dtype, shape);
     }
   }
   for (int64_t i = 0; i < count; ++i) {
@@ -73,7 +73,9 @@ std::vector<Tensor> Stream::run_clip(std::span<const float> samples) {
   const StreamData::Turn turn(*data_);
   const std::optional<Framing>& framing = data_->streaming.framing;
   if (!framing || framing->window == 0) fail("the stream has no framing: give it a window and a hop");
-  if (!framing->stft.empty()) fail("the model takes spectra: pass them as frames, or use `rondel run`");
+  if (!framing->stft.empty()) fail("the model takes spectra: pass them as frames, or use an AudioStream");
+  if (!data_->streaming.time.empty())
+    fail("the stream has a time axis: pass it the clip, or use an AudioStream");
   if (data_->inputs.size() != 1)
     fail("a clip needs one input that is neither state nor fixed, and the stream has ", data_->inputs.size());
   const Port& port = data_->inputs[0];

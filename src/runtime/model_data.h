@@ -5,6 +5,7 @@
 
 #include "graph/inference.h"
 #include "plan/weight_cache.h"
+#include "runtime/recent.h"
 #include "runtime/runner.h"
 
 namespace rondel {
@@ -31,6 +32,8 @@ struct ModelData {
   std::vector<graph::RecurrentNode> recurrent_nodes = {};
   graph::ValueIndex values;
   mutable PlanCache plans;
+  mutable Recent<struct ConvertedModel> conversions;  // for streams with time axes
+  mutable Recent<struct Batching> batchings;
 
  private:
   std::vector<std::shared_ptr<std::byte>> holds_;  // pins the weights, whose addresses the plans store
@@ -50,7 +53,9 @@ std::optional<Shape> fixed_shape(const Port& port);
 // Throws unless the port takes this dtype and shape.
 void check_input(const Port& port, DType dtype, std::span<const int64_t> shape);
 
-// Checks the streaming settings against the ports. The result's fixed values are copies,
+// A copy of the tensor, broadcast to the shape. Throws if it cannot be.
+Tensor broadcast_copy(const Tensor& tensor, const Shape& shape, const std::string& name);
+// Checks the streaming settings against the ports. The result's fixed and initial values are copies,
 // cast to their ports' dtypes.
 Streaming checked_streaming(const graph::Network& network, Streaming streaming);
 

@@ -11,8 +11,10 @@ constexpr int64_t kLargestOpenSize = 1024;
 NamedTensors packed_at(const ModelData& original, int64_t open_size) {
   const auto cache = std::make_shared<plan::WeightCache>();
   graph::Network network = original.network;
-  network.streaming.independent = true;  // only a plan is wanted, so it does not matter what is carried
-  StreamData stream(ModelData::make(std::move(network), original.options, cache), {});
+  // Only a plan is wanted, so it does not matter what is carried.
+  network.streaming.independent = network.streaming.time.empty();
+  const auto data = StreamData::make(ModelData::make(std::move(network), original.options, cache), {});
+  StreamData& stream = *data;
 
   std::vector<Shape> shapes(stream.inputs.size());
   std::vector<TensorView> frame;
@@ -23,7 +25,7 @@ NamedTensors packed_at(const ModelData& original, int64_t open_size) {
     frame.push_back({nullptr, port.dtype, shape});
   }
   stream.prepare(frame);
-  if (!stream.has_begun) fail("it cannot be planned without the values of its inputs");
+  if (!stream.is_planned) fail("it cannot be planned without the values of its inputs");
   return cache->packed();
 }
 

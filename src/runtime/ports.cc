@@ -32,17 +32,16 @@ void check_framing(const Framing& framing) {
          ", expected hann, sqrt-hann, hamming or rectangular");
 }
 
-// A copy of a fixed input's value in its port's dtype. A single number is given the port's rank.
-Tensor fitted(const Port& port, const Tensor& value) {
-  if (!value.defined()) fail("fixed input ", excerpt(port.name), " is missing");
+// A copy of an input's value in its port's dtype. A single number is given the port's rank.
+Tensor fitted(const Port& port, const Tensor& value, const char* kind) {
+  if (!value.defined()) fail(kind, excerpt(port.name), " is missing");
   Tensor copy = cast(value, port.dtype, {}, {.threads = 1});
   const auto reals = [](const Tensor& tensor) {
     return plan::numbers_in<double>(cast(tensor, DType::float64, {}, {.threads = 1}));
   };
   if (!plan::is_floating(port.dtype) && reals(copy) != reals(value))
-    fail("fixed input ", excerpt(port.name), " has values that ", to_string(port.dtype), " cannot hold");
+    fail(kind, excerpt(port.name), " has values that ", to_string(port.dtype), " cannot hold");
   if (copy.numel() == 1 && port.shape) copy = {copy.storage(), Shape(port.shape->size(), 1), port.dtype};
-  check_input(port, copy.dtype(), copy.shape());
   return copy;
 }
 
@@ -109,6 +108,20 @@ void check_input(const Port& port, DType dtype, std::span<const int64_t> shape) 
          ", expected ", type_of(port));
 }
 
+Tensor broadcast_copy(const Tensor& tensor, const Shape& shape, const std::string& name) {
+  const Shape& own = tensor.shape();
+  Shape strides(shape.size());
+  for (size_t back = 1; back <= own.size(); ++back) {
+    if (own.end()[-back] == 1) continue;
+    if (back > shape.size() || own.end()[-back] != shape.end()[-back])
+      fail("the initial state ", excerpt(name), " is ", bracketed(own), ", expected ", bracketed(shape));
+    strides.end()[-back] = tensor.strides().end()[-back];
+  }
+  Tensor copy = Tensor::empty(shape, tensor.dtype());
+  copy.copy_from({tensor.storage(), shape, tensor.dtype(), strides, tensor.offset()});
+  return copy;
+}
+
 Streaming checked_streaming(const graph::Network& network, Streaming streaming) {
   const auto input = [&](const std::string& name) -> const Port& {
     return network.inputs[port_index(network.inputs, name, "input")];
@@ -120,8 +133,30 @@ Streaming checked_streaming(const graph::Network& network, Streaming streaming) 
       fail("output ", excerpt(output), " is the state of two inputs");
     if (streaming.fixed.contains(name)) fail("input ", excerpt(name), " is both state and fixed");
   }
-  for (auto& [name, value] : streaming.fixed) value = fitted(input(name), value);
-  for (const auto& [name, shape] : streaming.shapes) check_input(input(name), input(name).dtype, shape);
+  for (auto& [name, value] : streaming.fixed) {
+    value = fitted(input(name), value, "fixed input ");
+    check_input(input(name), value.dtype(), value.shape());
+  }
+  for (auto& [name, value] : streaming.initial) {
+    if (!streaming.state.contains(name))
+      fail("input ", excerpt(name), " has an initial value, and is not state");
+    value = fitted(input(name), value, "the initial state ");
+  }
+  for (auto& [name, axis] : streaming.time) {
+    if (streaming.state.contains(name) || streaming.fixed.contains(name))
+      fail("input ", excerpt(name), " is state or fixed, so it has no time axis");
+    const int64_t rank = input(name).shape ? std::ssize(*input(name).shape) : int64_t{kMaxRank};
+    if (axis >= rank || axis < (input(name).shape ? -rank : 0))
+      fail("the time axis of ", excerpt(name), " is ", axis, ", expected an axis of ", type_of(input(name)));
+    if (axis < 0) axis += rank;
+  }
+  if (streaming.independent && !streaming.time.empty())
+    fail("frames cannot be both independent and along a time axis");
+  for (const auto& [name, shape] : streaming.shapes) {
+    Port port = input(name);
+    if (port.shape && streaming.time.contains(name)) (*port.shape)[streaming.time.at(name)] = "";
+    check_input(port, port.dtype, shape);
+  }
   for (const auto& [name, axis] : streaming.batch_axes) {
     const auto& shape = input(name).shape;
     if (axis < 0 || (shape && (axis >= std::ssize(*shape) || (*shape)[axis].index() == 0)))

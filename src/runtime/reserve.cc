@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "rondel/internal/arguments.h"
-#include "runtime/stream_data.h"
+#include "runtime/frame_stream.h"
 #include "threading/cancellation.h"
 
 namespace rondel {
@@ -47,7 +47,7 @@ bool count_down(const std::vector<OpenSize>& sizes) {
 
 }  // namespace
 
-void StreamData::reserve(const ByName<Shape>& largest) {
+void FrameStream::reserve(const ByName<Shape>& largest) {
   ByName<Shape> shapes = largest;
   std::vector<OpenSize> sizes;
   for (auto& [name, shape] : shapes) {
@@ -74,17 +74,18 @@ void StreamData::reserve(const ByName<Shape>& largest) {
     frame.push_back({nullptr, port.dtype, shapes[port.name]});
   }
 
-  runner.keep_plans();
+  runner->keep_plans();
   prepare(frame);
   std::vector<TensorView> views = arguments;
-  for (const State& state : states) {
+  for (const State& state : states_) {
     const Port& port = model.inputs()[state.input];
     views[state.input] = {nullptr, port.dtype, shapes.emplace(port.name, state.value.shape).first->second};
   }
   std::vector<SharedPlan> refusals;  // a size that the model refuses is left for the step to report
+  int64_t axes_to_try = 4;
   do {
-    const SharedPlan plan = runner.prepare(views, &refusals);
-    if (!plan->error && !plan->ports.next) reserve_slots(runner.prepared_results());
+    // Finds the axes that the state does not depend on, so that a step after a reset need not.
+    if (prepare_for(views, &refusals) != nullptr && axes_to_try-- > 0) needs_other_state(views);
     poll_cancellation();
     throw_if_cancelled();
   } while (count_down(sizes));

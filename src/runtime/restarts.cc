@@ -5,7 +5,7 @@
 // or if the caller passes that state in.
 #include <algorithm>
 
-#include "runtime/stream_data.h"
+#include "runtime/frame_stream.h"
 
 namespace rondel {
 namespace {
@@ -119,8 +119,8 @@ void check_nothing_restarts(const ModelData& model, const Streaming& streaming) 
     // A model may have one branch for a first frame, with no state, and another for the rest.
     if (sources.is_carried(each) || (carries_any && !each.is_certain)) continue;
     fail(describe(*each.node), ": nothing carries its state, so it would start again at each frame. ",
-         "Export the model with its state as inputs and outputs, and name them in state= (--state). ",
-         "If that is meant, say so with ", how_to_allow);
+         "Name the time axis of each input in time= (--time), or if the model has its state as inputs and ",
+         "outputs, name those in state= (--state). ", "If that is meant, say so with ", how_to_allow);
   }
 }
 

@@ -22,7 +22,7 @@ Runner::StageState& Runner::state_of(const graph::Stage& stage) {
 
 const TensorView* Runner::find(const StageState& state, graph::Source source) const {
   if (source.is_result) return &state.returned_views[source.index];
-  if (source.index < std::ssize(inputs_)) return &inputs_[source.index];
+  if (const int64_t input = model_.values[source.index].input; input >= 0) return &inputs_[input];
   return saved_.empty() || !saved_[source.index].view ? nullptr : &*saved_[source.index].view;
 }
 

@@ -2,10 +2,9 @@
 // Each is inferred from the graph or the settings; if it cannot be, an error asks the caller for it.
 #include <algorithm>
 #include <cctype>
-#include <deque>
 
 #include "rondel/internal/arguments.h"
-#include "runtime/stream_data.h"
+#include "runtime/frame_stream.h"
 
 namespace rondel {
 namespace {
@@ -19,7 +18,59 @@ bool is_named_batch(const SymbolicSize& size, const std::vector<Port>& states) {
          });
 }
 
-// The value of a named size that one of the equations demands.
+void add_equal_shapes(const graph::ValueInfo& a, const graph::ValueInfo& b,
+                      std::vector<graph::Constraint>& constraints) {
+  if (!a.shape || !b.shape || a.shape->size() != b.shape->size()) return;
+  for (size_t axis = 0; axis < a.shape->size(); ++axis)
+    constraints.push_back({(*a.shape)[axis], " == ", (*b.shape)[axis]});
+}
+
+struct State {
+  size_t input;
+  size_t output;
+};
+
+// Fills in the states' open sizes. Returns the input of a state that still has one, if there is such.
+std::optional<size_t> solve_states(const ModelData& model, const Streaming& streaming,
+                                   const std::vector<State>& states, graph::ValueInfos& infos) {
+  const std::vector<Port>& ports = model.network.inputs;
+  const auto is_open = [&](const State& state) {
+    return !std::ranges::all_of(*infos[state.input].shape, &graph::Dim::is_number);
+  };
+  // One state's size may follow from another's, so this goes on for as long as it learns something.
+  while (std::ranges::any_of(states, is_open)) {
+    const graph::Inferred inferred = graph::infer_shapes(model.network, infos);
+    // In order of trust: what the nodes demand, sizes with one name, a next state of a known size, and an
+    // initial value.
+    std::vector<graph::Constraint> constraints = inferred.constraints;
+    for (size_t i = 0; i < infos.size(); ++i)
+      add_equal_shapes(graph::value_info_of(ports[i]), infos[i], constraints);
+    for (const State& state : states)
+      add_equal_shapes(infos[state.input], inferred.outputs[state.output], constraints);
+    bool has_learnt = false;
+    const auto learn = [&] {
+      for (const State& state : states) {
+        for (graph::Dim& size : *infos[state.input].shape) {
+          const std::optional<int64_t> value = size.is_number() ? std::nullopt : solve(size, constraints);
+          if (value) size = *value;
+          has_learnt = has_learnt || value;
+        }
+      }
+      return has_learnt;
+    };
+    if (learn()) continue;
+    for (const State& state : states) {
+      const auto initial = streaming.initial.find(ports[state.input].name);
+      if (initial != streaming.initial.end())
+        add_equal_shapes(infos[state.input], graph::value_info_of(initial->second), constraints);
+    }
+    if (!learn()) return std::ranges::find_if(states, is_open)->input;
+  }
+  return {};
+}
+
+}  // namespace
+
 std::optional<int64_t> solve(const graph::Dim& size, const std::vector<graph::Constraint>& constraints) {
   for (const auto& [left, relation, right] : constraints) {
     if (relation != std::string_view(" == ")) continue;
@@ -28,22 +79,9 @@ std::optional<int64_t> solve(const graph::Dim& size, const std::vector<graph::Co
   return {};
 }
 
-void add_equal_shapes(const graph::ValueInfo& a, const graph::ValueInfo& b,
-                      std::vector<graph::Constraint>& constraints) {
-  if (!a.shape || !b.shape || a.shape->size() != b.shape->size()) return;
-  for (size_t axis = 0; axis < a.shape->size(); ++axis)
-    constraints.push_back({(*a.shape)[axis], " == ", (*b.shape)[axis]});
-}
-
-}  // namespace
-
-void StreamData::size_audio_frame() {
-  const Framing& framing = *streaming.framing;
-  Port& port = inputs[0];
+void size_audio_frame(Port& port, const Framing& framing, const std::vector<Port>& state_ports) {
   if (!port.shape) port.shape = {1, ""};
   std::vector<SymbolicSize>& shape = *port.shape;
-  std::vector<Port> state_ports;
-  for (const State& state : states) state_ports.push_back(model.inputs()[state.input]);
 
   int64_t left = framing.stft.empty() ? framing.window : (framing.window / 2 + 1) * 2;
   std::vector<size_t> open;
@@ -67,60 +105,53 @@ void StreamData::size_audio_frame() {
   for (const size_t axis : open) shape[axis] = std::ranges::count(candidates, axis) > 0 ? left : 1;
 }
 
-const Port* StreamData::size_state() {
-  graph::ValueInfos infos;
-  for (const TensorView& view : arguments)
-    infos.push_back({graph::Dims(view.shape.begin(), view.shape.end()), view.dtype});
-  // An input of one integer may pick the branch that ties the sizes, as Silero's rate does.
-  std::deque<Tensor> settings_given;
-  for (const size_t i : input_places) {
-    const TensorView& view = arguments[i];
-    if (view.data != nullptr && view.numel() == 1 && !plan::is_floating(view.dtype))
-      infos[i] = graph::value_info_of(settings_given.emplace_back(view.clone()));
-  }
+std::variant<std::vector<Shape>, const Port*> state_shapes(const ModelData& model, const Streaming& streaming,
+                                                           graph::ValueInfos inputs) {
+  const std::vector<Port>& ports = model.network.inputs;
   for (const auto& [name, value] : streaming.fixed)
-    infos[port_index(model.inputs(), name, "input")] = graph::value_info_of(value);
-  for (const State& state : states) {
-    Port port = model.inputs()[state.input];
-    if (const auto shape = streaming.shapes.find(port.name); shape != streaming.shapes.end())
+    inputs[port_index(ports, name, "input")] = graph::value_info_of(value);
+  std::vector<State> states;
+  std::vector<size_t> without_rank;
+  for (const auto& [name, output] : streaming.state) {
+    const size_t i = states
+                         .emplace_back(State{port_index(ports, name, "input"),
+                                             port_index(model.outputs, output, "output")})
+                         .input;
+    Port port = ports[i];
+    if (const auto shape = streaming.shapes.find(name); shape != streaming.shapes.end())
       port.shape.emplace(shape->second.begin(), shape->second.end());
-    if (!port.shape) return &model.inputs()[state.input];
-    infos[state.input] = graph::value_info_of(port);
+    if (!port.shape) without_rank.push_back(i);
+    inputs[i] = graph::value_info_of(port);
   }
-  const auto is_open = [&](const State& state) {
-    return !std::ranges::all_of(*infos[state.input].shape, &graph::Dim::is_number);
-  };
 
-  // One state's size may follow from another's, so this goes on for as long as it learns something.
-  while (std::ranges::any_of(states, is_open)) {
-    const graph::Inferred inferred = graph::infer_shapes(shared.network, infos);
-    // In order of trust: what the nodes demand, sizes with one name, and a next state of a known size.
-    std::vector<graph::Constraint> constraints = inferred.constraints;
-    for (size_t i = 0; i < infos.size(); ++i)
-      add_equal_shapes(graph::value_info_of(model.inputs()[i]), infos[i], constraints);
-    for (const State& state : states)
-      add_equal_shapes(infos[state.input], inferred.outputs[state.output], constraints);
-    bool has_learnt = false;
-    for (const State& state : states) {
-      for (graph::Dim& size : *infos[state.input].shape) {
-        const std::optional<int64_t> value = size.is_number() ? std::nullopt : solve(size, constraints);
-        if (value) size = *value;
-        has_learnt = has_learnt || value;
-      }
+  // A state of unknown rank has the one rank for which the graph tells all its sizes.
+  constexpr size_t most_axes = 4;
+  std::vector<graph::ValueInfos> solutions;
+  size_t open = without_rank.empty() ? 0 : without_rank[0];
+  for (size_t rank = without_rank.empty() ? most_axes : 1; rank <= most_axes; ++rank) {
+    graph::ValueInfos trial = inputs;
+    for (const size_t i : without_rank)
+      trial[i] = graph::value_info_of({ports[i].name, ports[i].dtype, std::vector<SymbolicSize>(rank, "")});
+    try {
+      const std::optional<size_t> left = solve_states(model, streaming, states, trial);
+      if (!left) solutions.push_back(std::move(trial));
+      if (without_rank.empty()) open = left.value_or(0);
+    } catch (const Error&) {
+      if (without_rank.empty()) throw;
     }
-    if (!has_learnt) return &model.inputs()[std::ranges::find_if(states, is_open)->input];
   }
+  if (solutions.size() != 1) return &ports[open];
+  std::vector<Shape> shapes(states.size());
+  for (size_t k = 0; k < states.size(); ++k) {
+    for (const graph::Dim& size : *solutions[0][states[k].input].shape)
+      shapes[k].push_back(size.number().fixed());
+  }
+  return shapes;
+}
 
-  for (State& state : states) {
-    const graph::ValueInfo& info = infos[state.input];
-    state.first_shape.clear();
-    for (const graph::Dim& size : *info.shape) state.first_shape.push_back(size.number().fixed());
-    plan::Builder({shared.options.memory_limit})
-        .checked_nbytes(info.dtype, plan::sizes_of(state.first_shape));
-    state.value = {};
-    state.value.fit(info.dtype, state.first_shape);
-  }
-  return nullptr;
+void refuse_open_state(const Port& port) {
+  fail("the state ", excerpt(port.name), " is ", type_of(port),
+       ", and the graph does not tie its size to an input; give its first shape in shapes= (--shape)");
 }
 
 }  // namespace rondel

@@ -1,6 +1,8 @@
 // Files as bytes in memory: telling their format, making them, and saving them safely.
 #pragma once
 
+#include <functional>
+
 #include "rondel/io.h"
 
 namespace rondel {
@@ -22,6 +24,8 @@ RONDEL_API Storage safetensors_bytes(const TensorFile& file);
 // Saves any bytes as save_npy does: to a new file, which is flushed and then renamed over the old one.
 RONDEL_API void save_bytes(const std::filesystem::path& path, const Storage& bytes);
 
+// The same for bytes that need not fit in memory. `next` gives each piece in turn, and then an empty one.
+RONDEL_API void save_bytes(const std::filesystem::path& path, const std::function<std::string_view()>& next);
 // Throws if a save to this path would fail before it writes. Changes nothing.
 RONDEL_API void check_can_save(const std::filesystem::path& path);
 

@@ -114,7 +114,7 @@ def test_other_files_are_named(model, path):
         rondel.load(path)
     model.save(path)
     with pytest.raises(rondel.Error, match='format version "2"'):
-        rondel.load(path.read_bytes().replace(b'"version":"1"', b'"version":"2"'))
+        rondel.load(path.read_bytes().replace(b'"version":"1"', b'"version":"3"'))
 
 
 PRIVATE_GROWTH = """

@@ -141,7 +141,7 @@ def test_a_file_from_onnx_runtimes_quantiser_is_as_near_the_original_as_there(ho
     model = rondel.load(path)
     (ours,), (theirs,), (exact,) = (
         model.run(feeds).values(),
-        peer(path).run(None, feeds),
+        peer(path, exact_int8=how == "dynamic").run(None, feeds),
         peer(original).run(None, feeds),
     )
     assert np.linalg.norm(ours - exact) < 1.2 * np.linalg.norm(theirs - exact)

@@ -18,6 +18,7 @@ LAYERS = [
     "plan",
     "graph",
     "ops",
+    "causal",
     "runtime",
     "io",
     "train",

@@ -63,12 +63,14 @@ class Graph:
         return model
 
 
-def peer(model):
+def peer(model, exact_int8=False):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    # Without VNNI its fastest int8 sums saturate, and it would be no reference.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    if exact_int8:
+        # Without VNNI its int8 sums saturate, unless its optimiser is told to avoid that.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(
         model.SerializeToString() if isinstance(model, onnx.ModelProto) else model, options
     )

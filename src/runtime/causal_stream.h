@@ -1,0 +1,103 @@
+// CausalStream, a stream of a model that was written for whole clips. It runs the model's conversion (see
+// causal/conversion.h), holds its rings, and tells it at each step how many frames each node is to make.
+#pragma once
+
+#include "causal/conversion.h"
+#include "runtime/stream_data.h"
+
+namespace rondel {
+
+// A conversion for one set of the sizes other than time, with its plans. A model's streams share it.
+struct ConvertedModel {
+  ConvertedModel(const ModelData& original, causal::Request request);
+
+  causal::Conversion conversion;
+  Model model;
+};
+
+class CausalStream final : public StreamData {
+ public:
+  CausalStream(const Model& of, Streaming how, const StreamOptions& options);
+
+  void gather(std::span<const TensorView> frame) override;
+  void commit() override;
+  bool prepare(std::span<const TensorView> frame) override;
+  void reserve(const ByName<Shape>& largest) override;  // in causal_reserve.cc
+  std::span<const TensorView> flush() override;
+  int64_t delay() const override { return conversion().delay(); }
+  std::vector<std::optional<int64_t>> time_axes() const override;
+
+  // In causal_state.cc.
+  void reset() override;
+  void reset_row(int64_t row) override;
+  std::span<const TensorView> state_views() override;
+  void restore(std::span<const TensorView> state) override;
+  int64_t most_state_bytes() override;
+
+  std::vector<plan::Axes> batch_candidates(int64_t rows) const override;
+  graph::ValueId appended_to(size_t argument) const override;
+  bool is_batched_as(const std::vector<Shape>& shapes) const override;
+
+  // Throws while the sizes of the inputs are needed, and not known.
+  const causal::Conversion& conversion() const;
+
+ private:
+  static constexpr int64_t kNotStarted = -1;  // the position before the step that makes the padding in front
+
+  // The memory of a ring. Its frames move towards the end, and go back to the start once that is no more work
+  // than they took to come.
+  struct Buffer {
+    Slot memory;
+    int64_t frame_bytes = 0;
+    int64_t head = 0;  // the index of the first frame that is held
+    int64_t held = 0;
+    Shape shape;             // with the frames that are held, and during a step also the new ones
+    Interval frames;         // of the clip, that the reader gets in this step
+    int64_t window[2] = {};  // the same, as the first one's index in the ring and their number
+    Tensor first = {};       // the frames that it holds after a reset
+
+    std::byte* data() const { return memory.data + head * frame_bytes; }
+  };
+
+  // Converts the model for inputs of these shapes, whose sizes along time do not count.
+  void convert(const std::vector<Shape>& shapes);
+  // Makes the rings, and the first state.
+  void start();
+  // Converts and starts again if the inputs in `arguments` need it. Returns their number of frames.
+  int64_t fit_inputs();
+  // Sets the extra arguments for a step from this position. Without `frames`, it is the last step.
+  void schedule(int64_t position, std::optional<int64_t> frames);
+  // Does so for the next step, and makes room for it in each ring.
+  void schedule_step(std::optional<int64_t> frames);
+  void reserve_frames(Buffer& buffer, int64_t count) const;
+  // Takes a step without frames, on the inputs' last values.
+  void step_without_frames(bool is_last);
+  // Copies in a state for the current conversion.
+  void restore_at(int64_t position, std::span<const TensorView> state);
+  // How many frames a ring holds at a position, and the most at any.
+  int64_t held_at(size_t ring, int64_t position) const;
+  int64_t most_held(size_t ring) const;
+  size_t ring_argument(size_t ring) const { return model.inputs().size() + 2 * ring; }
+
+  std::shared_ptr<const ConvertedModel> converted_;
+  std::string conversion_error_;      // why there is none yet
+  std::vector<int64_t> input_axes_;   // the time axis of each of `inputs`, or -1
+  std::vector<Tensor> first_states_;  // the values of the inputs that the model's author carried
+  std::vector<Slot> last_inputs_;  // for each of `inputs`: no frames, or the last value of one without time
+  std::vector<Shape> row_shapes_;  // for each of `inputs`, with one frame
+  bool has_started_ = false;       // the rings exist
+  bool is_fresh_ = true;           // the state is the first
+  int64_t position_ = kNotStarted;
+  int64_t first_position_ = kNotStarted;
+  int64_t next_position_ = 0;
+  std::vector<Buffer> buffers_;
+  std::vector<Interval> frames_;  // that the scheduled step makes, on each timeline
+  std::vector<Shape> operands_;
+  std::vector<int64_t> operand_sizes_;
+
+  Shape header_;  // the state's first tensor: the position, and then each input's rank and shape
+  int64_t header_size_ = 0;
+  std::vector<TensorView> state_views_;
+};
+
+}  // namespace rondel
