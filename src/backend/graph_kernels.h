@@ -124,6 +124,37 @@ struct ConvArgs {
   const float* bias;  // may be null
 };
 
+// A value [channels, time] that is read a vector of times at once.
+struct TimeRows {
+  const float* data;
+  int64_t stride;   // from one channel to the next, which may be 0
+  bool is_uniform;  // it is the same at all times
+};
+
+// One elementwise function of a narrow convolution's sums, and of `a` if it takes two operands. An addition
+// with `b` too adds a * b.
+struct TileFunction {
+  math::Function function;  // add, multiply, leaky, relu, sigmoid or tanh
+  TimeRows a;
+  TimeRows b;
+};
+
+// A convolution of few channels along one axis, with no stride or padding, and with time along the vector
+// lanes. Each output is summed as in ConvArgs or, for a kernel of 1, as in a GEMM.
+struct NarrowConvArgs {
+  Matrix<const float> x;  // [inputs, time]
+  int64_t inputs;
+  int64_t outputs;
+  int64_t kernel;
+  int64_t dilation;
+  const float* weights;  // [kernel, inputs, outputs]
+  const float* bias;     // may be null
+  std::span<const TileFunction> functions;
+  Matrix<float> y;     // [outputs, time]
+  Matrix<float> copy;  // another place for the same values; may be absent
+  Interval times;
+};
+
 // Two by two outputs of a 3 x 3 convolution, and the four by four inputs that they read.
 struct WinogradTile {
   int64_t x;  // the offset of the first input, which may lie in the padding
@@ -176,6 +207,7 @@ struct GraphKernels {
   void (*convolve_winograd)(const WinogradArgs& args);
   // A convolution with weights from `pack`.
   void (*convolve)(const ConvArgs& args);
+  void (*convolve_narrow)(const NarrowConvArgs& args);
   // Depthwise convolution, sum pooling and max pooling. A tap covers all the channels, and each channel is
   // computed on its own. Weights are [taps, channels].
   void (*convolve_channels)(const ConvArgs& args);

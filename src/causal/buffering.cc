@@ -67,20 +67,23 @@ ValueId Converter::windowed(ValueId value, size_t reader, std::function<Interval
     shape.insert(shape.begin() + axis++, outer);
     value = make("Reshape", {value, make.integers(shape)});
   }
+  const bool has_time_last = inner_axis == axis;
   plan::Axes order = plan::first_axes(std::ssize(shape));
   std::ranges::stable_sort(order, {}, [&](int64_t each) {
-    return each == axis ? 0 : each == inner_axis ? 2 : 1;
+    return each == inner_axis ? 2 : each == axis ? 0 : 1;
   });
   shape = plan::picked(shape, order);
+  std::erase(shape, -1);
 
   Ring ring{make.origin.name + ".ring" + std::to_string(result.rings.size()),
             ring_dtype(dtype),
-            {shape.begin() + 1, shape.end()},
+            shape,
             make("Transpose", {value}, {{"perm", order}}),
             source,
             reader,
             std::move(wanted),
-            zeros};
+            zeros,
+            has_time_last};
   const Counts& coming = timeline(source).ready;
   const Counts& leaving = timeline(reader).ready;
   const Counts held([&](int64_t frames) { return ring.held(leaving(frames), coming(frames)); },
@@ -91,7 +94,8 @@ ValueId Converter::windowed(ValueId value, size_t reader, std::function<Interval
 
   const ValueId store = ring_inputs_.emplace_back(make.new_value());
   const ValueId window = ring_inputs_.emplace_back(make.new_value());
-  value = make(ops::kAppend, {store, result.rings.emplace_back(std::move(ring)).frames, window});
+  value = make(ops::kAppend, {store, result.rings.emplace_back(std::move(ring)).frames, window},
+               {{"axis", has_time_last ? std::ssize(shape) : 0}});
   value = make("Transpose", {value}, {{"perm", plan::inverse_of(order)}});
   return outer > 1 ? make("Reshape", {value, make.integers(merged)}) : value;
 }

@@ -29,15 +29,16 @@ struct Ring {
   std::string name;
   DType dtype;
   Shape frame_shape;
-  graph::ValueId frames;  // the value that is appended, with time first
+  graph::ValueId frames;  // the value that is appended
 
   // Without `wanted`, the ring holds a state: one frame for each step, which the next step reads.
   size_t source = 0;  // the timelines of the frames, and of the reader's outputs
   size_t reader = 0;
   // The frames that some of the reader's outputs depend on, whether they exist or not.
   std::function<Interval(Interval outputs)> wanted = {};
-  int64_t zeros = 0;      // how many frames of zeros come before the clip's first
-  int64_t most_held = 1;  // between steps
+  int64_t zeros = 0;           // how many frames of zeros come before the clip's first
+  bool has_time_last = false;  // in memory; otherwise it is first
+  int64_t most_held = 1;       // between steps
   // For a state, the axis of a frame that is likely to be the batch.
   int64_t batch_axis = -1;
 

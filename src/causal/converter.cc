@@ -307,9 +307,9 @@ void Converter::finish(const graph::Network& original) {
   for (size_t k = 0; k < result.rings.size(); ++k) {
     const Ring& ring = result.rings[k];
     Port port{ring.name, ring.dtype, {{ring.frame_shape.begin(), ring.frame_shape.end()}}};
-    port.shape->insert(port.shape->begin(), "");
+    port.shape->insert(ring.has_time_last ? port.shape->end() : port.shape->begin(), "");
     network.inputs.push_back(std::move(port));
-    network.inputs.push_back({ring.name + ".window", DType::int64, {{2}}});
+    network.inputs.push_back({ring.name + ".window", DType::int64, {{3}}});
   }
   for (const Operand& operand : result.operands)
     network.inputs.push_back({"rondel.operand" + std::to_string(network.inputs.size()),

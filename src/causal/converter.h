@@ -58,7 +58,7 @@ class Converter {
   Place join(Node& node, const std::vector<size_t>& inputs);
 
   // Passes a value through a new ring, and returns each step's window of it. `inner_axis` is the one to keep
-  // innermost in memory.
+  // innermost in memory, which may be time's if that is the last.
   ValueId windowed(ValueId value, size_t reader, std::function<Interval(Interval)> wanted, int64_t zeros = 0,
                    std::optional<int64_t> inner_axis = {});
   size_t last_ring() const { return result.rings.size() - 1; }

@@ -4,6 +4,7 @@
 
 #include "causal/rules.h"
 #include "ops/common.h"
+#include "plan/convolution.h"
 
 namespace rondel::causal {
 namespace {
@@ -57,8 +58,12 @@ void convert_sliding(Converter& to, Node& node, InferenceContext& context,
   };
   // With its padding in the ring, a causal convolution does the same in every step.
   const int64_t zeros = node.op == "Conv" ? before : 0;
+  const auto channels = [&](const graph::Dims& shape) { return shape[1].number().fixed(); };
+  const bool is_narrow = node.op == "Conv" && context.rank(0) == 3 && stride == 1 &&
+                         context.integer("group", 1) == 1 &&
+                         plan::is_narrow(channels(context.shape(0)), channels(*context.outputs[0].shape));
   node.inputs[0] = to.windowed(node.inputs[0], place.timeline, wanted, zeros,
-                               node.op == "STFT" ? std::nullopt : std::optional<int64_t>(1));
+                               node.op == "STFT" ? std::nullopt : std::optional<int64_t>(is_narrow ? 2 : 1));
   const int64_t period = window.period;
   const size_t told = period > 1 ? 3 : is_transposed || zeros != before ? 2 : 1;
   const auto fill = [=](const Block& block, int64_t* values) {

@@ -158,6 +158,12 @@ Dim operator/(const Dim& a, const Dim& b) {
   if (a == b) return 1;
   if (a.is_unknown() || b.is_unknown() || b.terms().size() > 1) return Dim::call("floor", a, " / ", b);
   const auto [divisor_names, divisor] = *b.terms().begin();
+  // A name is taken to be at least 0, so the negative terms of a quotient are kept outside of it.
+  for (const auto& [names, coefficient] : a.terms()) {
+    if (coefficient >= 0 || names.empty() || !b.is_number() || divisor < 0) continue;
+    const Dim whole = Dim::of({{names, floor_div(coefficient, divisor)}});
+    return whole + (a - whole * b) / b;
+  }
   Dim::Terms quotient;
   for (const auto& [names, coefficient] : a.terms()) {
     // If all the other terms divide evenly, the constant term can be rounded alone.

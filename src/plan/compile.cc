@@ -14,6 +14,7 @@ Address constant_address(const Value& x) {
 }
 
 void compile(Steps steps, int scope, int ports, Routine& routine) {
+  fuse_narrow_convolutions(steps);
   if (scope > 0) group_maps(steps);
   fuse(steps);
   std::unordered_map<const Buffer*, int> captured;

@@ -5,6 +5,15 @@
 
 namespace rondel::plan {
 
+// Fusion must not move work out of the profiling range that a user has put around it.
+inline bool are_apart(const Step& a, const Step& b) {
+  return a.origin != nullptr && b.origin != nullptr && a.origin->range != b.origin->range;
+}
+
+// In narrow_convolution.cc. Lets each of those take over the Maps that follow it, and the copy of its result
+// into a stream's ring.
+void fuse_narrow_convolutions(Steps& steps);
+
 // Fuses each elementwise Map with the Maps that it reads and the casts around it, and then makes it the
 // epilogue of the GEMM or convolution that it follows. A step with an epilogue ends up just before that
 // epilogue in `steps`. A pool is then fused into the convolution before it.

@@ -142,13 +142,16 @@ Value packed_filters(const Value& weights, int64_t depth) {
 
 // `size` positions along the axis, of x moved forwards by `shift`, with zeros where it does not reach.
 Value shifted(const Value& x, int64_t axis, Size shift, Size size) {
-  if (shift == 0 && size == x.shape[axis]) return x;
+  if (shift == 0 && size <= x.shape[axis]) return sliced(x, axis, 0, size);
   const auto zeros = [&](Size count) { return expanded(like(x, 0), sliced(x, axis, 0, count).shape); };
   const Size before = min(max(shift, 0), size);
   const Size first = min(max(-shift, 0), x.shape[axis]);
   const Size kept = min(x.shape[axis] - first, size - before);
   return concatenated({zeros(before), sliced(x, axis, first, kept), zeros(size - before - kept)}, axis);
 }
+
+// x with its last axis innermost.
+Value along_rows(const Value& x) { return x.shape.back() == 1 || x.strides.back() == 1 ? x : dense(x); }
 
 // The two outputs of a Winograd tile round differently, so a block of a stream starts its tiles where the
 // whole clip does, and drops the outputs in front of its own.
@@ -199,6 +202,24 @@ Value convolved_floats(Value x, const Value& weights, const Value& bias, const S
   if (y.numel() == 0) return y;
   if (x.numel() == 0) return expanded(bias ? along(bias, 1, x.rank()) : like(x, 0), y.shape);
 
+  if (sliding.axes.size() == 1 && !sliding.transposed && groups == 1 && sliding.axes[0].stride == 1 &&
+      weights.is_constant() && is_narrow(inputs, channels)) {
+    const ConvAxis& axis = sliding.axes[0];
+    const auto padded = [&] {
+      return shifted(x, 2, axis.pad, axis.output + (axis.kernel - 1) * axis.dilation);
+    };
+    // One input is only scaled, which the convolution that it is added to can take over.
+    if (inputs == 1 && axis.kernel == 1 && !bias) {
+      const Value scaled = builder.allocate(DType::float32, y.shape);
+      builder.emit<Map>(
+          scaled, Values{expanded(padded(), y.shape), expanded(reshaped(weights, {channels, 1}), y.shape)},
+          Instruction{Function::multiply});
+      return scaled;
+    }
+    if (x.shape[2] > 1 && x.strides[2] == 1)
+      return convolved_narrow(along_rows(padded()), selected(weights, 0, 0), bias, axis.output,
+                              axis.dilation);
+  }
   const auto is_pointwise = [](const ConvAxis& axis) { return axis.kernel == 1 && axis.stride == 1; };
   if (groups == 1 && std::ranges::all_of(sliding.axes, is_pointwise)) {
     for (int64_t a = 2; a <= last; ++a) {

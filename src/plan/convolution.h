@@ -30,6 +30,14 @@ Value pooled(math::Function function, const Value& x, const Sliding& sliding);
 // The position of each window's maximum, as an index into row-major x.
 Value pooled_positions(const Value& x, const Sliding& sliding);
 
+// Whether a convolution along one axis, with one group and no stride, has so few channels that it runs with
+// time along the vector lanes, if its input has time innermost.
+inline bool is_narrow(int64_t inputs, int64_t outputs) { return inputs <= 32 && outputs <= 32; }
+// In narrow_convolution.cc, for `convolved`: `length` outputs, with no padding. `weights` is [outputs,
+// inputs, kernel].
+Value convolved_narrow(const Value& x, const Value& weights, const Value& bias, Size length,
+                       int64_t dilation);
+
 // In winograd.cc, for `convolved`. The choice rounds differently, so it depends on the layer alone, and never
 // on the input's size. x and y have their channels last.
 bool suits_winograd(const Value& weights, const Sliding& sliding);

@@ -9,11 +9,6 @@
 namespace rondel::plan {
 namespace {
 
-// Fusion must not move work out of the profiling range that a user has put around it.
-bool are_apart(const Step& a, const Step& b) {
-  return a.origin != nullptr && b.origin != nullptr && a.origin->range != b.origin->range;
-}
-
 class Fusion {
  public:
   explicit Fusion(Steps& steps) : steps_(steps) {

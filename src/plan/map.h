@@ -20,6 +20,10 @@ class Map : public Step {
   static std::unique_ptr<Map> joined(std::span<Map* const> members, const Values& kept);
 
   bool is_copy() const { return instructions_.empty(); }
+  // Null unless it applies exactly one function, as it does before fusion.
+  const Instruction* only_instruction() const {
+    return instructions_.size() == 1 ? instructions_.data() : nullptr;
+  }
   bool is_pure() const override;
   void emit_batched(const Values& batched) const override;
 

@@ -42,9 +42,7 @@ void CausalStream::reserve(const ByName<Shape>& largest) {
     for (size_t i = 0; i < inputs.size(); ++i) {
       if (input_axes_[i] >= 0) shapes[i][input_axes_[i]] = frames;
     }
-    schedule(position, frames);
-    for (size_t k = 0; k < buffers_.size(); ++k)
-      reserve_frames(buffers_[k], most_held(k) + buffers_[k].shape[0]);
+    schedule_sizes(position, frames);
     prepare_for(arguments, &refusals);
   };
   const auto kind_of = [&](int64_t position, int64_t frames) {
@@ -55,11 +53,9 @@ void CausalStream::reserve(const ByName<Shape>& largest) {
     };
     for (const Interval made : frames_) add(made.size());
     for (size_t k = 0; k < buffers_.size(); ++k) {
-      const Buffer& buffer = buffers_[k];
-      const int64_t held = buffer.shape[0] - frames_[conversion().rings[k].source].size();
-      for (const int64_t size :
-           {held, buffer.window[0], buffer.window[1], buffer.shape[0] - buffer.window[1]})
-        add(size);
+      const auto [first, count, all] = buffers_[k].window;
+      const int64_t held = all - frames_[conversion().rings[k].source].size();
+      for (const int64_t size : {held, first, count, all - count}) add(size);
     }
     for (const Shape& operand : operands_) std::ranges::for_each(operand, add);
     return hash;

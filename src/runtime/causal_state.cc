@@ -11,11 +11,8 @@ void CausalStream::reset() {
   is_fresh_ = true;
   if (!has_started_) return;
   position_ = first_position_;
-  for (Buffer& buffer : buffers_) {
-    buffer.head = 0;
-    buffer.held = buffer.first.shape()[0];
-    std::copy_n(buffer.first.raw_data(), buffer.first.nbytes(), buffer.data());
-  }
+  for (Buffer& buffer : buffers_)
+    buffer.memory.assign(buffer.first.raw_data(), buffer.first.shape()[buffer.memory.time_axis()]);
 }
 
 void CausalStream::reset_row(int64_t row) {
@@ -32,12 +29,13 @@ void CausalStream::reset_row(int64_t row) {
     arguments[input_places[i]] = {nullptr, inputs[i].dtype,
                                   input_axes_[i] < 0 ? last_inputs_[i].shape : row_shapes_[i]};
   }
-  schedule(position_, 1);
+  schedule_sizes(position_, 1);
   const Batching& batch = rows_of(*this, row);
   for (size_t k = 0; k < buffers_.size(); ++k) {
-    const Buffer& buffer = buffers_[k];
-    copy_row(buffer.first.raw_data(), {buffer.data(), buffer.first.dtype(), buffer.first.shape()},
-             batch.input_axes[ring_argument(k)], row, batch.rows);
+    RingBuffer& ring = buffers_[k].memory;
+    const TensorView frames = ring.contents();
+    copy_row(buffers_[k].first.raw_data(), frames, batch.input_axes[ring_argument(k)], row, batch.rows);
+    ring.assign(frames.data, ring.held());
   }
 }
 
@@ -46,10 +44,7 @@ std::span<const TensorView> CausalStream::state_views() {
   header_[0] = position_;
   auto view = state_views_.begin();
   *view++ = {header_.data(), DType::int64, {&header_size_, 1}};
-  for (size_t k = 0; k < buffers_.size(); ++k) {
-    buffers_[k].shape[0] = buffers_[k].held;
-    *view++ = {buffers_[k].data(), conversion().rings[k].dtype, buffers_[k].shape};
-  }
+  for (Buffer& buffer : buffers_) *view++ = buffer.memory.contents();
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (input_axes_[i] < 0) *view++ = last_inputs_[i].view();
   }
@@ -60,7 +55,7 @@ int64_t CausalStream::most_state_bytes() {
   int64_t nbytes = 0;
   for (const TensorView& view : state_views()) nbytes += view.nbytes();
   for (size_t k = 0; has_started_ && k < buffers_.size(); ++k)
-    nbytes += (most_held(k) - buffers_[k].held) * buffers_[k].frame_bytes;
+    nbytes += (most_held(k) - buffers_[k].memory.held()) * buffers_[k].memory.frame_bytes();
   return nbytes;
 }
 
@@ -93,21 +88,17 @@ void CausalStream::restore_at(int64_t position, std::span<const TensorView> stat
   const std::span<const TensorView> own = state_views();
   if (state.size() != own.size()) StateReader::refuse();
   for (size_t k = 1; k < own.size(); ++k) {
-    const size_t frames = k <= buffers_.size() ? 1 : 0;  // whether its first axis counts frames
-    if (state[k].dtype != own[k].dtype || state[k].shape.size() != own[k].shape.size() ||
-        !std::ranges::equal(state[k].shape.subspan(frames), own[k].shape.subspan(frames)) ||
-        (frames == 1 && state[k].shape[0] != held_at(k - 1, position)))
-      fail("the state ", excerpt(state_ports[k].name), " is not one that this stream can have");
-  }
-  for (size_t k = 1; k < own.size(); ++k) {
-    auto* to = static_cast<std::byte*>(const_cast<void*>(own[k].data));
-    if (k <= buffers_.size()) {
-      buffers_[k - 1].head = 0;
-      buffers_[k - 1].held = state[k].shape[0];
-      to = buffers_[k - 1].data();
+    bool fits = state[k].dtype == own[k].dtype && state[k].shape.size() == own[k].shape.size();
+    for (int64_t axis = 0; fits && axis < std::ssize(own[k].shape); ++axis) {
+      const bool counts_frames = k <= buffers_.size() && axis == buffers_[k - 1].memory.time_axis();
+      fits = state[k].shape[axis] == (counts_frames ? held_at(k - 1, position) : own[k].shape[axis]);
     }
-    std::copy_n(static_cast<const std::byte*>(state[k].data), state[k].nbytes(), to);
+    if (!fits) fail("the state ", excerpt(state_ports[k].name), " is not one that this stream can have");
   }
+  for (size_t k = 0; k < buffers_.size(); ++k) buffers_[k].memory.assign(state[k + 1].data, held_at(k, position));
+  for (size_t k = buffers_.size() + 1; k < own.size(); ++k)
+    std::copy_n(static_cast<const std::byte*>(state[k].data), state[k].nbytes(),
+                static_cast<std::byte*>(const_cast<void*>(own[k].data)));
   position_ = position;
   is_fresh_ = false;
 }

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kMostSettings = 64;  // elements in a fixed input whose value the conversion sees
 constexpr int64_t kLargestTrialSize = 1024;
-constexpr int64_t kTwo = 2;
+constexpr int64_t kWindowSize = 3;
 
 Model model_of(causal::Conversion& conversion, const ModelData& original) {
   return ModelData::make(std::move(conversion.network), original.options, original.packed);
@@ -160,15 +160,13 @@ void CausalStream::start() {
   for (const auto& [name, output] : streaming.state)
     arguments[port_index(model.inputs(), name, "input")] = view_of(*state++);
   frames_.assign(plan.timelines.size(), {});
-  buffers_.assign(plan.rings.size(), {});
   position_ = kNotStarted;
-  for (size_t k = 0; k < buffers_.size(); ++k) {
-    Buffer& buffer = buffers_[k];
-    buffer.shape = plan.rings[k].frame_shape;
-    buffer.frame_bytes = plan::product_of(buffer.shape) * item_size(plan.rings[k].dtype);
-    buffer.shape.insert(buffer.shape.begin(), buffer.held = held_at(k, kNotStarted));
-    reserve_frames(buffer, buffer.held);
-    arguments[ring_argument(k) + 1] = {buffer.window, DType::int64, {&kTwo, 1}};
+  buffers_.clear();
+  buffers_.reserve(plan.rings.size());
+  for (size_t k = 0; k < plan.rings.size(); ++k) {
+    Buffer& buffer = buffers_.emplace_back(Buffer{{plan.rings[k], graph->options.memory_limit}});
+    buffer.memory.assign(nullptr, held_at(k, kNotStarted));
+    arguments[ring_argument(k) + 1] = {buffer.window, DType::int64, {&kWindowSize, 1}};
   }
   operands_.clear();
   operand_sizes_.clear();
@@ -201,10 +199,9 @@ void CausalStream::start() {
   }
   for (size_t k = 0; k < buffers_.size(); ++k) {
     Buffer& buffer = buffers_[k];
-    buffer.shape[0] = buffer.held;
-    buffer.first = TensorView{buffer.data(), plan.rings[k].dtype, buffer.shape}.clone();
-    buffer.memory = {};
-    reserve_frames(buffer, 2 * most_held(k));
+    buffer.first = buffer.memory.contents().clone();
+    buffer.memory = {plan.rings[k], graph->options.memory_limit};
+    buffer.memory.reserve(most_held(k), most_held(k));
   }
   std::ranges::fill(results, TensorView());
   runner.emplace(*graph, settings, true);
@@ -277,16 +274,15 @@ void CausalStream::schedule(int64_t position, std::optional<int64_t> frames) {
     const causal::Ring& ring = plan.rings[k];
     Buffer& buffer = buffers_[k];
     if (!ring.wanted) {
-      buffer.shape[0] = position == kNotStarted ? 1 : 2;
+      buffer.window[2] = position == kNotStarted ? 1 : 2;
     } else {
       const Interval coming = frames_[ring.source];
       const int64_t oldest = ring.window(frames_[ring.reader], coming.begin).begin;
       const Interval window = buffer.frames = ring.window(frames_[ring.reader], coming.end);
-      buffer.shape[0] = coming.end - oldest;
+      buffer.window[2] = coming.end - oldest;
       buffer.window[0] = window.begin - oldest;
       buffer.window[1] = window.size();
     }
-    arguments[ring_argument(k)] = {nullptr, ring.dtype, buffer.shape};
   }
   for (size_t k = 0; k < operands_.size(); ++k) {
     const causal::Operand& operand = plan.operands[k];
@@ -296,23 +292,18 @@ void CausalStream::schedule(int64_t position, std::optional<int64_t> frames) {
   }
 }
 
-void CausalStream::reserve_frames(Buffer& buffer, int64_t count) const {
-  const int64_t nbytes = checked_multiply(count, buffer.frame_bytes);
-  if (nbytes > graph->options.memory_limit)
-    fail("the stream's state needs more than the memory limit of ", graph->options.memory_limit, " bytes");
-  buffer.memory.reserve(nbytes);
-}
-
 void CausalStream::schedule_step(std::optional<int64_t> frames) {
   schedule(position_, frames);
+  for (size_t k = 0; k < buffers_.size(); ++k)
+    arguments[ring_argument(k)] = buffers_[k].memory.argument(buffers_[k].window[2], true);
+}
+
+void CausalStream::schedule_sizes(int64_t position, int64_t frames) {
+  schedule(position, frames);
   for (size_t k = 0; k < buffers_.size(); ++k) {
     Buffer& buffer = buffers_[k];
-    if (buffer.head >= buffer.held) {
-      std::copy_n(buffer.data(), buffer.held * buffer.frame_bytes, buffer.memory.data);
-      buffer.head = 0;
-    }
-    reserve_frames(buffer, buffer.held + buffer.shape[0]);
-    arguments[ring_argument(k)].data = buffer.data();
+    buffer.memory.reserve(most_held(k), buffer.window[2]);
+    arguments[ring_argument(k)] = buffer.memory.argument(buffer.window[2], false);
   }
 }
 
@@ -324,11 +315,7 @@ void CausalStream::gather(std::span<const TensorView> frame) {
 void CausalStream::commit() {
   position_ = next_position_;
   is_fresh_ = false;
-  for (size_t k = 0; k < buffers_.size(); ++k) {
-    Buffer& buffer = buffers_[k];
-    buffer.held = held_at(k, position_);
-    buffer.head += buffer.shape[0] - buffer.held;
-  }
+  for (size_t k = 0; k < buffers_.size(); ++k) buffers_[k].memory.keep(held_at(k, position_));
   for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorView& input = arguments[input_places[i]];
     if (input_axes_[i] < 0 && input.nbytes() > 0)
@@ -347,7 +334,7 @@ void CausalStream::step_without_frames(bool is_last) {
 bool CausalStream::prepare(std::span<const TensorView> frame) {
   gather_inputs(frame, false);
   const int64_t frames = fit_inputs();
-  schedule(position_, frames);
+  schedule_sizes(position_, frames);
   const SharedPlan plan = prepare_for(arguments);
   return plan != nullptr && !plan->ports.next;
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "causal/conversion.h"
+#include "runtime/ring_buffer.h"
 #include "runtime/stream_data.h"
 
 namespace rondel {
@@ -44,19 +45,12 @@ class CausalStream final : public StreamData {
  private:
   static constexpr int64_t kNotStarted = -1;  // the position before the step that makes the padding in front
 
-  // The memory of a ring. Its frames move towards the end, and go back to the start once that is no more work
-  // than they took to come.
   struct Buffer {
-    Slot memory;
-    int64_t frame_bytes = 0;
-    int64_t head = 0;  // the index of the first frame that is held
-    int64_t held = 0;
-    Shape shape;             // with the frames that are held, and during a step also the new ones
-    Interval frames;         // of the clip, that the reader gets in this step
-    int64_t window[2] = {};  // the same, as the first one's index in the ring and their number
-    Tensor first = {};       // the frames that it holds after a reset
-
-    std::byte* data() const { return memory.data + head * frame_bytes; }
+    RingBuffer memory;
+    Tensor first = {};     // the frames that it holds after a reset
+    Interval frames = {};  // of the clip, that the reader gets in this step
+    // The first one's index in the ring, their number, and the number of all the ring's frames.
+    int64_t window[3] = {};
   };
 
   // Converts the model for inputs of these shapes, whose sizes along time do not count.
@@ -69,7 +63,8 @@ class CausalStream final : public StreamData {
   void schedule(int64_t position, std::optional<int64_t> frames);
   // Does so for the next step, and makes room for it in each ring.
   void schedule_step(std::optional<int64_t> frames);
-  void reserve_frames(Buffer& buffer, int64_t count) const;
+  // Does so for planning: the rings take the memory, and their arguments have no data.
+  void schedule_sizes(int64_t position, int64_t frames);
   // Takes a step without frames, on the inputs' last values.
   void step_without_frames(bool is_last);
   // Copies in a state for the current conversion.

@@ -1,4 +1,4 @@
-foreach(format npy safetensors onnx model)
+foreach(format npy safetensors onnx model amp)
   add_executable(fuzz_${format} tests/fuzz/${format}.cc)
   rondel_set_options(fuzz_${format})
   target_include_directories(fuzz_${format} PRIVATE src)

@@ -1,5 +1,6 @@
-"""Writes small models to start the fuzzers from: a few of ONNX's own tests of each op, and the sampler."""
+"""Writes small models to start the fuzzers from: a few of ONNX's own tests of each op, the sampler, and amps."""
 
+import json
 import sys
 import warnings
 from collections import Counter
@@ -35,3 +36,38 @@ for name, data in models.items():
     (folder / "model" / name).write_bytes(
         rondel.load_safetensors(folder / "model" / name)["model"].numpy().tobytes()
     )
+
+
+def halves(*shape):
+    return np.full(shape, 0.5).tolist()
+
+
+def nam(architecture, count, **config):
+    return {"version": "0.7.0", "architecture": architecture, "config": config, "weights": halves(count)}
+
+
+def layer(kind, *shapes, **more):
+    return {"type": kind, "shape": [None, None, 1], "weights": [halves(*shape) for shape in shapes], **more}
+
+
+wavenet = json.loads((Path(__file__).parent.parent / "data/amp.nam").read_text())
+keras = [
+    layer("conv1d", (2, 1, 1), (1,), kernel_size=[2], dilation=[3], activation="tanh"),
+    layer("gru", (1, 3), (1, 3), (2, 3)),
+    layer("lstm", (1, 4), (1, 4), (4,)),
+    layer("dense", (1, 1), (1,)),
+]
+sizes = {"input_size": 1, "output_size": 1, "hidden_size": 1, "num_layers": 1}
+weights = {f"rec.{name}_l0": halves(3, 1) for name in ("weight_ih", "weight_hh")} | {"lin.weight": halves(1, 1)}
+amps = [
+    wavenet,
+    nam("SlimmableContainer", 0, submodels=[{"max_value": 1, "model": wavenet}]),
+    nam("Linear", 4, receptive_field=3, bias=True),
+    nam("LSTM", 16, **sizes),
+    nam("ConvNet", 9, channels=1, dilations=[2], batchnorm=True, activation="ReLU"),
+    {"in_shape": [None, None, 1], "layers": keras, "in_skip": 1, "samplerate": 44100},
+    {"model_data": sizes | {"model": "SimpleRNN", "unit_type": "GRU", "skip": 1, "bias_fl": False}, "state_dict": weights},
+]
+for number, amp in enumerate(amps):
+    (folder / "amp" / str(number)).write_text(json.dumps(amp, separators=",:"))
+    rondel.load(folder / "amp" / str(number))

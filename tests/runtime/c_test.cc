@@ -127,6 +127,57 @@ TEST_F(CInterface, StreamsWithoutStateOnlyIfFramesAreSaidToBeIndependent) {
   EXPECT_EQ(rondel_stream_create(model, streams), RONDEL_OK);
 }
 
+TEST_F(CInterface, StreamsAlongATimeAxis) {
+  rondel_model_free(model);
+  ASSERT_EQ(rondel_model_load(RONDEL_TEST_DATA "/0.1.0/trained.rondel", 1, &model), RONDEL_OK);
+  const Model same = Model::load(RONDEL_TEST_DATA "/0.1.0/trained.rondel");
+  ASSERT_EQ(rondel_model_set_time_axis(model, "x", 1), RONDEL_OK);
+  ASSERT_EQ(rondel_stream_create_with(model, nullptr, streams), RONDEL_OK);
+  const Shape shape{1, 2, std::get<int64_t>(same.inputs()[0].shape->back())};
+  frame = {sampler.clip.data(), RONDEL_FLOAT32, 3, shape.data()};
+  const Tensor expected = same.run({{"x", Tensor::borrow(sampler.clip.data(), shape)}}).at("y");
+  int64_t delay = -1;
+  ASSERT_EQ(rondel_stream_delay(streams[0], &delay), RONDEL_OK);
+  EXPECT_EQ(delay, 0);
+  EXPECT_TRUE(std::ranges::equal(step(streams[0]), expected.values()));
+
+  ASSERT_EQ(rondel_stream_state_bytes(streams[0], &count), RONDEL_OK);
+  std::vector<std::byte> state(count);
+  EXPECT_EQ(rondel_stream_save_state(streams[0], state.data(), 1), RONDEL_BAD_INPUT);
+  ASSERT_EQ(rondel_stream_save_state(streams[0], state.data(), state.size()), RONDEL_OK);
+  const std::vector<float> second = step(streams[0]);
+  ASSERT_EQ(rondel_stream_reset_row(streams[0], 0), RONDEL_OK);
+  EXPECT_TRUE(std::ranges::equal(step(streams[0]), expected.values()));
+  ASSERT_EQ(rondel_stream_flush(streams[0]), RONDEL_OK);
+  ASSERT_EQ(rondel_stream_load_state(streams[0], state.data(), state.size()), RONDEL_OK);
+  EXPECT_EQ(step(streams[0]), second);
+}
+
+TEST_F(CInterface, PlaysAnAmpInPlace) {
+  rondel_options options = RONDEL_OPTIONS_INIT;
+  options.max_block = 16;
+  rondel_model_free(model);
+  ASSERT_EQ(rondel_model_load_with(kAmpPath, &options, &model), RONDEL_OK);
+  const char* loudness = nullptr;
+  ASSERT_EQ(rondel_model_get_metadata(model, "loudness", &loudness), RONDEL_OK);
+  EXPECT_STREQ(loudness, "-20");
+
+  rondel_audio* audio = nullptr;
+  ASSERT_EQ(rondel_audio_create(model, &options, &audio), RONDEL_OK);
+  int64_t latency = -1;
+  EXPECT_EQ(rondel_audio_latency(audio, &latency, nullptr), RONDEL_OK);
+  EXPECT_EQ(latency, 0);
+  std::vector<float> samples(sampler.clip.begin(), sampler.clip.begin() + 40);
+  const Tensor expected = Model::load(kAmpPath).run({{"input", Tensor::borrow(samples.data(), {40})}}).at("output");
+  float* const channel = samples.data();
+  int64_t steps = 0;
+  EXPECT_EQ(rondel_audio_process(audio, &channel, &channel, samples.size(), &steps), RONDEL_OK);
+  EXPECT_EQ(steps, 3);
+  EXPECT_TRUE(std::ranges::equal(samples, expected.values()));
+  EXPECT_EQ(rondel_audio_load_state(audio, channel, 8), RONDEL_BAD_INPUT);
+  rondel_audio_free(audio);
+}
+
 TEST_F(CInterface, ErrorsAreStatusesWithMessages) {
   rondel_model* other = nullptr;
   EXPECT_EQ(rondel_model_load("missing.onnx", 1, &other), RONDEL_BAD_INPUT);

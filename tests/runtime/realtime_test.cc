@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <vector>
 
+#include "rondel/audio_stream.h"
 #include "rondel/rnn_stream.h"
 #include "rondel/rondel.h"
 #include "support/allocations.h"
@@ -48,6 +49,28 @@ class RealTime : public ::testing::Test {
       rondel_stream_results(c_stream_, &results, &count);
       if (i == 2) model_stream_.reset();
     }
+    model_stream_.load_state(std::span(state_).first(model_stream_.save_state(state_)));
+    model_stream_.reset(0);
+    for (AudioStream& audio : audio_) play(audio);
+  }
+
+  void play(AudioStream& audio) {
+    const float* const input = x_.data();
+    float* const output = y_.data();
+    for (int64_t samples = 0; samples < 700; samples += 1 + samples / 8) {
+      audio.process({&input, 1}, {&output, audio.outputs().size()}, samples);
+      if (samples % 5 == 0) audio.load_state(std::span(state_).first(audio.save_state(state_)));
+      if (samples == 20) audio.reset();
+    }
+  }
+
+  // A filter that looks ahead, and a GRU, on the magnitudes of a spectrogram.
+  static AudioStream detector() {
+    const auto net = layers::chain({layers::conv1d(40, 5), layers::gru(8), layers::linear(1)});
+    const Streaming streaming{.shapes = {{"x", {1, 1, 17}}},
+                              .framing = Framing{.window = 32, .hop = 8, .context = 16, .stft = "hann"},
+                              .time = {{"x", 1}}};
+    return AudioStream(net.initialize(Tensor::zeros({1, 9, 17})).to_model(), {.stream = {streaming}});
   }
 
   void SetUp() override {
@@ -64,6 +87,8 @@ class RealTime : public ::testing::Test {
   rondel_stream* c_stream_ = nullptr;
   RnnStream stream_{FrozenRnn(
       Rnn({.mode = RnnMode::LSTM, .input_size = 8, .hidden_size = 200, .num_layers = 3, .proj_size = 40}))};
+  AudioStream audio_[3] = {AudioStream(sampler_.model), AudioStream(Model::load(testing::kAmpPath)), detector()};
+  std::vector<std::byte> state_ = std::vector<std::byte>(1 << 16);
   std::vector<float> x_ = std::vector<float>(size_t{300} * 8, 1.0F);
   std::vector<float> y_ = std::vector<float>(size_t{300} * 40);
 };

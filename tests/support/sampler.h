@@ -6,6 +6,7 @@
 namespace rondel::testing {
 
 inline constexpr const char* kSamplerPath = RONDEL_TEST_DATA "/version1.rondel";
+inline constexpr const char* kAmpPath = RONDEL_TEST_DATA "/amp.nam";
 
 struct Sampler {
   Model model = Model::load(kSamplerPath);

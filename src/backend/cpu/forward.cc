@@ -1,5 +1,6 @@
 // The forward time loop. Training, inference and streaming all run it, so their results are bit-identical.
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/narrow_loop.h"
 #include "backend/cpu/time_loop.h"
 #include "backend/cpu/vector_row.h"
 #include "backend/step_forward.h"
@@ -171,6 +172,8 @@ class ForwardLoop {
     const int64_t batch = args_.schedule.batch;
     const Interval units = workers_.share(args_.shape.hidden, kPanelWidth);
     multiply_units(input_gemm(run.rows, scratch_.input), units);
+    if (workers_.size == 1 && suits_narrow_loop(args_.shape, operands_.hh, run))
+      return take_narrow_run(args_, operands_.hh, weights_.bias_hh, scratch_.input, run);
     Gemm gemm{batch, args_.h, operands_.hh, scratch_.recurrent, {weights_.bias_hh, 0}};
     for (int64_t index = 0; index < run.steps.size(); ++index) {
       const int64_t row = run.step(index) * batch;

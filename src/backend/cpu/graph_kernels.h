@@ -15,6 +15,7 @@ void multiply_integers(const IntegerGemm& gemm);
 
 void convolve_winograd(const WinogradArgs& args);
 void convolve(const ConvArgs& args);
+void convolve_narrow(const NarrowConvArgs& args);
 void convolve_channels(const ConvArgs& args);
 void sum_channels(const ConvArgs& args);
 void max_channels(const ConvArgs& args);

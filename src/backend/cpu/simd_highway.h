@@ -113,11 +113,12 @@ RONDEL_INLINE Vec magnitude(Vec x) { return hn::Abs(x.raw); }
 RONDEL_INLINE Vec with_sign_of(Vec value, Vec sign) { return hn::CopySignToAbs(value.raw, sign.raw); }
 RONDEL_INLINE Vec zero_where(Mask mask, Vec value) { return hn::IfThenZeroElse(mask.raw, value.raw); }
 
+RONDEL_INLINE Vec either(Mask mask, Vec a, Vec b) { return hn::IfThenElse(mask.raw, a.raw, b.raw); }
 #if HWY_ARCH_X86
 // MINPS is exactly the compare and select of math::at_most: it gives its second operand if either is NaN.
 RONDEL_INLINE Vec at_most(Vec x, Vec limit) { return hn::Min(limit.raw, x.raw); }
 #else
-RONDEL_INLINE Vec at_most(Vec x, Vec limit) { return hn::IfThenElse((limit < x).raw, limit.raw, x.raw); }
+RONDEL_INLINE Vec at_most(Vec x, Vec limit) { return either(limit < x, limit, x); }
 #endif
 
 RONDEL_INLINE Vec low_bits_as_exponent(Vec x) {

@@ -83,10 +83,10 @@ RONDEL_INLINE Vec with_sign_of(Vec value, Vec sign) {
   return from_bits(bits_of(magnitude(value)) | (bits_of(sign) & INT32_MIN));
 }
 RONDEL_INLINE Vec zero_where(Mask mask, Vec value) { return from_bits(bits_of(value) & ~mask.lane); }
-RONDEL_INLINE Vec at_most(Vec x, Vec limit) {
-  const BitLanes is_above = (limit < x).lane;
-  return from_bits((bits_of(limit) & is_above) | (bits_of(x) & ~is_above));
+RONDEL_INLINE Vec either(Mask mask, Vec a, Vec b) {
+  return from_bits((bits_of(a) & mask.lane) | (bits_of(b) & ~mask.lane));
 }
+RONDEL_INLINE Vec at_most(Vec x, Vec limit) { return either(limit < x, limit, x); }
 RONDEL_INLINE Vec low_bits_as_exponent(Vec x) { return from_bits((bits_of(x) & 0x1FF) << 23); }
 
 // Reads kLanes rows of four floats; columns[j] receives column j.

@@ -29,3 +29,9 @@ def test_an_unfinished_run_ends_as_it_would_have_then(tmp_path):
 
 def test_a_whole_run_gives_the_same_bits():
     assert np.array_equal(fit(None, stops=False).to_model().run({"x": X})["y"], RESULTS["trained"])
+
+
+def test_a_file_of_version_2_streams_as_the_model_that_it_was_saved_from():
+    block = {"input": np.sin(np.arange(300, dtype="f4"))}
+    stored, source = (rondel.load(FOLDER.parent / name) for name in ("version2.rondel", "amp.nam"))
+    assert np.array_equal(stored.stream().step(block)["output"], source.run(block)["output"])

@@ -11,6 +11,9 @@ FILES = {
     "speech.wav": "models/silero-vad/test.wav",
     "gtcrn.onnx": "models/gtcrn/gtcrn.onnx",
     "noisy.wav": "models/gtcrn/mix.wav",
+    "enc.onnx": "models/deepfilternet3/enc.onnx",
+    "amp.nam": "models/amps/nam/wavenet.nam",
+    "guitar.wav": "models/gtcrn/mix.wav",
     "ETTh1.csv": "data/etth/ETTh1.csv",
     "input.txt": "data/tinyshakespeare/input.txt",
 }
