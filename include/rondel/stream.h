@@ -67,7 +67,8 @@ class RONDEL_API Stream {
   // Goes back to the first state, without allocating. The next step may have another batch size.
   void reset();
   // Does so for one row of a batch. Throws if the model has no batch axis, or the rows of a stream with
-  // Streaming::time share more than their position, as they do with strides or a delay.
+  // Streaming::time share more than their position, as they do with strides or a delay. Only the first call
+  // for a batch size allocates.
   void reset(int64_t row);
 
   // The names and dtypes of the state's tensors. Inputs that are state are in the order of their names.

@@ -143,7 +143,8 @@ void Converter::apply_rule(Node node, InferenceContext& context) {
   if (rule != std::end(kRules) && rule->second(*this, node, context)) return;
 
   const std::vector<ValueId> reads = reads_of(node);
-  for (const ValueId id : std::span(reads).subspan(node.inputs.size() - std::ranges::count(node.inputs, kAbsent))) {
+  for (const ValueId id :
+       std::span(reads).subspan(node.inputs.size() - std::ranges::count(node.inputs, kAbsent))) {
     if ((*this)[id].kind != Kind::none) fail("the graph within it reads the whole clip");
   }
   std::vector<size_t> inputs;

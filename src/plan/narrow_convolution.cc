@@ -103,7 +103,7 @@ class NarrowConvStep : public Step {
                           {functions, functions_.size()},
                           rows(0),
                           writes > 1 ? rows(1) : Matrix<float>(),
-                          {}};
+                          mine};
       for (int64_t first = mine.begin; first < mine.end; first += kPiece) {
         args.times = {first, std::min(first + kPiece, mine.end)};
         kernels_.convolve_narrow(args);

@@ -126,7 +126,7 @@ const Batching& rows_of(StreamData& stream, int64_t row) {
         found = nullptr;
         fail("reset: several axes could be the batch; name it in batch_axes=");
       }
-      found = batching;
+      if (found == nullptr || rows > found->rows) found = batching;
     }
     if (found == nullptr) found = batching_of(stream, 1);
   }

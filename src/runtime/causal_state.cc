@@ -95,7 +95,8 @@ void CausalStream::restore_at(int64_t position, std::span<const TensorView> stat
     }
     if (!fits) fail("the state ", excerpt(state_ports[k].name), " is not one that this stream can have");
   }
-  for (size_t k = 0; k < buffers_.size(); ++k) buffers_[k].memory.assign(state[k + 1].data, held_at(k, position));
+  for (size_t k = 0; k < buffers_.size(); ++k)
+    buffers_[k].memory.assign(state[k + 1].data, held_at(k, position));
   for (size_t k = buffers_.size() + 1; k < own.size(); ++k)
     std::copy_n(static_cast<const std::byte*>(state[k].data), state[k].nbytes(),
                 static_cast<std::byte*>(const_cast<void*>(own[k].data)));

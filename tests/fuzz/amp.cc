@@ -6,7 +6,8 @@
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
   const rondel::Storage bytes = rondel::piece_of({data, size});
   try {
-    rondel::AudioStream stream(rondel::Model::parse(bytes, {.threads = 1, .memory_limit = 1 << 20}), {.max_block = 8});
+    rondel::AudioStream stream(rondel::Model::parse(bytes, {.threads = 1, .memory_limit = 1 << 20}),
+                               {.max_block = 8});
     float samples[20] = {0.5F};
     const std::vector<float*> channels(stream.outputs().size(), samples);
     stream.process(std::vector<const float*>(stream.inputs().size(), samples), channels, std::size(samples));

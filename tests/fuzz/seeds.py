@@ -1,4 +1,4 @@
-"""Writes small models to start the fuzzers from: a few of ONNX's own tests of each op, the sampler, and amps."""
+"""Writes small models to start the fuzzers from: a few of ONNX's tests of each op, the sampler and amps."""
 
 import json
 import sys
@@ -58,7 +58,9 @@ keras = [
     layer("dense", (1, 1), (1,)),
 ]
 sizes = {"input_size": 1, "output_size": 1, "hidden_size": 1, "num_layers": 1}
-weights = {f"rec.{name}_l0": halves(3, 1) for name in ("weight_ih", "weight_hh")} | {"lin.weight": halves(1, 1)}
+weights = {f"rec.{name}_l0": halves(3, 1) for name in ("weight_ih", "weight_hh")} | {
+    "lin.weight": halves(1, 1)
+}
 amps = [
     wavenet,
     nam("SlimmableContainer", 0, submodels=[{"max_value": 1, "model": wavenet}]),
@@ -66,7 +68,10 @@ amps = [
     nam("LSTM", 16, **sizes),
     nam("ConvNet", 9, channels=1, dilations=[2], batchnorm=True, activation="ReLU"),
     {"in_shape": [None, None, 1], "layers": keras, "in_skip": 1, "samplerate": 44100},
-    {"model_data": sizes | {"model": "SimpleRNN", "unit_type": "GRU", "skip": 1, "bias_fl": False}, "state_dict": weights},
+    {
+        "model_data": sizes | {"model": "SimpleRNN", "unit_type": "GRU", "skip": 1, "bias_fl": False},
+        "state_dict": weights,
+    },
 ]
 for number, amp in enumerate(amps):
     (folder / "amp" / str(number)).write_text(json.dumps(amp, separators=",:"))

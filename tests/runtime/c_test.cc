@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "rondel/layers.h"
 #include "rondel/rondel.h"
 #include "support/files.h"
 #include "support/sampler.h"
@@ -128,12 +129,14 @@ TEST_F(CInterface, StreamsWithoutStateOnlyIfFramesAreSaidToBeIndependent) {
 }
 
 TEST_F(CInterface, StreamsAlongATimeAxis) {
+  const TemporaryFolder folder;
+  const Model same = layers::gru(4).initialize(Tensor::zeros({1, 2, 3})).to_model();
+  same.save(folder.path / "m.rondel");
   rondel_model_free(model);
-  ASSERT_EQ(rondel_model_load(RONDEL_TEST_DATA "/0.1.0/trained.rondel", 1, &model), RONDEL_OK);
-  const Model same = Model::load(RONDEL_TEST_DATA "/0.1.0/trained.rondel");
+  ASSERT_EQ(rondel_model_load((folder.path / "m.rondel").c_str(), 1, &model), RONDEL_OK);
   ASSERT_EQ(rondel_model_set_time_axis(model, "x", 1), RONDEL_OK);
   ASSERT_EQ(rondel_stream_create_with(model, nullptr, streams), RONDEL_OK);
-  const Shape shape{1, 2, std::get<int64_t>(same.inputs()[0].shape->back())};
+  const Shape shape{1, 2, 3};
   frame = {sampler.clip.data(), RONDEL_FLOAT32, 3, shape.data()};
   const Tensor expected = same.run({{"x", Tensor::borrow(sampler.clip.data(), shape)}}).at("y");
   int64_t delay = -1;
@@ -168,7 +171,8 @@ TEST_F(CInterface, PlaysAnAmpInPlace) {
   EXPECT_EQ(rondel_audio_latency(audio, &latency, nullptr), RONDEL_OK);
   EXPECT_EQ(latency, 0);
   std::vector<float> samples(sampler.clip.begin(), sampler.clip.begin() + 40);
-  const Tensor expected = Model::load(kAmpPath).run({{"input", Tensor::borrow(samples.data(), {40})}}).at("output");
+  const Tensor expected =
+      Model::load(kAmpPath).run({{"input", Tensor::borrow(samples.data(), {40})}}).at("output");
   float* const channel = samples.data();
   int64_t steps = 0;
   EXPECT_EQ(rondel_audio_process(audio, &channel, &channel, samples.size(), &steps), RONDEL_OK);

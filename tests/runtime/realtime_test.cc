@@ -78,6 +78,7 @@ class RealTime : public ::testing::Test {
     ASSERT_EQ(rondel_model_load(testing::kSamplerPath, 0, &model), RONDEL_OK);
     ASSERT_EQ(rondel_stream_create(model, &c_stream_), RONDEL_OK);
     rondel_model_free(model);
+    model_stream_.reset(0);  // the first finds the batch axis
   }
   void TearDown() override { rondel_stream_free(c_stream_); }
 
@@ -87,7 +88,8 @@ class RealTime : public ::testing::Test {
   rondel_stream* c_stream_ = nullptr;
   RnnStream stream_{FrozenRnn(
       Rnn({.mode = RnnMode::LSTM, .input_size = 8, .hidden_size = 200, .num_layers = 3, .proj_size = 40}))};
-  AudioStream audio_[3] = {AudioStream(sampler_.model), AudioStream(Model::load(testing::kAmpPath)), detector()};
+  AudioStream audio_[3] = {AudioStream(sampler_.model), AudioStream(Model::load(testing::kAmpPath)),
+                           detector()};
   std::vector<std::byte> state_ = std::vector<std::byte>(1 << 16);
   std::vector<float> x_ = std::vector<float>(size_t{300} * 8, 1.0F);
   std::vector<float> y_ = std::vector<float>(size_t{300} * 40);

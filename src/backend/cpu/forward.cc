@@ -171,10 +171,10 @@ class ForwardLoop {
     const LayerTape<float>& tape = args_.tape;
     const int64_t batch = args_.schedule.batch;
     const Interval units = workers_.share(args_.shape.hidden, kPanelWidth);
-    multiply_units(input_gemm(run.rows, scratch_.input), units);
-    if (workers_.size == 1 && suits_narrow_loop(args_.shape, operands_.hh, run))
-      return take_narrow_run(args_, operands_.hh, weights_.bias_hh, scratch_.input, run);
     Gemm gemm{batch, args_.h, operands_.hh, scratch_.recurrent, {weights_.bias_hh, 0}};
+    if (workers_.size == 1 && suits_narrow_loop(args_.shape, operands_.hh, run))
+      return take_narrow_run(args_, input_gemm(run.rows, scratch_.input), gemm, run);
+    multiply_units(input_gemm(run.rows, scratch_.input), units);
     for (int64_t index = 0; index < run.steps.size(); ++index) {
       const int64_t row = run.step(index) * batch;
       for (int64_t i = 0; tape.saved && i < batch; ++i) {

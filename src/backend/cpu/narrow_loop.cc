@@ -7,6 +7,8 @@ namespace rondel::cpu::RONDEL_ISA {
 namespace {
 
 constexpr int64_t kMostUnits = 48;
+constexpr int64_t kMostGates = 4;
+constexpr int64_t kFewInputs = 4;
 constexpr int64_t kFewestSteps = 4;                   // that repay laying out the weights
 constexpr int kMostVectors = kNativeVectors ? 3 : 1;  // of units, that are worked on together
 static_assert(kMostUnits % (kMostVectors * kLanes) == 0, "the units, in whole groups, must fit");
@@ -26,35 +28,75 @@ __attribute__((noinline)) void store_some(const float* from, int64_t count, floa
   copy(from, count, to);
 }
 
+bool is_packed_float(const Operand& weights) {
+  return weights.packed != nullptr && weights.precision == Precision::ieee;
+}
+
+// Lays out a GEMM's weights as [group of units, term, gate, unit], and its bias as one more term, with zeros
+// for the units past the last.
+__attribute__((noinline)) void lay_out(const Gemm& gemm, int64_t hidden, int64_t group, float* to) {
+  const Operand& weights = gemm.right;
+  alignas(64) float row[kMostGates * kMostUnits + kPanelWidth];
+  for (int64_t k = 0; k <= weights.depth; ++k) {
+    const bool is_bias = k == weights.depth;
+    for (int64_t column = 0; !is_bias && column < weights.columns; column += kLanes)
+      Vec::load(weights.packed + (column / kPanelWidth * weights.depth + k) * kPanelWidth +
+                column % kPanelWidth)
+          .store(row + column);
+    const float* const from = is_bias && gemm.addend ? gemm.addend.data : row;
+    const int64_t gates = weights.columns / hidden;
+    for (int64_t first = 0; first < hidden; first += group) {
+      float* const term = to + (first * (weights.depth + 1) + k * group) * gates;
+      for (int64_t gate = 0; gate < gates; ++gate)
+        load_padded(from + gate * hidden + first, is_bias && !gemm.addend ? 0 : hidden - first, group,
+                    term + gate * group);
+    }
+  }
+}
+
+// One row's product with weights from `lay_out`, for the group of units from `first` on.
+template <int Vectors, int Gates>
+RONDEL_INLINE void multiply_row(const float* row, int64_t depth, const float* weights, int64_t first,
+                                Vec (&sums)[Vectors][Gates]) {
+  constexpr int64_t group = Vectors * kLanes;
+  const float* term = weights + first * (depth + 1) * Gates;
+  const auto update = [&](const auto& next) RONDEL_LAMBDA {
+    unrolled<Vectors>([&](auto v) RONDEL_LAMBDA {
+      unrolled<Gates>([&](auto gate) RONDEL_LAMBDA {
+        sums[v][gate] = next(sums[v][gate], Vec::load(term + gate * group + v * kLanes));
+      });
+    });
+  };
+  unrolled<Vectors>([&](auto v) RONDEL_LAMBDA {
+    unrolled<Gates>([&](auto gate) RONDEL_LAMBDA { sums[v][gate] = Vec(0.0F); });
+  });
+  for (int64_t k = 0; k < depth; ++k, term += Gates * group) {
+    const Vec value(row[k]);
+    update([&](Vec sum, Vec weight) RONDEL_LAMBDA { return mul_add(value, weight, sum); });
+  }
+  update([](Vec sum, Vec bias) RONDEL_LAMBDA { return bias + sum; });
+}
+
 template <class Cell, int Vectors>
-void take_steps(const LayerForward<float>& args, const Operand& operand, const float* bias,
-                Matrix<float> inputs, const Run& run) {
+void take_steps(const LayerForward<float>& args, const Gemm& input, const Gemm& recurrent, const Run& run) {
   constexpr int gates = Cell::kGates;
+  static_assert(gates <= kMostGates);
   constexpr int64_t group = Vectors * kLanes;
   const int64_t hidden = args.shape.hidden;
   const int64_t width = round_up(hidden, group);
   const bool is_whole = width == hidden;
 
-  // The weights as [group of units, term, gate, unit], with zeros for the units past the last.
-  alignas(64) float weights[kMostUnits * gates * kMostUnits];
-  alignas(64) float row[gates * kMostUnits + kPanelWidth];
-  for (int64_t k = 0; k < hidden; ++k) {
-    for (int64_t column = 0; column < gates * hidden; column += kLanes)
-      Vec::load(operand.packed + (column / kPanelWidth * hidden + k) * kPanelWidth + column % kPanelWidth)
-          .store(row + column);
-    for (int64_t first = 0; first < hidden; first += group) {
-      for (int gate = 0; gate < gates; ++gate)
-        load_padded(row + gate * hidden + first, hidden - first, group,
-                    weights + (first * hidden + k * group) * gates + gate * group);
-    }
-  }
-  alignas(64) float biases[gates][kMostUnits];
+  // The product with a few inputs is done at each step, where it fills the time that the step waits.
+  const bool has_few_inputs = input.right.depth <= kFewInputs && is_packed_float(input.right);
+  alignas(64) float input_weights[(kFewInputs + 1) * gates * kMostUnits];
+  alignas(64) float weights[(kMostUnits + 1) * gates * kMostUnits];
+  has_few_inputs ? lay_out(input, hidden, group, input_weights) : multiply(input, {0, gates * hidden});
+  lay_out(recurrent, hidden, group, weights);
+
+  alignas(64) float padded[gates * kMostUnits];
   alignas(64) float h[2][kMostUnits];
   alignas(64) float c[kMostUnits];
   alignas(64) float saved[Cell::kSaved][kMostUnits];
-  for (int gate = 0; gate < gates; ++gate)
-    load_padded(bias == nullptr ? row : bias + gate * hidden, bias == nullptr ? 0 : hidden, width,
-                biases[gate]);
   load_padded(args.h.row(0), hidden, width, h[0]);
   if constexpr (Cell::kHasC) load_padded(args.c.row(0), hidden, width, c);
 
@@ -64,36 +106,28 @@ void take_steps(const LayerForward<float>& args, const Operand& operand, const f
     const int64_t step = run.step(index);
     const float* const before = h[index % 2];
     float* const after = h[1 - index % 2];
-    const float* input = inputs.row(step - run.rows.begin);
-    for (int gate = 0; !is_whole && gate < gates; ++gate)
-      load_padded(input + gate * hidden, hidden, width, row + gate * width);
-    if (!is_whole) input = row;
+    const float* products = input.out.row(step - run.rows.begin);
+    for (int gate = 0; !has_few_inputs && !is_whole && gate < gates; ++gate)
+      load_padded(products + gate * hidden, hidden, width, padded + gate * width);
+    if (!is_whole) products = padded;
     if (tape.saved) store_some(before, hidden, tape.h.row(step));
     if (Cell::kHasC && tape.saved) store_some(c, hidden, tape.c.row(step));
 
     for (int64_t first = 0; first < hidden; first += group) {
-      Vec sums[Vectors][gates];
-      const auto for_each = [](const auto& body) RONDEL_LAMBDA {
-        unrolled<Vectors>(
-            [&](auto v) RONDEL_LAMBDA { unrolled<gates>([&](auto gate) RONDEL_LAMBDA { body(v, gate); }); });
-      };
-      for_each([&](auto v, auto gate) RONDEL_LAMBDA { sums[v][gate] = Vec(0.0F); });
-      const float* term = weights + first * hidden * gates;
-      for (int64_t k = 0; k < hidden; ++k, term += gates * group) {
-        const Vec value(before[k]);
-        for_each([&](auto v, auto gate) RONDEL_LAMBDA {
-          sums[v][gate] = mul_add(value, Vec::load(term + gate * group + v * kLanes), sums[v][gate]);
+      Vec given[Vectors][gates];
+      if (has_few_inputs) {
+        multiply_row(input.left.row(step - run.rows.begin), input.right.depth, input_weights, first, given);
+      } else {
+        unrolled<Vectors>([&](auto v) RONDEL_LAMBDA {
+          unrolled<gates>([&](auto gate) RONDEL_LAMBDA {
+            given[v][gate] = Vec::load(products + gate * width + first + v * kLanes);
+          });
         });
       }
+      Vec sums[Vectors][gates];
+      multiply_row(before, hidden, weights, first, sums);
       Vec values[Vectors][Cell::kSaved];
-      unrolled<Vectors>([&](auto v) RONDEL_LAMBDA {
-        Vec given[gates];
-        unrolled<gates>([&](auto gate) RONDEL_LAMBDA {
-          given[gate] = Vec::load(input + gate * width + first + v * kLanes);
-          sums[v][gate] = Vec::load(biases[gate] + first + v * kLanes) + sums[v][gate];
-        });
-        Cell::activate(given, sums[v], values[v]);
-      });
+      unrolled<Vectors>([&](auto v) RONDEL_LAMBDA { Cell::activate(given[v], sums[v], values[v]); });
       unrolled<Vectors>([&](auto v) RONDEL_LAMBDA {
         const int64_t unit = first + v * kLanes;
         const math::CellState<Vec> state = Cell::update(
@@ -118,16 +152,16 @@ void take_steps(const LayerForward<float>& args, const Operand& operand, const f
 
 bool suits_narrow_loop(const LayerShape& shape, const Operand& weights, const Run& run) {
   return shape.hidden <= kMostUnits && !shape.layer_norm && run.steps.size() >= kFewestSteps &&
-         weights.packed != nullptr && weights.precision == Precision::ieee;
+         is_packed_float(weights);
 }
 
-void take_narrow_run(const LayerForward<float>& args, const Operand& weights, const float* bias,
-                     Matrix<float> inputs, const Run& run) {
+void take_narrow_run(const LayerForward<float>& args, const Gemm& input, const Gemm& recurrent,
+                     const Run& run) {
   const int64_t all = ceil_div(args.shape.hidden, kLanes);
   const int64_t vectors = ceil_div(all, ceil_div(all, kMostVectors));
   math::visit_cell(args.shape.mode, [&]<class Cell>(Cell) {
     unrolled<kMostVectors>([&](auto fewer) RONDEL_LAMBDA {
-      if (vectors == fewer + 1) take_steps<Cell, fewer + 1>(args, weights, bias, inputs, run);
+      if (vectors == fewer + 1) take_steps<Cell, fewer + 1>(args, input, recurrent, run);
     });
   });
 }

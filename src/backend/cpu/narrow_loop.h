@@ -12,9 +12,9 @@ namespace rondel::cpu::RONDEL_ISA {
 // Whether a run of one sequence, with no resets, masks or projection, suits this loop.
 bool suits_narrow_loop(const LayerShape& shape, const Operand& weights, const Run& run);
 
-// `weights` and `bias`, which may be null, are the recurrent ones. `inputs` has W_ih x + b_ih for the run's
-// rows.
-void take_narrow_run(const LayerForward<float>& args, const Operand& weights, const float* bias,
-                     Matrix<float> inputs, const Run& run);
+// `input` is the GEMM for all the run's rows, not yet done. Of `recurrent`, only the weights and the bias
+// count.
+void take_narrow_run(const LayerForward<float>& args, const Gemm& input, const Gemm& recurrent,
+                     const Run& run);
 
 }  // namespace rondel::cpu::RONDEL_ISA

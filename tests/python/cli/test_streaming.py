@@ -105,7 +105,9 @@ def test_a_longer_clip_takes_no_more_memory():
     write_amp()
     peaks = []
     for seconds in 10, 200:
-        soundfile.write("in.wav", np.tile(floats(np.random.default_rng(0), 48000, scale=0.05), seconds), 48000)
+        soundfile.write(
+            "in.wav", np.tile(floats(np.random.default_rng(0), 48000, scale=0.05), seconds), 48000
+        )
         program = f"""
             import resource, subprocess
             subprocess.run([{str(COMMAND)!r}, "run", "amp.nam", "in.wav", "-o", "out.wav"], check=True)

@@ -36,13 +36,20 @@ def filtered(g, x):
 def spectral(g, x):
     """Each frame gets some of its neighbours."""
     weights = np.eye(2, dtype="f4")[:, :, None, None] * np.array([[[0.2, 1, -0.3]]], "f4")
-    return g.Transpose(g.Conv(g.Transpose(x, perm=[0, 3, 1, 2]), weights, pads=[0, 1, 0, 1]), perm=[0, 2, 3, 1])
+    return g.Transpose(
+        g.Conv(g.Transpose(x, perm=[0, 3, 1, 2]), weights, pads=[0, 1, 0, 1]), perm=[0, 2, 3, 1]
+    )
 
 
 KINDS = {
     "hops": ([1, 48], lambda g, x: g.Neg(x), rondel.Streaming(framing=rondel.Framing(48, 48)), 47),
     "windows": ([1, 64], lambda g, x: g.Neg(x), rondel.Streaming(framing=rondel.Framing(64, 16)), 63),
-    "spectra": ([33, 2], lambda g, x: g.Neg(x), rondel.Streaming(framing=rondel.Framing(64, 32, stft="sqrt-hann")), 63),
+    "spectra": (
+        [33, 2],
+        lambda g, x: g.Neg(x),
+        rondel.Streaming(framing=rondel.Framing(64, 32, stft="sqrt-hann")),
+        63,
+    ),
     "samples": ([1, 1, "n"], filtered, rondel.Streaming(time={"x": 2}), 2),
     "spectrogram": (
         [1, 33, "n", 2],
@@ -105,7 +112,9 @@ def test_two_inputs_and_a_value_for_each_frame():
     assert (stream.inputs, stream.outputs) == (["mic", "far"], ["y"])
     y = stream.process({"mic": 3 * CLIP, "far": CLIP})["y"]
     np.testing.assert_array_equal(y[99:], (3 * CLIP - CLIP)[:-99])
-    assert [step["peak"].item() for step in stream.steps] == (3 * CLIP - CLIP).reshape(30, 100).max(1).tolist()
+    assert [step["peak"].item() for step in stream.steps] == (3 * CLIP - CLIP).reshape(30, 100).max(
+        1
+    ).tolist()
     with pytest.raises(rondel.Error, match="the inputs are"):
         stream.process(CLIP)
 
@@ -130,10 +139,18 @@ def test_a_published_denoiser_gives_its_own_result(corpus):
     model = rondel.load(folder / "gtcrn.onnx")
     stream = model.audio_stream(rondel.Streaming(state, framing=rondel.Framing(512, 256, stft="sqrt-hann")))
     noisy = soundfile.read(folder / "mix.wav", dtype="f4")[0][:32000]
-    clean = np.concatenate([stream.process(block)["enh"] for block in noisy.reshape(-1, 160)])[stream.latency :]
+    clean = np.concatenate([stream.process(block)["enh"] for block in noisy.reshape(-1, 160)])[
+        stream.latency :
+    ]
 
     window = torch.hann_window(512).sqrt()
-    frames = torch.view_as_real(torch.stft(torch.from_numpy(noisy), 512, 256, window=window, return_complex=True))
-    spectra = model.stream(state).run_frames({"mix": frames.permute(1, 0, 2)[:, None, :, None].numpy()})["enh"]
-    expected = torch.istft(torch.view_as_complex(torch.from_numpy(spectra[:, 0, :, 0])).T, 512, 256, window=window)
+    frames = torch.view_as_real(
+        torch.stft(torch.from_numpy(noisy), 512, 256, window=window, return_complex=True)
+    )
+    spectra = model.stream(state).run_frames({"mix": frames.permute(1, 0, 2)[:, None, :, None].numpy()})[
+        "enh"
+    ]
+    expected = torch.istft(
+        torch.view_as_complex(torch.from_numpy(spectra[:, 0, :, 0])).T, 512, 256, window=window
+    )
     np.testing.assert_allclose(clean, expected[: len(clean)], atol=1e-5)

@@ -12,7 +12,9 @@ STATE = {"h": "next"}
 def cell(batch="batch", width=5):
     """tanh(Linear(cat([x, h]))), as people write a cell by hand."""
     g = Graph()
-    both = g.Concat(g.input(np.float32(0), "x", [batch, 3]), g.input(np.float32(0), "h", [batch, width]), axis=1)
+    both = g.Concat(
+        g.input(np.float32(0), "x", [batch, 3]), g.input(np.float32(0), "h", [batch, width]), axis=1
+    )
     h = g.Tanh(g.Gemm(both, floats(np.random.default_rng(0), 8, 5), np.ones(5, "f4")), outputs=["next"])
     g.Reshape(h, [batch if batch == 1 else -1, 5, 1], outputs=["y"])
     return g.load("y", "next")
