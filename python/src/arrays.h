@@ -55,7 +55,12 @@ struct Names {
   std::vector<nb::object> keys;
 
   explicit Names(const std::vector<Port>& of) : ports(of) {
-    for (const Port& port : ports) keys.push_back(text_of(port.name));
+    // Interned, so that all of a model's streams share them.
+    for (const Port& port : ports) {
+      PyObject* key = text_of(port.name).release().ptr();
+      PyUnicode_InternInPlace(&key);
+      keys.push_back(nb::steal(key));
+    }
   }
 };
 

@@ -10,6 +10,41 @@ namespace rondel {
 namespace {
 
 constexpr int64_t kStreamsPerPoll = 16;
+constexpr size_t kFirstBytes = 128;  // of a value, that are fetched ahead
+
+template <class T>
+void prefetch(const T* items, size_t count) {
+  constexpr size_t most = 1024;  // past which the hardware takes over
+  for (size_t offset = 0; offset < std::min(count * sizeof(T), most); offset += 64)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): the address need not be valid
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(items) + offset));
+}
+
+// Hundreds of streams do not stay in cache, and each is many small blocks that point to one another. So a
+// loop over them fetches the next ones ahead, a level of pointers at a time.
+template <class Body>
+void for_each_stream(const std::vector<StreamData*>& streams, const Body& body) {
+  const auto ahead = [&](size_t index) -> StreamData& {
+    return *streams[std::min(index, streams.size() - 1)];
+  };
+  for (size_t s = 0; s < streams.size(); ++s) {
+    prefetch(&ahead(s + 3), 1);
+    const auto lists = [](const auto&... each) { (prefetch(each.data(), each.size()), ...); };
+    const StreamData& later = ahead(s + 2);
+    lists(later.inputs, later.input_places, later.output_places, later.arguments, later.slots, later.results,
+          later.result_slots);
+    const StreamData& next = ahead(s + 1);
+    for (const TensorView& argument : next.arguments) {
+      lists(argument.shape);
+      prefetch(static_cast<const std::byte*>(argument.data), kFirstBytes);
+    }
+    for (const Slot& slot : next.slots) {
+      lists(slot.shape);
+      prefetch(slot.data, kFirstBytes);
+    }
+    body(ahead(s), s);
+  }
+}
 
 // The values of many streams, joined along an axis.
 class Joined {
@@ -87,10 +122,13 @@ bool try_as_batch(const std::vector<StreamData*>& streams, int threads) {
         inputs.emplace_back(i, Joined(Tensor::recycled(shape, views[i].dtype), batching.input_axes[i], count))
             .second.whole());
   }
-  for (int64_t s = 0; s < count; ++s) {
-    if (!are_alike(first, *streams[s], batching)) return false;
-    for (const auto& [i, joined] : inputs) joined.put(s, streams[s]->arguments[i].data);
-  }
+  bool are_all_alike = true;
+  for_each_stream(streams, [&](const StreamData& stream, int64_t s) {
+    are_all_alike = are_all_alike && are_alike(first, stream, batching);
+    if (!are_all_alike) return;
+    for (const auto& [i, joined] : inputs) joined.put(s, stream.arguments[i].data);
+  });
+  if (!are_all_alike) return false;
   std::vector<Tensor> results;
   try {
     (batching.opened ? ModelData::of(*batching.opened) : *first.graph)
@@ -105,15 +143,15 @@ bool try_as_batch(const std::vector<StreamData*>& streams, int threads) {
   outputs.reserve(results.size());
   for (const Tensor& result : results)
     outputs.emplace_back(result, batching.output_axes[outputs.size()], count);
-  for (int64_t s = 0; s < count; ++s) {
+  for_each_stream(streams, [&](StreamData& stream, int64_t s) {
     for (size_t k = 0; k < outputs.size(); ++k) {
-      Slot& slot = streams[s]->slots[k];
+      Slot& slot = stream.slots[k];
       slot.fit(results[k].dtype(), outputs[k].part_shape());
       outputs[k].get(s, slot.data);
     }
-    for (const auto& [i, ring] : inputs) ring.get(s, const_cast<void*>(streams[s]->arguments[i].data));
-  }
-  for (StreamData* const stream : streams) stream->commit();
+    for (const auto& [i, ring] : inputs) ring.get(s, const_cast<void*>(stream.arguments[i].data));
+  });
+  for_each_stream(streams, [](StreamData& stream, int64_t) { stream.commit(); });
   return true;
 }
 
@@ -126,21 +164,30 @@ void step_many(std::span<Stream* const> streams, std::span<const TensorView> inp
   std::vector<StreamData::Turn> turns;
   all.reserve(streams.size());
   turns.reserve(streams.size());
+  const auto blaming = [](int64_t index, const auto& work) {
+    try {
+      work();
+    } catch (const Error& error) {
+      fail("stream ", index, ": ", error.what());
+    }
+  };
   for (const Stream* const each : streams) {
     StreamData& stream = *all.emplace_back(&StreamData::of(*each));
-    try {
-      if (stream.graph->packed != all[0]->graph->packed) fail("it is of another model than the first");
+    blaming(std::ssize(turns), [&] {
       if (stream.is_busy.load()) fail("it is listed twice, or is in another call");
+      turns.emplace_back(stream);
+    });
+  }
+  for_each_stream(all, [&](StreamData& stream, int64_t s) {
+    blaming(s, [&] {
+      if (stream.graph->packed != all[0]->graph->packed) fail("it is of another model than the first");
       if (options.precision && options.precision != stream.settings.precision.inherited)
         fail("it has another precision, which is set when a stream is made");
-      turns.emplace_back(stream);
       const size_t count = std::min(stream.inputs.size(), inputs.size());
-      stream.gather(inputs.first(all.size() == streams.size() ? inputs.size() : count));
+      stream.gather(inputs.first(s + 1 == std::ssize(all) ? inputs.size() : count));
       inputs = inputs.subspan(count);
-    } catch (const Error& error) {
-      fail("stream ", all.size() - 1, ": ", error.what());
-    }
-  }
+    });
+  });
   const int threads = options.threads == 0 ? all[0]->graph->options.threads : requested_threads(options);
   if (try_as_batch(all, threads)) return;
   std::vector<std::exception_ptr> errors(all.size());
@@ -163,12 +210,8 @@ void step_many(std::span<Stream* const> streams, std::span<const TensorView> inp
                      std::this_thread::yield();
                  });
   throw_if_cancelled();
-  for (size_t s = 0; s < all.size(); ++s) {
-    try {
-      if (errors[s]) std::rethrow_exception(errors[s]);
-    } catch (const Error& error) {
-      fail("stream ", s, ": ", error.what());
-    }
+  for (int64_t s = 0; s < std::ssize(all); ++s) {
+    if (errors[s]) blaming(s, [&] { std::rethrow_exception(errors[s]); });
   }
   for (StreamData* const stream : all) stream->commit();
 }
