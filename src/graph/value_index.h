@@ -15,11 +15,11 @@ class ValueIndex {
     // The index of the last node of its graph that reads it, also within a nested graph. For an output of the
     // graph, the number of its nodes.
     int64_t last_read = -1;
-    int64_t input = -1;        // its index among the network's inputs, or -1
     bool is_constant = false;  // it is a weight, or is made from weights alone
     // As inferred at load, with -1 for each size that is not a number. In a loop, for the first iteration.
     DType dtype = DType::float32;
     std::optional<Shape> shape = {};
+    int64_t input = -1;  // its index among the network's inputs, or -1
   };
 
   ValueIndex() = default;

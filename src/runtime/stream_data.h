@@ -48,7 +48,9 @@ struct StreamData {
   virtual void reserve(const ByName<Shape>& largest) = 0;
   virtual std::span<const TensorView> flush() = 0;
   virtual int64_t delay() const { return 0; }
-  virtual std::vector<std::optional<int64_t>> time_axes() const { return {outputs.size(), std::nullopt}; }
+  virtual std::vector<std::optional<int64_t>> time_axes() const {
+    return std::vector<std::optional<int64_t>>(outputs.size());
+  }
   virtual void reset();
   virtual void reset_row(int64_t row) = 0;
 

@@ -50,8 +50,14 @@ class RealTime : public ::testing::Test {
       if (i == 2) model_stream_.reset();
     }
     model_stream_.load_state(std::span(state_).first(model_stream_.save_state(state_)));
-    model_stream_.reset(0);
+    step_and_reset_a_row();
     for (AudioStream& audio : audio_) play(audio);
+  }
+
+  void step_and_reset_a_row() {
+    const TensorView frame = sampler_.frame(0);
+    batch_stream_.step({&frame, 1});
+    batch_stream_.reset(0);
   }
 
   void play(AudioStream& audio) {
@@ -78,13 +84,14 @@ class RealTime : public ::testing::Test {
     ASSERT_EQ(rondel_model_load(testing::kSamplerPath, 0, &model), RONDEL_OK);
     ASSERT_EQ(rondel_stream_create(model, &c_stream_), RONDEL_OK);
     rondel_model_free(model);
-    model_stream_.reset(0);  // the first finds the batch axis
+    step_and_reset_a_row();  // the first finds the batch axis
   }
   void TearDown() override { rondel_stream_free(c_stream_); }
 
  private:
   testing::Sampler sampler_;
   Stream model_stream_{sampler_.model};
+  Stream batch_stream_{sampler_.model};
   rondel_stream* c_stream_ = nullptr;
   RnnStream stream_{FrozenRnn(
       Rnn({.mode = RnnMode::LSTM, .input_size = 8, .hidden_size = 200, .num_layers = 3, .proj_size = 40}))};

@@ -113,7 +113,7 @@ def test_other_files_are_named(model, path):
     with pytest.raises(rondel.Error, match="weights and no graph"):
         rondel.load(path)
     model.save(path)
-    with pytest.raises(rondel.Error, match='format version "2"'):
+    with pytest.raises(rondel.Error, match='format version "3"'):
         rondel.load(path.read_bytes().replace(b'"version":"1"', b'"version":"3"'))
 
 

@@ -42,6 +42,7 @@ def test_one_row_starts_again_from_the_initial_state():
 
 def test_a_stream_that_was_reset_takes_another_batch():
     stream = cell().stream(STATE)
+    assert stream.time_axes == {"y": None}
     first = stream.run_frames({"x": X})["y"]
     stream.reset()
     np.testing.assert_array_equal(stream.run_frames({"x": X[:, :2]})["y"], first[:, :2])

@@ -78,7 +78,10 @@ def test_every_public_function_is_exported():
 def test_only_the_back_ends_and_the_table_of_modes_see_the_cells():
     """So that an edit to a cell rebuilds little."""
     users = {str(path) for path, name in includes("src") if name == "math/cells/cells.h"}
-    assert users == {"src/backend/step_forward.h", "src/backend/step_backward.h", "src/rnn/modes.cc"}
+    back_ends = {
+        f"src/backend/{name}" for name in ("step_forward.h", "step_backward.h", "cpu/narrow_loop.cc")
+    }
+    assert users == {*back_ends, "src/rnn/modes.cc"}
 
 
 def test_the_command_bindings_and_examples_use_only_public_headers():
