@@ -6,12 +6,12 @@
 namespace rondel::cpu::RONDEL_ISA {
 namespace {
 
-constexpr int64_t kMostUnits = 48;
+constexpr int64_t kMostUnits = 32;  // past which the GEMM has enough independent sums to be as fast
 constexpr int64_t kMostGates = 4;
 constexpr int64_t kFewInputs = 4;
-constexpr int64_t kFewestSteps = 4;                   // that repay laying out the weights
+constexpr int64_t kFewestSteps = 16;                  // that repay laying out the weights
 constexpr int kMostVectors = kNativeVectors ? 3 : 1;  // of units, that are worked on together
-static_assert(kMostUnits % (kMostVectors * kLanes) == 0, "the units, in whole groups, must fit");
+constexpr int64_t kRoom = round_up(kMostUnits, kMostVectors* kLanes);  // for the units, in whole groups
 
 // These two take any count. They are not inlined, as no step waits for them.
 __attribute__((noinline)) void load_padded(const float* from, int64_t count, int64_t size, float* to) {
@@ -36,7 +36,7 @@ bool is_packed_float(const Operand& weights) {
 // for the units past the last.
 __attribute__((noinline)) void lay_out(const Gemm& gemm, int64_t hidden, int64_t group, float* to) {
   const Operand& weights = gemm.right;
-  alignas(64) float row[kMostGates * kMostUnits + kPanelWidth];
+  alignas(64) float row[kMostGates * kRoom + kPanelWidth];
   for (int64_t k = 0; k <= weights.depth; ++k) {
     const bool is_bias = k == weights.depth;
     for (int64_t column = 0; !is_bias && column < weights.columns; column += kLanes)
@@ -88,15 +88,15 @@ void take_steps(const LayerForward<float>& args, const Gemm& input, const Gemm& 
 
   // The product with a few inputs is done at each step, where it fills the time that the step waits.
   const bool has_few_inputs = input.right.depth <= kFewInputs && is_packed_float(input.right);
-  alignas(64) float input_weights[(kFewInputs + 1) * gates * kMostUnits];
-  alignas(64) float weights[(kMostUnits + 1) * gates * kMostUnits];
+  alignas(64) float input_weights[(kFewInputs + 1) * gates * kRoom];
+  alignas(64) float weights[(kRoom + 1) * gates * kRoom];
   has_few_inputs ? lay_out(input, hidden, group, input_weights) : multiply(input, {0, gates * hidden});
   lay_out(recurrent, hidden, group, weights);
 
-  alignas(64) float padded[gates * kMostUnits];
-  alignas(64) float h[2][kMostUnits];
-  alignas(64) float c[kMostUnits];
-  alignas(64) float saved[Cell::kSaved][kMostUnits];
+  alignas(64) float padded[gates * kRoom];
+  alignas(64) float h[2][kRoom];
+  alignas(64) float c[kRoom];
+  alignas(64) float saved[Cell::kSaved][kRoom];
   load_padded(args.h.row(0), hidden, width, h[0]);
   if constexpr (Cell::kHasC) load_padded(args.c.row(0), hidden, width, c);
 
