@@ -83,7 +83,7 @@ std::vector<plan::Axes> StreamData::batch_candidates(int64_t rows) const {
     // The open axes come first. A file may also have been exported at its batch size.
     std::erase_if(
         axes, [&](int64_t axis) { return is_open(axis) ? shape[axis] % rows != 0 : shape[axis] != rows; });
-    std::ranges::stable_partition(axes, is_open);
+    std::stable_partition(axes.begin(), axes.end(), is_open);
     if (streaming.batch_axes.contains(port.name)) axes = {streaming.batch_axes.at(port.name)};
     if (streaming.fixed.contains(port.name)) axes = {kSameForAll};
   }

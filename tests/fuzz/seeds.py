@@ -61,6 +61,7 @@ sizes = {"input_size": 1, "output_size": 1, "hidden_size": 1, "num_layers": 1}
 weights = {f"rec.{name}_l0": halves(3, 1) for name in ("weight_ih", "weight_hh")} | {
     "lin.weight": halves(1, 1)
 }
+weights |= {f"rec.{name}_l0": halves(3) for name in ("bias_ih", "bias_hh")}
 amps = [
     wavenet,
     nam("SlimmableContainer", 0, submodels=[{"max_value": 1, "model": wavenet}]),

@@ -102,7 +102,8 @@ RONDEL_INLINE void narrow_columns(const NarrowConvArgs& args, int64_t time, Lane
 }  // namespace
 
 void convolve_narrow(const NarrowConvArgs& args) {
-  const auto [begin, end] = args.times;
+  const int64_t begin = args.times.begin;
+  const int64_t end = args.times.end;
   if (end - begin < kLanes)
     return end > begin ? narrow_columns<1>(args, begin, FirstLanes{end - begin}) : void();
   // The last tile may overlap the one before.
