@@ -1,7 +1,7 @@
 """Times streams on one thread: many that step together, and one of a model for whole clips."""
 
 import argparse
-import io
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -36,11 +36,18 @@ def compare(name: str, call: Callable[[], object], beside: Callable[[], object])
 def basin_model(is_open: bool) -> rondel.Model:
     rows = 2 if is_open else 1
     inputs = (torch.zeros(rows, FORCINGS), torch.zeros(1, rows, HIDDEN), torch.zeros(1, rows, HIDDEN))
-    names = {"input_names": ["x", "h", "c"], "output_names": ["y", "h_next", "c_next"]}
-    axes = {"x": {0: "batch"}, "h": {1: "batch"}, "c": {1: "batch"}} if is_open else None
-    file = io.BytesIO()
-    torch.onnx.export(Basin(), inputs, file, dynamo=False, dynamic_axes=axes, **names)
-    model = rondel.load(file.getvalue(), threads=1)
+    axes = {"x": {0: "batch"}, "h": {1: "batch"}, "c": {1: "batch"}}
+    with tempfile.NamedTemporaryFile() as file:
+        torch.onnx.export(
+            Basin(),
+            inputs,
+            file.name,
+            input_names=list(axes),
+            output_names=["y", "h_next", "c_next"],
+            dynamic_axes=axes if is_open else None,
+            dynamo=False,
+        )
+        model = rondel.load(file.name, threads=1)
     model.streaming = rondel.Streaming({"h": "h_next", "c": "c_next"})
     return model
 
@@ -57,7 +64,7 @@ def decoders(folder: Path) -> None:
     whole, by_hand = (rondel.load(folder / name) for name in ("erb_dec.onnx", "erb_dec_streaming.onnx"))
     shapes = {port.name: port.shape or () for port in whole.inputs}
     frame = {
-        name: np.ones([1 if size == "S" else int(size) for size in shape], "f4")
+        name: np.ones([size if isinstance(size, int) else 1 for size in shape], "f4")
         for name, shape in shapes.items()
     }
     converted = whole.stream(time={name: shape.index("S") for name, shape in shapes.items()})

@@ -118,8 +118,8 @@ void run_on_audio(const Flags& flags, const Model& model, const Given& given, co
   const Clips clips(flags, model, given);
   const bool by_frame = model.streaming().time.empty();
   std::vector<Port> ports = model.outputs();
-  for (const auto& [input, output] : model.streaming().state)
-    std::erase_if(ports, [&](const Port& port) { return port.name == output; });
+  for (const auto& carried : model.streaming().state)
+    std::erase_if(ports, [&](const Port& port) { return port.name == carried.second; });
   const Delivery delivery = prepare(ports, by_frame);
 
   std::vector<Collected> collected;

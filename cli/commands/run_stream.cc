@@ -91,7 +91,7 @@ Tensor joined_along(const std::vector<Tensor>& pieces, int64_t axis) {
   Shape shape = pieces.at(0).shape();
   shape[axis] = 0;
   for (const Tensor& piece : pieces) shape[axis] += piece.shape()[axis];
-  const Tensor all = Tensor::empty(shape, pieces[0].dtype());
+  Tensor all = Tensor::empty(shape, pieces[0].dtype());
   int64_t done = 0;
   for (const Tensor& piece : pieces) {
     if (piece.numel() > 0)

@@ -51,7 +51,7 @@ void read_file(const std::string& path, const Port* port, const std::vector<Port
     into[to.name] = in_dtype_of(to, tensor);
   };
   const auto storage = [&] {
-    const Storage bytes(file.size());
+    Storage bytes(file.size());
     file.read(0, bytes.data(), file.size());
     return bytes;
   };

@@ -1,6 +1,7 @@
 // The walk over a network: which values depend on the clip, and how.
 #include "causal/converter.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "graph/passes.h"
@@ -130,6 +131,44 @@ bool Converter::try_inline(const Node& node) {
   return true;
 }
 
+const Node* Converter::maker_of(ValueId id) const {
+  return id != kAbsent && makers_.contains(id) ? &result.whole_.graph.nodes[makers_.at(id)] : nullptr;
+}
+
+// Replaces a Range of floats up to a size, as a cumulative norm has, by one of integers, whose length is
+// known. Its values are then worked out as Range does.
+bool Converter::try_count_in_integers(const Node& node) {
+  const Node* const cast = node.op == "Range" ? maker_of(node.inputs[1]) : nullptr;
+  if (cast == nullptr || cast->op != "Cast" || infos[cast->inputs[0]].dtype != DType::int64 ||
+      !infos[cast->inputs[0]].sizes || infos[node.inputs[1]].dtype != DType::float32)
+    return false;
+  const ValueId limit = cast->inputs[0];
+  const auto whole_constant = [&](int64_t value) {
+    const ValueId id = make.constant(Tensor::borrow(&value, {}).clone());
+    infos.set(id, graph::value_info_of(make.network.constants.at(id).tensor));
+    return id;
+  };
+  std::vector<ValueId> wholes;
+  for (const ValueId id : {node.inputs[0], node.inputs[2]}) {
+    if (infos[id].constant == nullptr) return false;
+    const double value = plan::numbers_in<double>(*infos[id].constant)[0];
+    if (value != std::floor(value) || std::abs(value) > static_cast<double>(kMostFrames)) return false;
+    wholes.push_back(whole_constant(static_cast<int64_t>(value)));
+  }
+  const auto add = [&](const char* op, std::vector<ValueId> inputs, ValueId output = kAbsent) {
+    if (output == kAbsent) output = make.new_value();
+    Node made{node, ops::find_op(op), std::move(inputs), {output}, {}, {}, {}};
+    made.op = made.definition->name;
+    convert(std::move(made));
+    return output;
+  };
+  const ValueId steps =
+      add("Div", {add("Sub", {add("Range", {wholes[0], limit, wholes[1]}), wholes[0]}), wholes[1]});
+  add("Add", {node.inputs[0], add("Mul", {add("CastLike", {steps, node.inputs[2]}), node.inputs[2]})},
+      node.outputs[0]);
+  return true;
+}
+
 // Turns the sizes of a value, and those that it holds, into numbers where all long clips have the same.
 void Converter::settle_sizes(ValueId id) {
   graph::ValueInfo info = infos[id];
@@ -154,7 +193,8 @@ void Converter::settle_sizes(ValueId id) {
 void Converter::convert(Node node) {
   poll_cancellation();
   throw_if_cancelled();
-  if (try_inline(node)) return;
+  if (try_inline(node) || try_count_in_integers(node)) return;
+  if (!node.outputs.empty()) makers_[node.outputs[0]] = result.whole_.graph.nodes.size();
   std::vector<ValueId> reads = reads_of(node);
   std::erase(reads, kAbsent);
   const auto any_is = [&](auto test) {

@@ -100,6 +100,10 @@ class Converter {
   void add_inputs();
   void convert(Node node);
   bool try_inline(const Node& node);
+  bool try_count_in_integers(const Node& node);
+  // The node that made a value of the original network, if it has been converted; otherwise null.
+  const Node* maker_of(ValueId id) const;
+  bool is_zeros(ValueId id) const;  // in fixed_sizes.cc
   void convert_timed(const Node& node, const std::vector<ValueId>& reads);
   void settle_sizes(ValueId id);
   void add_outputs(const graph::Network& original);
@@ -108,6 +112,8 @@ class Converter {
   Dim length_of(size_t timeline) const;
 
   std::map<ValueId, Dependence> dependences_;
+  std::map<ValueId, size_t>
+      makers_;  // for each node's first output, its index among the nodes for whole clips
   std::deque<Tensor> settings_;
   std::vector<Place> places_;         // of all the values so far that have frames
   std::vector<ValueId> ring_inputs_;  // each ring, and its window

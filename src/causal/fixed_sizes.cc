@@ -27,7 +27,25 @@ std::optional<int64_t> axis_holding(const Shape& shape, int64_t outer, int64_t s
 
 }  // namespace
 
+bool Converter::is_zeros(ValueId id) const {
+  for (const Node* maker = maker_of(id); maker != nullptr; maker = maker_of(id)) {
+    const bool fills = maker->op == "ConstantOfShape";
+    if (!fills && maker->op != "Expand" && maker->op != "Slice") return false;
+    if (fills && maker->inputs.size() < 2) return true;
+    id = maker->inputs[fills ? 1 : 0];
+  }
+  if (id == graph::kAbsent || infos[id].constant == nullptr) return false;
+  const Tensor values = infos[id].constant->contiguous();
+  return std::count(values.raw_data(), values.raw_data() + values.nbytes(), std::byte{0}) == values.nbytes();
+}
+
 void Converter::open_length(Node& node) {
+  // A layer that runs within each frame has a row of its first state for each. Zeros need not be given.
+  if (node.op == "RNN" || node.op == "GRU" || node.op == "LSTM") {
+    for (const size_t k : {5, 6}) {
+      if (k < node.inputs.size() && is_zeros(node.inputs[k])) node.inputs[k] = graph::kAbsent;
+    }
+  }
   if (node.inputs.size() < 2 || !has_frames(node.inputs[0]) || node.outputs[0] == graph::kAbsent) return;
   const std::optional<Shape> from = numbers_in(examples[node.inputs[0]]);
   std::optional<Shape> shape = numbers_in(examples[node.outputs[0]]);

@@ -210,7 +210,7 @@ Value convolved_floats(Value x, const Value& weights, const Value& bias, const S
     };
     // One input is only scaled, which the convolution that it is added to can take over.
     if (inputs == 1 && axis.kernel == 1 && !bias) {
-      const Value scaled = builder.allocate(DType::float32, y.shape);
+      Value scaled = builder.allocate(DType::float32, y.shape);
       builder.emit<Map>(
           scaled, Values{expanded(padded(), y.shape), expanded(reshaped(weights, {channels, 1}), y.shape)},
           Instruction{Function::multiply});

@@ -114,13 +114,15 @@ void convolve_narrow(const NarrowConvArgs& args) {
       time += Vectors * kLanes;
     };
     const int64_t room = (end - begin) / kLanes;
+    // NOLINTBEGIN(bugprone-branch-clone): they are the same without native vectors
     if (std::min(left, room) >= kTimeVectors && (kTimeVectors != 3 || left != 4)) {
       take.template operator()<kTimeVectors>();
-    } else if (std::min(left, room) >= 2) {
-      take.template operator()<std::min(kTimeVectors, 2)>();
+    } else if (kNativeVectors && std::min(left, room) >= 2) {
+      take.template operator()<(kNativeVectors ? 2 : 1)>();
     } else {
       take.template operator()<1>();
     }
+    // NOLINTEND(bugprone-branch-clone)
   }
 }
 
