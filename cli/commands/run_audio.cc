@@ -149,6 +149,7 @@ void run_on_audio(const Flags& flags, const Model& model, const Given& given, co
   std::vector<std::vector<float>> blocks(made.size(),
                                          std::vector<float>(std::max(Audio::kBlock, stream.longest_tail())));
   std::vector<float*> outputs;
+  outputs.reserve(blocks.size());
   for (std::vector<float>& block : blocks) outputs.push_back(block.data());
   int64_t late = std::max<int64_t>(stream.latency() - stream.position(), 0);  // zeros that are still to come
   const auto take = [&](int64_t count) {
