@@ -7,6 +7,7 @@ from torch.autograd import forward_ad
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import rondel.torch as rt
+from rondel.torch._versions import IS_RECENT
 
 every_module = pytest.mark.parametrize("kind", LAYERS + CELLS)
 
@@ -14,6 +15,8 @@ every_module = pytest.mark.parametrize("kind", LAYERS + CELLS)
 @every_module
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 def test_other_dtypes(kind, dtype):
+    if (kind, dtype) == ("LSTM", torch.bfloat16) and not IS_RECENT:
+        pytest.skip("this PyTorch's own LSTM fails in bfloat16 on some CPUs")
     stock, ours = pair(kind, 3, 5, dtype=dtype)
     x = torch.randn(4, 3, dtype=dtype)
     assert_same_bits(with_gradients(ours, x), with_gradients(stock, x))
