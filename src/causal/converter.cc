@@ -117,6 +117,19 @@ void Converter::add_inputs() {
   result.whole_.graph.inputs = network.graph.inputs;
 }
 
+ValueId Converter::known(ValueId constant) {
+  infos.set(constant, graph::value_info_of(make.network.constants.at(constant).tensor));
+  return constant;
+}
+
+ValueId Converter::convert_part(const Node& whole, const char* op, std::vector<ValueId> inputs,
+                                ValueId output) {
+  Node part{whole, ops::find_op(op), std::move(inputs), {output}, {}, {}, {}};
+  part.op = part.definition->name;
+  convert(std::move(part));
+  return output;
+}
+
 // Replaces a branch whose condition is the same for all clips by its nodes.
 bool Converter::try_inline(const Node& node) {
   const Tensor* const condition = node.op == "If" ? infos[node.inputs[0]].constant : nullptr;
@@ -124,9 +137,7 @@ bool Converter::try_inline(const Node& node) {
   const graph::Graph& branch = node.graphs[plan::numbers_in<double>(*condition)[0] != 0 ? 0 : 1];
   for (const Node& inner : branch.nodes) convert(inner);
   for (size_t k = 0; k < node.outputs.size(); ++k) {
-    Node copy{node, ops::find_op("Identity"), {branch.outputs[k]}, {node.outputs[k]}, {}, {}, {}};
-    copy.op = copy.definition->name;
-    if (node.outputs[k] != kAbsent) convert(std::move(copy));
+    if (node.outputs[k] != kAbsent) convert_part(node, "Identity", {branch.outputs[k]}, node.outputs[k]);
   }
   return true;
 }
@@ -143,29 +154,22 @@ bool Converter::try_count_in_integers(const Node& node) {
       !infos[cast->inputs[0]].sizes || infos[node.inputs[1]].dtype != DType::float32)
     return false;
   const ValueId limit = cast->inputs[0];
-  const auto whole_constant = [&](int64_t value) {
-    const ValueId id = make.constant(Tensor::borrow(&value, {}).clone());
-    infos.set(id, graph::value_info_of(make.network.constants.at(id).tensor));
-    return id;
-  };
   std::vector<ValueId> wholes;
   for (const ValueId id : {node.inputs[0], node.inputs[2]}) {
     if (infos[id].constant == nullptr) return false;
     const double value = plan::numbers_in<double>(*infos[id].constant)[0];
     if (value != std::floor(value) || std::abs(value) > static_cast<double>(kMostFrames)) return false;
-    wholes.push_back(whole_constant(static_cast<int64_t>(value)));
+    const auto whole = static_cast<int64_t>(value);
+    wholes.push_back(known(make.constant(Tensor::borrow(&whole, {}).clone())));
   }
-  const auto add = [&](const char* op, std::vector<ValueId> inputs, ValueId output = kAbsent) {
-    if (output == kAbsent) output = make.new_value();
-    Node made{node, ops::find_op(op), std::move(inputs), {output}, {}, {}, {}};
-    made.op = made.definition->name;
-    convert(std::move(made));
-    return output;
+  const auto add = [&](const char* op, std::vector<ValueId> inputs) {
+    return convert_part(node, op, std::move(inputs), make.new_value());
   };
   const ValueId steps =
       add("Div", {add("Sub", {add("Range", {wholes[0], limit, wholes[1]}), wholes[0]}), wholes[1]});
-  add("Add", {node.inputs[0], add("Mul", {add("CastLike", {steps, node.inputs[2]}), node.inputs[2]})},
-      node.outputs[0]);
+  convert_part(node, "Add",
+               {node.inputs[0], add("Mul", {add("CastLike", {steps, node.inputs[2]}), node.inputs[2]})},
+               node.outputs[0]);
   return true;
 }
 
@@ -177,15 +181,6 @@ void Converter::settle_sizes(ValueId id) {
       if (size.is_number() || size.is_unknown()) continue;
       if (const auto value = eventual_constant(function_of(size), repetition_of(size).period)) size = *value;
     }
-  }
-  if (info.sizes && std::ranges::all_of(*info.sizes, &Dim::is_number)) {
-    Shape shape;
-    Shape values;
-    for (const Dim& size : *info.shape) shape.push_back(size.number().fixed());
-    for (const Dim& size : *info.sizes) values.push_back(size.number().fixed());
-    info.constant = &settings_.emplace_back(
-        cast(Tensor::borrow(values.data(), shape), info.dtype, {}, {.threads = 1}).clone());
-    info.sizes.reset();
   }
   infos.set(id, std::move(info));
 }

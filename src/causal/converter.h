@@ -99,6 +99,10 @@ class Converter {
  private:
   void add_inputs();
   void convert(Node node);
+  // Converts one of the nodes that stand in for `whole`, and returns its output.
+  ValueId convert_part(const Node& whole, const char* op, std::vector<ValueId> inputs, ValueId output);
+  // Tells `infos` of a constant that `make` has added, and returns it.
+  ValueId known(ValueId constant);
   bool try_inline(const Node& node);
   bool try_count_in_integers(const Node& node);
   // The node that made a value of the original network, if it has been converted; otherwise null.
@@ -112,8 +116,8 @@ class Converter {
   Dim length_of(size_t timeline) const;
 
   std::map<ValueId, Dependence> dependences_;
-  std::map<ValueId, size_t>
-      makers_;  // for each node's first output, its index among the nodes for whole clips
+  // For each node's first output, its index among the nodes for whole clips.
+  std::map<ValueId, size_t> makers_;
   std::deque<Tensor> settings_;
   std::vector<Place> places_;         // of all the values so far that have frames
   std::vector<ValueId> ring_inputs_;  // each ring, and its window

@@ -7,10 +7,7 @@ namespace rondel::causal {
 namespace {
 
 std::optional<Shape> numbers_in(const graph::ValueInfo& info) {
-  if (!info.shape || !std::ranges::all_of(*info.shape, &Dim::is_number)) return {};
-  Shape shape;
-  for (const Dim& size : *info.shape) shape.push_back(size.number().fixed());
-  return shape;
+  return info.shape ? graph::as_numbers(*info.shape) : std::nullopt;
 }
 
 // The axis of `shape` that holds `size` positions, which `outer` others lie outside of.
@@ -71,8 +68,7 @@ void Converter::open_length(Node& node) {
     if (cut == axes.size() || 2 * sizes[cut] <= (*from)[place.axis]) return;
     sizes[cut] = sizes[cut] >= (*from)[place.axis] ? INT64_MAX : sizes[cut] - (*from)[place.axis];
   }
-  const ValueId id = node.inputs[input] = make.integers(sizes);
-  infos.set(id, graph::value_info_of(make.network.constants.at(id).tensor));
+  node.inputs[input] = known(make.integers(sizes));
 }
 
 graph::Dim batch_size() { return Dim::named("streams"); }

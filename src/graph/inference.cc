@@ -15,15 +15,6 @@ constexpr size_t kMaxConstraints = 64;
 // token is this number plus the size's index in a list.
 constexpr int64_t kFirstToken = std::numeric_limits<int64_t>::min() + (1 << 20);
 
-std::optional<Shape> as_numbers(const Dims& sizes) {
-  Shape shape;
-  for (const Dim& size : sizes) {
-    if (!size.is_number()) return {};
-    shape.push_back(size.number().fixed());
-  }
-  return shape;
-}
-
 // The value's shape, if the value is small enough for inference to track its contents.
 std::optional<Shape> small_shape(const ValueInfo& info) {
   std::optional<Shape> shape = info.shape ? as_numbers(*info.shape) : std::nullopt;
@@ -59,12 +50,12 @@ class Walker {
   std::optional<Dim> followed;  // the size of the axis to follow, if any
 
   ValueInfos take_infos() { return std::move(infos_); }
+  void settle(ValueInfo& info);
 
  private:
   ValueInfos infos_of(const std::vector<ValueId>& ids) const;
   void follow_values(InferenceContext& context);
   void note_recurrence(InferenceContext& context);
-  void settle(ValueInfo& info);
 
   ValueInfos infos_;
   std::deque<Tensor> made_;  // the constants that inference has computed
@@ -234,7 +225,9 @@ GrowingInference::GrowingInference() : walker_(std::make_unique<Walker>(Network(
 GrowingInference::GrowingInference(const Network& network) : walker_(std::make_unique<Walker>(network)) {}
 GrowingInference::~GrowingInference() = default;
 
-void GrowingInference::set(ValueId id, ValueInfo info) { walker_->info_at(id) = std::move(info); }
+void GrowingInference::set(ValueId id, ValueInfo info) {
+  walker_->settle(walker_->info_at(id) = std::move(info));
+}
 const ValueInfo& GrowingInference::operator[](ValueId id) const { return walker_->info_at(id); }
 
 std::vector<Constraint> GrowingInference::add(const Node& node, std::optional<Dim> followed) {
@@ -243,6 +236,15 @@ std::vector<Constraint> GrowingInference::add(const Node& node, std::optional<Di
   walker_->walk({{}, {}, {node}}, {});
   walker_->recurrent_nodes.clear();  // they point into that temporary graph
   return std::exchange(walker_->constraints, {});
+}
+
+std::optional<Shape> as_numbers(const Dims& sizes) {
+  Shape shape;
+  for (const Dim& size : sizes) {
+    if (!size.is_number()) return {};
+    shape.push_back(size.number().fixed());
+  }
+  return shape;
 }
 
 ValueInfo value_info_of(const Port& port) {

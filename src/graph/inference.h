@@ -39,6 +39,7 @@ class GrowingInference {
   ~GrowingInference();
 
   // Declares an input or a constant. A constant's tensor must not move, as `info` points to it.
+  // Symbolic contents that are all numbers become a constant.
   void set(ValueId id, ValueInfo info);
   // Infers the node's outputs. Throws if the node cannot run.
   // With `followed`, also follows that axis through it, as infer_shapes does. Returns what the node needs of
@@ -53,5 +54,8 @@ class GrowingInference {
 // A size that the port leaves open and unnamed is named after the port and the axis, as in "state[1]".
 ValueInfo value_info_of(const Port& port);
 ValueInfo value_info_of(const Tensor& constant);
+
+// Empty unless all the sizes are numbers.
+std::optional<Shape> as_numbers(const Dims& sizes);
 
 }  // namespace rondel::graph
