@@ -18,3 +18,8 @@ def corpus():
     if "RONDEL_CORPUS" not in os.environ:
         pytest.skip("RONDEL_CORPUS is not set")
     return Path(os.environ["RONDEL_CORPUS"])
+
+
+@pytest.fixture
+def in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

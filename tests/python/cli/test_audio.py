@@ -13,10 +13,7 @@ TONE = (0.5 * np.sin(np.arange(48000) / 9)).astype("f4")
 NOISE = floats(np.random.default_rng(0), 48000, scale=0.1)
 FRAMING = ["--rate=16000", "--window=512"]
 
-
-@pytest.fixture(autouse=True)
-def _in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_own_folder")
 
 
 def effect(build=lambda graph, x: graph.Identity(x), dtype="f4", shape=(1, 512)):

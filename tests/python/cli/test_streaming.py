@@ -13,10 +13,7 @@ import rondel
 
 TONE = (0.25 * np.sin(np.arange(16000) / 9)).astype("f4")
 
-
-@pytest.fixture(autouse=True)
-def _in_own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_own_folder")
 
 
 def run(words, **options):
