@@ -80,6 +80,14 @@ class RONDEL_API GraphBuilder {
   Terms scan(const Terms& state, const Terms& sequences, const ScanStep& step, bool reverse = false) const;
   // A scan of `trips` steps, which is an int64 scalar. The one frame is the number of the step.
   Terms loop(const Terms& state, const Term& trips, const ScanStep& step) const;
+  // Adds a loop that runs if `condition`, a bool scalar, is true. `step` takes the state, and returns whether
+  // to go on and then the next state. Returns the last state.
+  Terms loop_while(const Term& condition, const Terms& state,
+                   const std::function<Terms(const Terms& state)>& step) const;
+  // Adds a branch, and returns the results of the side that is taken. The nodes that a side adds run only
+  // then.
+  Terms branch(const Term& condition, const std::function<Terms()>& if_true,
+               const std::function<Terms()>& if_false) const;
 
   // Calls `body`, and puts the nodes that it adds in a layer of this name. Scopes nest, as in "encoder/lstm".
   void in_scope(std::string_view name, const std::function<void()>& body) const;

@@ -159,7 +159,12 @@ class RONDEL_API Model {
   // Saves the model as a .rondel file. Refuses to replace an ONNX file, or the only file with the
   // weights that this save would round.
   void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
+  // The bytes of a .rondel file from which `parse` makes the same model. Unlike `save`, it rounds no weight
+  // and keeps all the metadata.
+  Storage to_bytes() const;
 
+  // The options that it was loaded with. `threads` is never 0, and precision() has the precision.
+  const ModelOptions& options() const;
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
   // The conditions that the nodes put on the named sizes, such as "state[1] == batch".

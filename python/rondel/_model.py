@@ -1,6 +1,7 @@
 """Models, and loading them from files."""
 
 import os
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -35,6 +36,8 @@ class Model:
 
     Get one from `rondel.load`, `rondel.torch.export` or `Layer.to_model`. `inputs` and `outputs` are lists of
     `Port`. `constraints` lists what the graph requires of the named sizes, such as "state[1] == batch".
+
+    A model can be pickled and copied, and so sent to another process.
     """
 
     __module__ = "rondel"
@@ -43,6 +46,11 @@ class Model:
         self._model = model
         self.inputs, self.outputs = (ports_from(fields) for fields in model.ports())
         self.constraints = model.constraints()
+        self._follows_torch = False  # set if `run` takes its number of threads from PyTorch
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        data = self._with_metadata(lambda _key: True).to_bytes()
+        return _unpickle, (data, *self._model.options()), {"_follows_torch": self._follows_torch}
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
@@ -80,7 +88,8 @@ class Model:
 
         Inputs that `streaming` fixes may be left out. `precision` overrides the model's for this call.
         """
-        return self._model.run(inputs, precision)
+        torch = sys.modules.get("torch") if self._follows_torch else None
+        return self._model.run(inputs, precision, torch.get_num_threads() if torch else 0)
 
     def stream(
         self,
@@ -156,7 +165,12 @@ class Model:
         `pack` also saves the weights in the layout that this instruction set's kernels read, so that loading
         need not repack them.
         """
-        keeps = metadata_filter or _core.keeps_metadata
+        model = self._with_metadata(metadata_filter or _core.keeps_metadata)
+        ops = dict.fromkeys([*(node.op for node in self.nodes), "rondel.Widen"])  # which saving may add
+        model.save(path, [op for op in ops if op_filter is not None and not op_filter(op)], pack)
+
+    def _with_metadata(self, keeps: Callable[[str], bool]) -> _core.Model:
+        """The engine's model, with the entries of `metadata` and of the nodes' whose keys are kept."""
         problems = []
 
         def checked(entries: dict[Any, Any], owner: str) -> dict[str, str]:
@@ -172,9 +186,12 @@ class Model:
         entries = checked(self.metadata, ""), [checked(node.metadata, f"{node.path}.") for node in self.nodes]
         if problems:
             raise Error(f"the model cannot be saved: {'; '.join(problems)}")
-        ops = dict.fromkeys([*(node.op for node in self.nodes), "rondel.Widen"])  # which saving may add
-        refused = [op for op in ops if op_filter is not None and not op_filter(op)]
-        self._model.with_metadata(*entries).save(path, refused, pack)
+        return self._model.with_metadata(*entries)
+
+
+def _unpickle(data: bytes, threads: int, memory_limit: int) -> Model:
+    """Pickles name this function, so its name and arguments must stay."""
+    return load(data, threads, memory_limit=memory_limit)
 
 
 def load(

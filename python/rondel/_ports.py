@@ -47,7 +47,10 @@ def refuse_names(feeds: dict[Any, Any], names: list[str]) -> None:
 
 
 def as_input(value: Any, name: str, dtype: str) -> Tensor:
-    """Converts one input. Python numbers and lists take `dtype`; an array's own is checked later."""
+    """Converts one input. Python numbers and lists take `dtype`; an array's own is checked later.
+
+    Half-precision floats are widened for a float32 input, which loses nothing.
+    """
     try:
         if isinstance(value, int | float | list | tuple):
             array = np.asarray(value)
@@ -64,6 +67,8 @@ def as_input(value: Any, name: str, dtype: str) -> Tensor:
         raise Error(f"input {name!r}: {error}") from error
     if tensor.device != "cpu":
         raise Error(f"input {name!r} is on {tensor.device}, and whole models run on the cpu only")
+    if dtype == "float32" and tensor.dtype in ("float16", "bfloat16"):
+        return _core.cast(tensor, dtype, None, 0, 1)
     return tensor.contiguous()
 
 

@@ -67,6 +67,21 @@ class GraphBuilder:
         """A `scan` of `trips` steps, whose one frame is the number of the step."""
         return self._graph.loop(list(state), trips, lambda *given: list(step(*given)))
 
+    def loop_while(
+        self, condition: Term, state: Sequence[Term], step: Callable[[list[Term]], Sequence[Term]]
+    ) -> list[Term]:
+        """Adds a loop that runs if `condition` is true, and returns the last state.
+
+        `step(state)` returns whether to go on, and then the next state.
+        """
+        return self._graph.loop_while(condition, list(state), lambda given: list(step(given)))
+
+    def branch(
+        self, condition: Term, if_true: Callable[[], Sequence[Term]], if_false: Callable[[], Sequence[Term]]
+    ) -> list[Term]:
+        """Adds a branch, and returns the results of the side that is taken. Only that side's nodes run."""
+        return self._graph.branch(condition, lambda: list(if_true()), lambda: list(if_false()))
+
     def in_scope(self, name: str, body: Callable[[], _Result]) -> _Result:
         """Returns `body()`, and labels the nodes that it adds as part of a layer called `name`."""
         return _result_of(lambda call: self._graph.in_scope(name, call), body)

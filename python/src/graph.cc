@@ -54,6 +54,8 @@ void bind_graph(nb::module_& module) {
            })
       .def("scan", &GraphBuilder::scan)
       .def("loop", &GraphBuilder::loop)
+      .def("loop_while", &GraphBuilder::loop_while)
+      .def("branch", &GraphBuilder::branch)
       .def("gradients", &GraphBuilder::gradients)
       .def("tape", &GraphBuilder::tape)
       .def("model", [](const GraphBuilder& self, const NamedTerms& inputs, const NamedTerms& outputs,

@@ -18,8 +18,8 @@ struct BoundModel {
   Names inputs{model.inputs()};
   Names outputs{model.outputs()};
 
-  nb::dict run(nb::handle feeds, nb::handle precision) const {
-    const RunOptions options{.precision = precision_from(precision)};
+  nb::dict run(nb::handle feeds, nb::handle precision, int threads) const {
+    const RunOptions options{.threads = threads, .precision = precision_from(precision)};
     Inputs given;
     given.add(feeds, inputs);
     // A planned run gives up the GIL only once, when its outputs have been made.
@@ -119,7 +119,16 @@ nb::object bound(const Model& model) { return nb::cast(BoundModel{model}); }
 void bind_model(nb::module_& module) {
   bind_streams(module);
   nb::class_<BoundModel>(module, "Model")
-      .def("run", &BoundModel::run, nb::arg().none(), nb::arg().none())
+      .def("run", &BoundModel::run, nb::arg().none(), nb::arg().none(), nb::arg())
+      .def("to_bytes",
+           [](const BoundModel& self) {
+             const Storage bytes = self.model.to_bytes();
+             return nb::bytes(bytes.data(), bytes.nbytes());
+           })
+      .def("options",
+           [](const BoundModel& self) {
+             return std::tuple(self.model.options().threads, self.model.options().memory_limit);
+           })
       .def("run_inside_torch", &BoundModel::run_inside_torch)
       .def("precision",
            [](const BoundModel& self) {

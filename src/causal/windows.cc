@@ -62,8 +62,9 @@ void convert_sliding(Converter& to, Node& node, InferenceContext& context,
   const bool is_narrow = node.op == "Conv" && context.rank(0) == 3 && stride == 1 &&
                          context.integer("group", 1) == 1 &&
                          plan::is_narrow(channels(context.shape(0)), channels(*context.outputs[0].shape));
+  const bool has_channels = node.op != "STFT" && node.op != "rondel.Unfold";
   node.inputs[0] = to.windowed(node.inputs[0], place.timeline, wanted, zeros,
-                               node.op == "STFT" ? std::nullopt : std::optional<int64_t>(is_narrow ? 2 : 1));
+                               has_channels ? std::optional<int64_t>(is_narrow ? 2 : 1) : std::nullopt);
   const int64_t period = window.period;
   const size_t told = period > 1 ? 3 : is_transposed || zeros != before ? 2 : 1;
   const auto fill = [=](const Block& block, int64_t* values) {

@@ -97,6 +97,11 @@ std::vector<fs::path> external_files_of(const Model& model) {
 
 const OnnxHeader& onnx_header_of(const Model& model) { return ModelData::of(model).network.onnx_header; }
 
+Storage Model::to_bytes() const {
+  return safetensors_bytes(
+      model_file(data_->network, {}, {.metadata_filter = [](std::string_view) { return true; }}));
+}
+
 void Model::save(const fs::path& path, const SaveOptions& options) const {
   const auto rounded = graph::with_rounded_weights(data_->network, *ops::find_op("rondel.Widen"));
   check_nothing_is_lost(path, data_->network, rounded ? rounded->originals : std::vector<Tensor>());

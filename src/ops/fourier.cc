@@ -1,4 +1,5 @@
-// DFT, STFT and their windows. A signal's last axis is its real part, or its real and imaginary parts.
+// DFT, STFT, their window functions, and rondel.Unfold, which cuts frames as an STFT does.
+// A signal's last axis is its real part, or its real and imaginary parts.
 #include "ops/common.h"
 
 namespace rondel::ops {
@@ -76,6 +77,50 @@ AxisEffect dft_along(InferenceContext& context, size_t input, const AxisPlace& p
   return apart_if(input == 0 && place.axis != Dft(context).axis && place.axis < context.rank(0) - 1, place);
 }
 
+// How many frames fit along an axis of the first input.
+Dim frame_count(InferenceContext& context, int64_t axis, const Dim& length, const Dim& hop) {
+  context.need_at_least(hop, 1, "the step from frame to frame");
+  context.need_at_least(length, 1, "the length of a frame");
+  if (context.node.sliding_axis) return context.sizes(context.inputs.size() - 1)[0];
+  const Dim room = context.shape(0)[axis] - length;
+  context.need_at_least(room, 0, "the length of the signal less that of a frame");
+  return room / hop + 1;
+}
+
+// A view of x in which the axis counts overlapping frames, and a new axis after it runs along each.
+Value frames_of(const Value& x, int64_t axis, Size count, Size length, Size hop) {
+  Value frames = unsqueezed(sliced(x, axis, 0, length), axis);
+  frames.shape[axis] = count;
+  if (count > 1) frames.strides[axis] = x.strides[axis] * hop;
+  return frames;
+}
+
+int64_t unfolded_axis(InferenceContext& context) {
+  return checked_axis(context.integer("axis"), context.rank(0));
+}
+
+void infer_unfold(InferenceContext& context) {
+  need_one_value(context, 1);
+  Dims shape = context.shape(0);
+  shape.push_back(context.sizes(1)[0]);
+  const int64_t axis = unfolded_axis(context);
+  shape[axis] = frame_count(context, axis, shape.back(), context.integer("step"));
+  context.set(0, context.dtype(0), shape);
+}
+
+Values lower_unfold(LoweringContext& context) {
+  const Sizes shape = context.output_shape();
+  const int64_t axis = unfolded_axis(context);
+  if (shape[axis] == 0) return {expanded(like(context[0], 0), shape)};
+  return {moved_axis(frames_of(context[0], axis, shape[axis], shape.back(), context.integer("step")),
+                     axis + 1, context.rank(0))};
+}
+
+AxisEffect unfold_along(InferenceContext& context, size_t input, const AxisPlace& place) {
+  if (input != 0 || place.axis != unfolded_axis(context)) return apart_if(input == 0, place);
+  return {Reach::window, {place}, {{context.sizes(1)[0], context.integer("step"), 0}}};
+}
+
 Dim stft_length(InferenceContext& context) {
   if (!context.has(3)) return context.has(2) ? context.shape(2, 1)[0] : context.shape(0)[1];
   const Dim length = context.sizes(3)[0];
@@ -90,14 +135,8 @@ void infer_stft(InferenceContext& context) {
   context.need_one_dtype({0, 2});
   need_one_value(context, 1);
   need_one_value(context, 3);
-  const Dim hop = context.sizes(1)[0];
   const Dim length = stft_length(context);
-  const Dim room = context.shape(0)[1] - length;
-  context.need_at_least(hop, 1, "frame_step");
-  context.need_at_least(length, 1, "the length of a frame");
-  const bool is_block = context.node.sliding_axis.has_value();
-  if (!is_block) context.need_at_least(room, 0, "the length of the signal less that of a frame");
-  const Dim frames = is_block ? context.sizes(context.inputs.size() - 1)[0] : room / hop + 1;
+  const Dim frames = frame_count(context, 1, length, context.sizes(1)[0]);
   const Dim bins = context.integer("onesided", 1) != 0 ? length / 2 + 1 : length;
   context.set(0, context.dtype(0), {context.shape(0)[0], frames, bins, 2});
 }
@@ -106,9 +145,7 @@ Values lower_stft(LoweringContext& context) {
   const Sizes shape = context.output_shape();
   if (shape[1] == 0) return {expanded(like(context[0], 0), shape)};
   const Value x = context.rank(0) == 2 ? unsqueezed(context[0], 2) : context[0];
-  Value frames = unsqueezed(sliced(x, 1, 0, stft_length(context).number()), 1);
-  frames.shape[1] = shape[1];
-  if (shape[1] > 1) frames.strides[1] = x.strides[1] * context.sizes(1)[0].number();
+  const Value frames = frames_of(x, 1, shape[1], stft_length(context).number(), context.sizes(1)[0].number());
   return {
       sliced(spectrum_of(context[2] ? frames * unsqueezed(context[2], 1) : frames, false), 2, 0, shape[2])};
 }
@@ -170,6 +207,12 @@ constexpr Op kFourier[] = {
      .along = stft_along,
      .attributes = "onesided",
      .is_costly = true},
+    {.name = "rondel.Unfold",
+     .inputs = {2, 2},
+     .infer = infer_unfold,
+     .lower = lower_unfold,
+     .along = unfold_along,
+     .attributes = "axis step"},
     window_op("BlackmanWindow",
               [](LoweringContext& context) { return cosine_window(context, 0.42, 0.5, 0.08); }),
     window_op("HammingWindow", lower_hamming, "alpha beta output_datatype periodic"),

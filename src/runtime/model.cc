@@ -69,6 +69,7 @@ void ModelData::run(std::span<const TensorView> inputs, const PlanSettings& sett
   delete idle_runner_.exchange(runner.release());
 }
 
+const ModelOptions& Model::options() const { return data_->options; }
 const std::vector<Port>& Model::inputs() const { return data_->network.inputs; }
 const std::vector<Port>& Model::outputs() const { return data_->outputs; }
 const std::vector<std::string>& Model::constraints() const { return data_->constraints; }
@@ -128,7 +129,8 @@ void Model::run(std::span<const TensorView> inputs, const Allocate& allocate,
     if (inputs[i].data != nullptr || inputs[i].numel() == 0) continue;
     const auto fixed = streaming().fixed.find(ports[i].name);
     if (fixed == streaming().fixed.end())
-      fail("input ", excerpt(ports[i].name), " is missing, expected ", type_of(ports[i]));
+      fail("input ", excerpt(ports[i].name), " is missing, expected ", type_of(ports[i]),
+           streaming().state.contains(ports[i].name) ? "; it is state, which a stream would carry" : "");
     if (completed.empty()) completed.assign(inputs.begin(), inputs.end());
     completed[i] = view_of(fixed->second);
   }

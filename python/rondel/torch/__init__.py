@@ -18,7 +18,7 @@ else:
     scan = _versions.unavailable("scan", _versions.RECENT)
 
 if TYPE_CHECKING or _versions.is_at_least(_versions.FOR_EXPORT):
-    from rondel.torch._export import export
+    from rondel.torch._exporter.export import export
 else:
     export = _versions.unavailable("export", _versions.FOR_EXPORT)
 

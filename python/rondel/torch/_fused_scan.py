@@ -12,9 +12,8 @@ from rondel._core import Error, Term
 from rondel._model import Model
 from rondel.graph import GraphBuilder, op
 from rondel.random import Generator
-from rondel.torch._aten import Step, dtype_name, op_name
+from rondel.torch._aten import Step, converter_for, dtype_name
 from rondel.torch._step_graph import StepGraph, UnfusableError
-from rondel.torch._step_ops import STEP_CONVERTERS
 
 
 def _has_shape_of(a: Term, b: Term) -> bool:
@@ -25,11 +24,17 @@ def _has_shape_of(a: Term, b: Term) -> bool:
 
 
 def add_scan(
-    graph: GraphBuilder, step: StepGraph, states: int, terms: dict[fx.Node, Term], reverse: bool
+    graph: GraphBuilder,
+    step: StepGraph,
+    states: int,
+    terms: dict[fx.Node, Term],
+    reverse: bool,
+    has_gradient: bool,
 ) -> list[Term]:
     """Adds the scan of `step`, and returns its last state and its outputs.
 
-    `terms` has each placeholder's value: the first state, whole sequences, or what the step captures.
+    `terms` has each placeholder's value: the first state, whole sequences, or what the step captures. A scan
+    with a gradient stands in for PyTorch's loop, so it computes only in float32.
     """
     varying = [*step.arguments, *step.noise]
 
@@ -38,16 +43,14 @@ def add_scan(
         for node in (node for node in step.graph.nodes if node.op == "call_function"):
             example = node.meta["val"]
             try:
-                if op_name(node) not in STEP_CONVERTERS:
-                    raise Error("it has no op in a graph")
-                if (
-                    isinstance(example, Tensor)
-                    and example.is_floating_point()
-                    and example.dtype != torch.float32
+                converter = converter_for(node)
+                if isinstance(example, Tensor) and (
+                    example.is_complex()
+                    or (has_gradient and example.is_floating_point() and example.dtype != torch.float32)
                 ):
                     raise Error(f"its result is {example.dtype}")
                 args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-                convert = partial(STEP_CONVERTERS[op_name(node)], Step(graph, node), *args, **kwargs)
+                convert = partial(converter, Step(graph, node, has_gradient), *args, **kwargs)
                 values[node] = graph.in_scope(f"{node.target} at {node.meta['line']}", convert)
             except (Error, TypeError, IndexError) as error:
                 raise UnfusableError(f"{node.target}: {error}", node.meta["line"]) from error
@@ -108,7 +111,7 @@ class FusedScan:
         terms |= {
             node: self.graph.add("Gather", [self.inputs[-1], k])[0] for k, node in enumerate(step.numbers)
         }
-        self.outputs = add_scan(self.graph, step, states, terms, reverse)
+        self.outputs = add_scan(self.graph, step, states, terms, reverse, has_gradient=True)
 
         reached = step.reaches_a_result()
         self.sources = [

@@ -13,11 +13,12 @@ from rondel.torch._cells import run_cell
 from rondel.torch._layers import Layer, run_layer
 from rondel.torch._module import cell_parts
 
-_MODES = {"lstm": "LSTM", "gru": "GRU", "rnn_tanh": "RNN_TANH", "rnn_relu": "RNN_RELU"}
-OP_NAMES = (*_MODES, *(f"{name}_cell" for name in _MODES))
-_LAYER_OPS = {getattr(torch, name): mode for name, mode in _MODES.items()}
-_CELL_OPS = {getattr(torch, f"{name}_cell"): mode for name, mode in _MODES.items()}
+MODES = {"lstm": "LSTM", "gru": "GRU", "rnn_tanh": "RNN_TANH", "rnn_relu": "RNN_RELU"}
+OP_NAMES = (*MODES, *(f"{name}_cell" for name in MODES))
+_LAYER_OPS = {getattr(torch, name): mode for name, mode in MODES.items()}
+_CELL_OPS = {getattr(torch, f"{name}_cell"): mode for name, mode in MODES.items()}
 _LAYER_ARGUMENTS = 9
+_GATES = {"LSTM": 4, "GRU": 3}
 
 
 class Interception(TorchFunctionMode):
@@ -44,15 +45,12 @@ def _cell_op(
     return run_cell(module, *cell_parts(mode, ih.shape[-1], hh.shape[-1], ih, hh, b_ih, b_hh), x, hx)
 
 
-def _layer_op(module: nn.Module, mode: str, args: Sequence[Any]) -> Any:
-    """The op's results, or None to leave them to PyTorch. Its packed form has no `batch_first`."""
-    if isinstance(args[3], bool):
-        input, hx, weights, bias, layers, dropout, trains, bidirectional, batch_first = args
-    else:
-        data, batch_sizes, hx, weights, bias, layers, dropout, trains, bidirectional = args
-        input, batch_first = PackedSequence(data, batch_sizes), False
-    h_size, hidden_size = weights[1].shape[-1], hx[1].shape[-1] if mode == "LSTM" else hx.shape[-1]
-    spec = Spec(
+def spec_of_layer_op(
+    mode: str, weights: Any, bias: bool, layers: int, dropout: float, trains: bool, bidirectional: bool
+) -> Spec:
+    """The Spec for these arguments of torch.lstm, torch.gru and the like."""
+    h_size, hidden_size = weights[1].shape[-1], weights[1].shape[0] // _GATES.get(mode, 1)
+    return Spec(
         mode,
         weights[0].shape[-1],
         hidden_size,
@@ -62,6 +60,16 @@ def _layer_op(module: nn.Module, mode: str, args: Sequence[Any]) -> Any:
         bidirectional,
         0 if h_size == hidden_size else h_size,
     )
+
+
+def _layer_op(module: nn.Module, mode: str, args: Sequence[Any]) -> Any:
+    """The op's results, or None to leave them to PyTorch. Its packed form has no `batch_first`."""
+    if isinstance(args[3], bool):
+        input, hx, weights, bias, layers, dropout, trains, bidirectional, batch_first = args
+    else:
+        data, batch_sizes, hx, weights, bias, layers, dropout, trains, bidirectional = args
+        input, batch_first = PackedSequence(data, batch_sizes), False
+    spec = spec_of_layer_op(mode, weights, bias, layers, dropout, trains, bidirectional)
     result = run_layer(Layer(module, spec, list(weights), batch_first, _declined), input, hx)
     if result is None:
         return None

@@ -82,4 +82,5 @@ def _convert(conversion: Step, index: int, terms: Sequence[Any]) -> list[Term]:
         states,
         dict(zip([*step.arguments, *step.captures], terms, strict=True)),
         reverse,
+        has_gradient=False,
     )

@@ -12,8 +12,9 @@ from torch import Tensor, fx
 from torch._decomp import decomposition_table
 from torch.utils import _pytree
 
+from rondel.torch._aten import CONVERTERS
 from rondel.torch._recording import Op, Recording, Slot, traits
-from rondel.torch._step_ops import NOISE, REWRITES, STEP_CONVERTERS, with_gradient_of
+from rondel.torch._step_ops import NOISE, REWRITES, with_gradient_of
 
 _aten = torch.ops.aten
 _DEEPEST_DECOMPOSITION = 6
@@ -147,7 +148,7 @@ class StepGraph:
             return self._expand(formula, [self.noise[-1], *args], kwargs, depth)
         op = (_out_of_place(op) or op) if mutates else op
         rewrite = getattr(op, "impl_aten", None) if op.namespace == "prims" else REWRITES.get(op)
-        if rewrite is None and name not in STEP_CONVERTERS:
+        if rewrite is None and name not in CONVERTERS:
             is_composite = torch._C._dispatch_has_kernel_for_dispatch_key(
                 op.name(), "CompositeImplicitAutograd"
             )

@@ -1,106 +1,12 @@
-"""The ops that a scan's step may use beyond those of `export`, whose tracer decomposes more for itself.
+"""How the ops of a scan's step are rewritten before they are converted: into simpler ones, or into noise."""
 
-Some converters of `export` are replaced here by ones whose gradient also agrees with PyTorch's at a tie.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rondel._core import Term
-from rondel.torch._aten import CONVERTERS, Converter, Step, refuse_if
-
 _aten = torch.ops.aten
-
-
-def _transpose(step: Step, x: Term, first: int = 0, second: int = -1) -> Term:
-    order = list(range(step.example().dim()))
-    if not order:
-        return x
-    order[first], order[second] = order[second], order[first]
-    return step.Transpose(x, perm=order)
-
-
-def _clamp(step: Step, x: Term, min: Any = None, max: Any = None) -> Term:
-    x, bounds = step.cast(x), [step.cast(min), step.cast(max)]
-    if not any(isinstance(step.example(k), Tensor) for k in range(1, len(step.node.args))):
-        return step.Clip(x, *bounds)
-    for is_beyond, bound in zip((step.Less, step.Greater), bounds, strict=True):
-        x = x if bound is None else step.Where(is_beyond(x, bound), bound, x)
-    return x
-
-
-def _hardtanh(step: Step, x: Term, least: float = -1, most: float = 1) -> Term:
-    low, high = step.cast(least), step.cast(most)
-    return step.Where(step.LessOrEqual(x, low), low, step.Where(step.GreaterOrEqual(x, high), high, x))
-
-
-def _filled(number: float | None, sizes_at: int | None) -> Converter:
-    """For an op that fills a new tensor. Its last argument is the number, unless `number` is given."""
-
-    def convert(step: Step, *args: Any, **_: Any) -> Term:
-        shape = step.Shape(args[0]) if sizes_at is None else step.sizes(args[sizes_at])
-        return step.Expand(step.cast(args[-1] if number is None else number), shape)
-
-    return convert
-
-
-def _stack(step: Step, parts: Sequence[Term], axis: int = 0) -> Term:
-    return step.Concat(*(step.Unsqueeze(step.cast(part), [axis]) for part in parts), axis=axis)
-
-
-def _embedding(
-    step: Step, table: Term, ids: Term, padding: int = -1, by_frequency: bool = False, *_: Any
-) -> Term:
-    refuse_if(by_frequency, "scale_grad_by_freq")
-    rows: Term = CONVERTERS["embedding"](step, table, ids)
-    if padding < 0:
-        return rows
-    is_padding = step.Equal(step.Unsqueeze(ids, [-1]), step.cast(padding, step.example(1).dtype))
-    return step.Where(is_padding, step.graph.add("rondel.Detach", [rows])[0], rows)
-
-
-def _one_of(op: str) -> Converter:
-    return lambda step, x: getattr(step, op)(step.cast(x))
-
-
-STEP_CONVERTERS: dict[Any, Converter] = {
-    **CONVERTERS,
-    **{op.lower(): _one_of(op) for op in "Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan".split()},
-    **dict.fromkeys(["zeros_like", "empty_like", "zero"], _filled(0, None)),
-    **dict.fromkeys(["new_zeros", "new_empty"], _filled(0, 1)),
-    **dict.fromkeys(["mv", "dot"], CONVERTERS["mm"]),
-    "zeros": _filled(0, 0),
-    "ones": _filled(1, 0),
-    "ones_like": _filled(1, None),
-    "new_ones": _filled(1, 1),
-    "new_full": _filled(None, 1),
-    "fill": _filled(None, None),
-    "detach": lambda step, x: step.graph.add("rondel.Detach", [x])[0],
-    "embedding": _embedding,
-    "lift_fresh": CONVERTERS["alias"],
-    "t": _transpose,
-    "transpose": _transpose,
-    "stack": _stack,
-    "rsub": lambda step, a, b, alpha=1: step.cast(b) - (step.cast(a) if alpha == 1 else step.cast(a) * alpha),
-    "clamp": _clamp,
-    "clamp_min": _clamp,
-    "clamp_max": lambda step, x, most: _clamp(step, x, None, most),
-    "hardtanh": _hardtanh,
-    "masked_fill": lambda step, x, mask, value: step.Where(mask, step.cast(value), x),
-    "hardsigmoid": lambda step, x: step.HardSigmoid(x, alpha=1 / 6),
-    "silu": lambda step, x: x * step.Sigmoid(x),
-    "log_sigmoid_forward": lambda step, x: [-step.Softplus(-x)],
-    "_prelu_kernel": lambda step, x, slope: step.PRelu(x, slope),
-    "logsumexp": lambda step, x, axes, keepdim=False: step.ReduceLogSumExp(
-        step.cast(x), axes, keepdims=keepdim
-    ),
-    "cumsum": lambda step, x, axis, **_: step.CumSum(step.cast(x), axis),
-    "native_layer_norm": lambda step, *args: [CONVERTERS["layer_norm"](step, *args)],
-    "rnn_forward": lambda step, _records, *args: CONVERTERS["rnn"](step, *args),
-}
 
 
 def _pieces(x: Tensor, size: int, axis: int = 0) -> list[Tensor]:

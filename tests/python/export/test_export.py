@@ -1,13 +1,17 @@
 """From PyTorch modules to models."""
 
+import copy
+import pickle
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
 import torch
 from helpers import ROOT
 from torch import nn
+from torch.distributions import Bernoulli, Beta, Categorical, Independent, Normal
 from torch.nn import functional
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torch.utils import _pytree
@@ -159,6 +163,8 @@ def overwritten(x):
     y = torch.zeros_like(x)
     y[:, 1:] = x[:, :-1]
     y[:, :, 0] = 2
+    y[..., x[0, 0].argmax()] = x[..., 1]
+    y[0, x[0, :, 0].argmin(), 2:] = 7
     return y.mul_(3)
 
 
@@ -191,6 +197,7 @@ FUNCTIONS = {
         torch.add(x, x, alpha=2),
         x.floor().long() // 2,
         x % 0.7,
+        *(x.exp2(), (3 * x).trunc(), x.angle(), x.hypot(x.flip(2)), x.atan2(x.flip(2)), x.sinh()),
         x / x.shape[1] ** 0.5,
         (x > 0) & ~(x >= 1),
     ],
@@ -213,6 +220,27 @@ FUNCTIONS = {
         x.masked_fill(x < 0, 0),
         overwritten(x),
         functional.one_hot(x.argmax(2), 6),
+    ],
+    "running": lambda x: [
+        x.cumsum(1),
+        x.cumprod(-1),
+        (x * 100).logcumsumexp(1),
+        x.masked_fill(x < 0.5, -torch.inf).logcumsumexp(1),
+        *x.round().cummax(1),
+        *x.cummin(0),
+    ],
+    "puts": lambda x: [
+        x.index_put((torch.arange(x.shape[0]), x[..., 0].argmax(1)), x[:, 0]),
+        x.index_add(2, torch.tensor([1, 1, 4]), x[..., :3]),
+    ],
+    "distributions": lambda x: [
+        Categorical(logits=x).mode,
+        Categorical(probs=x.softmax(-1), validate_args=True).entropy(),
+        Categorical(logits=x).log_prob(x.argmin(-1)),
+        Independent(Normal(x, x.exp()), 1).log_prob(x / 2),
+        Normal(x, 0.5).mean,
+        Bernoulli(logits=x).mode,
+        Beta(x.exp(), 2).mean,
     ],
     "pads": lambda x: [
         functional.pad(x, (1, 2, 0, 1), value=3),
@@ -302,10 +330,10 @@ def test_tied_weights_stay_tied(tmp_path):
 
 def test_all_that_cannot_be_carried_is_reported_at_once():
     module = nn.Sequential(
-        Function(lambda x: x.cumsum(1)), nn.Linear(6, 6), nn.Sequential(Function(torch.atan))
+        Function(lambda x: x.lgamma()), nn.Linear(6, 6), nn.Sequential(Function(torch.digamma))
     )
     with pytest.raises(
-        rondel.Error, match=r"\n  0: aten.cumsum.default: it has no op in a graph\n  2.0: aten.atan"
+        rondel.Error, match=r"\n  0: aten.lgamma.default: it has no op in a graph\n  2.0: aten.digamma"
     ):
         rt.export(module, (torch.randn(2, 8, 6),))
     with pytest.raises(rondel.Error, match="cannot follow"):
@@ -319,7 +347,7 @@ def test_a_difference_fails_loudly(monkeypatch):
     with pytest.raises(rondel.Error, match="from call to call"):
         rt.export(Function(torch.rand_like), (torch.ones(2),))
     # As an exporter would that wrote another variant of the cell.
-    monkeypatch.setattr(rt._capture, "split_state", lambda spec, hx: (-hx, None))
+    monkeypatch.setattr(rt._exporter.recurrent, "split_state", lambda spec, hx: (-hx, None))
     with pytest.raises(rondel.Error, match="differs"):
         rt.export(nn.GRU(6, 4), (torch.randn(3, 2, 6), torch.randn(1, 2, 4)))
 
@@ -338,3 +366,68 @@ def test_a_frozen_layer_keeps_its_precision():
     model = rt.export(rt.freeze(module), (x,))
     np.testing.assert_array_equal(model.run({"x": x})["output"], module(x))
     assert (model.run({"x": x}, "ieee")["output"] != module(x).numpy()).any()
+
+
+def test_every_axis_that_a_loop_fixes_is_named_unless_it_is_meant():
+    module = Function(lambda x, ids, table: x + sum(table(step) for step in ids), nn.Embedding(9, 6))
+    example = torch.randn(3, 6), torch.randint(9, (5, 3))
+    with pytest.warns(UserWarning, match=r"fixes sizes of rest_0 at 5 along axis 0\."):
+        rt.export(module, example)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "the module's code")
+        assert rt.export(module, example, fixed_axes={"rest_0": 0}).inputs[1].shape[0] == 5
+
+
+def test_a_fixed_axis_selects_the_path_for_one_step():
+    module = Function(lambda x, gru: gru(x[0])[0] if x.shape[0] == 1 else x, nn.GRU(6, 2))
+    model = rt.export(module, torch.randn(1, 4, 6), fixed_axes={"x": [0]})
+    assert model.inputs[0].shape[0] == 1
+    assert_as_module(model, module, (torch.randn(1, 9, 6),))
+    for axes, message in [({"y": 0}, "names 'y'"), ({"x": 3}, "axis 3 for x")]:
+        with pytest.raises(rondel.Error, match=message):
+            rt.export(module, torch.randn(1, 4, 6), fixed_axes=axes)
+
+
+def test_packing_functions_are_found_under_any_name():
+    def forward(x, lengths, gru, pack=pack_padded_sequence, others=(pad_packed_sequence,)):
+        return others[0](gru(pack(x, lengths, enforce_sorted=False))[0])[0]
+
+    module = Function(forward, nn.GRU(6, 2))
+    model = rt.export(module, (torch.randn(5, 3, 6), torch.tensor([5, 2, 4])))
+    assert_as_module(model, module, (torch.randn(9, 2, 6), torch.tensor([3, 8])))
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [(torch.float16, "fp16"), (torch.bfloat16, "bf16")])
+def test_a_half_precision_module_keeps_its_weights_and_computes_in_float32(dtype, precision):
+    module = Function(lambda x, gru, head: head(gru(x)[0]).float().tanh(), nn.GRU(64, 64), nn.Linear(64, 8))
+    x = torch.randn(5, 2, 64).to(dtype)
+    model = rt.export(module.to(dtype), x)
+    assert (model.precision, model.inputs[0].dtype) == (precision, "float32")
+    np.testing.assert_allclose(model.run({"x": x})["output"], module.float()(x.float()).detach(), atol=1e-5)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
+def test_a_copy_has_the_same_weights_settings_and_metadata(duplicate):
+    model, feeds = rt.export(nn.GRUCell(64, 64), (torch.randn(2, 64),) * 2), {"input": torch.randn(2, 64)}
+    model.precision, model.streaming = "int8", rondel.Streaming({"hx": "output"}, initial={"hx": 1.0})
+    model.metadata["stack_trace"] = model.nodes[-1].metadata["note"] = "kept"
+    other = duplicate(model)
+    assert (other.metadata, other.nodes, other.precision) == (model.metadata, model.nodes, "int8")
+    for precision in "ieee", None:
+        ours, theirs = (each.stream(precision=precision) for each in (other, model))
+        ours.step(feeds), theirs.step(feeds)
+        np.testing.assert_equal(ours.get_state(), theirs.get_state())
+
+
+def test_an_exported_model_uses_no_more_threads_than_pytorch():
+    program = """
+import os, torch, rondel.torch as rt
+torch.set_num_threads(1)
+model, x = rt.export(torch.nn.Linear(512, 512), torch.ones(2, 512)), torch.ones(2000, 512).numpy()
+for threads in 1, 2:
+    torch.set_num_threads(threads)
+    before = len(os.listdir("/proc/self/task"))
+    model.run({"input": x})
+    print(len(os.listdir("/proc/self/task")) - before)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program]).split() == [b"0", b"1"]

@@ -1,9 +1,7 @@
 """An exported model is right at every size that it accepts, and exporting disturbs nothing."""
 
-import copy
 import math
 import threading
-import types
 
 import numpy as np
 import pytest
@@ -105,81 +103,6 @@ def test_padding_does_not_cut_a_sequence_short():
         model.run({"x": torch.randn(8, 2, 3), "rest_0": torch.tensor([7, 1])})
 
 
-class Keeper(nn.Module):
-    def __init__(self, step):
-        super().__init__()
-        self.step, self.lock, self.norm = step, threading.Lock(), nn.BatchNorm1d(3)
-        self.normed = lambda x: self.norm(x)
-        self.register_buffer("total", torch.zeros(3))
-        self.last, self.count, self.helper = None, 0, types.SimpleNamespace(past=[torch.zeros(3)])
-        self.trained = (2 * self.norm.weight,)  # which deepcopy refuses
-
-    def forward(self, x):
-        return self.step(self, x)
-
-
-def in_place(self, x):
-    self.total += x.sum(0)
-    return x + self.total
-
-
-def delayed(self, x):
-    y, self.last = x if self.last is None else self.last, x
-    return y
-
-
-def in_a_helper(self, x):
-    self.helper.past.append(x.sum(0))
-    return x + self.helper.past.pop(0)
-
-
-def from_the_first_call(self, x):
-    self.last = x.mean(0) if self.last is None else self.last
-    return x - self.last
-
-
-def counted(self, x):
-    self.count += 1
-    return x if self.count < 1000 else -x
-
-
-def a_clock(self, x):
-    self.total = self.total + 1
-    return x * self.total
-
-
-@pytest.mark.parametrize(
-    ("step", "name"),
-    [
-        (in_place, "total"),
-        (delayed, "last"),
-        (in_a_helper, "helper.past.0"),
-        (from_the_first_call, "last"),
-        (counted, "count"),
-        (a_clock, "total"),
-    ],
-)
-def test_state_is_named_even_on_silence_and_the_module_is_left_alone(step, name):
-    module = Keeper(step)
-    with pytest.raises(rondel.Error, match=f"self.{name} changes from call to call"):
-        rt.export(module, (torch.zeros(2, 3),))
-    assert (module.last, module.count, module.total.tolist(), module.training) == (None, 0, [0, 0, 0], True)
-
-
-def test_a_cache_and_a_note_are_no_state():
-    def step(self, x):
-        self.last = x.new_ones(3).cumsum(0) if self.last is None else self.last
-        self.count = x.shape[1]
-        return self.normed(x) * self.last
-
-    module = Keeper(step)
-    before = copy.deepcopy(module.state_dict())
-    model = rt.export(module, (torch.randn(2, 3),))
-    torch.testing.assert_close(module.state_dict(), before)
-    assert module.last is None
-    assert_as_module(model, module, (torch.randn(5, 3),))
-
-
 def test_other_threads_compute_as_usual_during_an_export():
     stock, frozen = nn.LSTM(64, 64), rt.freeze(nn.GRU(64, 64), "int8")
     x, lengths, found = torch.randn(5, 3, 64), torch.tensor([5, 2, 1]), []
@@ -230,22 +153,6 @@ def test_what_a_module_does_on_eval_is_exported():
     module = Tempered()
     assert rt.export(module, (torch.ones(2),)).run({"x": torch.ones(2)})["output"].tolist() == [0.25, 0.25]
     assert (module.training, module.factor) == (True, 1.0)
-
-
-def test_state_beside_a_lock_is_named_and_left_alone():
-    class Guarded(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.own = types.SimpleNamespace(lock=threading.Lock(), calls=0)
-
-        def forward(self, x):
-            self.own.calls += 1
-            return x * self.own.calls
-
-    module = Guarded()
-    with pytest.raises(rondel.Error, match=r"own\.calls changes"):
-        rt.export(module, (torch.zeros(2),))
-    assert module.own.calls == 0
 
 
 @pytest.mark.parametrize(

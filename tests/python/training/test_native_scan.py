@@ -135,3 +135,17 @@ def test_a_scanned_layer_with_dropout_learns():
     losses = [trainer.step(x, y) for _ in range(100)]
     assert losses[-1] < losses[0] / 5
     assert not np.array_equal(net(x)[0], net(x)[0])
+
+
+def test_a_loop_that_stops_itself_and_a_branch_within_it():
+    graph = GraphBuilder()
+    x, limit = graph.input("x", []), graph.constant(100.0)
+
+    def step(state):
+        (y,) = graph.branch(op("Less", state[0], 10.0), lambda: [state[0] * 3], lambda: [state[0] + 40])
+        return op("Less", y, limit), y
+
+    with pytest.raises(rondel.Error, match="must return a condition and the 1 next states"):
+        graph.loop_while(op("Less", x, limit), [x], lambda state: [state[0] + 1])
+    model = graph.model({"x": x}, {"y": graph.loop_while(op("Less", x, limit), [x], step)[0]})
+    assert [model.run({"x": start})["y"] for start in (2, 500)] == [138, 500]

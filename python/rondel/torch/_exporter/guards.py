@@ -17,9 +17,10 @@ from torch.utils._sympy.value_ranges import ValueRanges
 
 from rondel._core import Error, Term
 from rondel.graph import GraphBuilder, op
-from rondel.torch._aten import floor_divide
+from rondel.torch._aten.elementwise import floor_divide
 
 Place = tuple[str, int]  # an input's name, and an axis
+_LARGEST_PINNED = 4096  # past this size, trying every other would take too long
 
 # The graph op for each kind of sympy expression, by class name. Some classes are PyTorch's additions.
 _OPS = {
@@ -147,6 +148,22 @@ class Guards:
             return all(each.xreplace(numbers) for each in self.conditions)
         except ZeroDivisionError:
             return False
+
+    def pinned(self) -> set[Place]:
+        """The places whose size is symbolic, though the conditions allow only the example's.
+
+        A reshape that leaves one size to be inferred does that to the others.
+        """
+
+        def is_pinned(symbol: Any, size: int) -> bool:
+            others = (other for other in range(2 * size, 0, -1) if other != size)
+            if size > _LARGEST_PINNED or any(self.hold_at(self.example | {symbol: n}) for n in others):
+                return False
+            # It may yet change together with another.
+            linked = {x for each in self.conditions if symbol in each.free_symbols for x in each.free_symbols}
+            return all(self.hold_at(self.example | {x: 2 * self.example[x]}) for x in linked - {symbol})
+
+        return {self.places[symbol] for symbol, size in self.example.items() if is_pinned(symbol, size)}
 
     def add_checks(self, graph: GraphBuilder, inputs: Mapping[str, Term]) -> None:
         """Adds a rondel.Check node for each condition, and for each input size that depends on others."""

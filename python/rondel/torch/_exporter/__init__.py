@@ -1,0 +1,1 @@
+"""`rondel.torch.export`. docs/architecture.md says how its files fit together."""
