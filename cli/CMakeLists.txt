@@ -1,5 +1,7 @@
 rondel_header_library(cli11 PACKAGE CLI11 TARGET CLI11::CLI11
   APT libcli11-dev GIT https://github.com/CLIUtils/CLI11.git TAG v2.1.2 FOLDER include)
+rondel_header_library(date HEADER date/date.h
+  APT libhowardhinnant-date-dev GIT https://github.com/HowardHinnant/date.git TAG v3.0.1 FOLDER include)
 
 set(libraries "")
 foreach(name sndfile mpg123 ogg soxr csv utf8proc)
@@ -18,8 +20,11 @@ rondel_set_options(rondel_command)
 rondel_compile_quickly(rondel_command -O2)
 # Parsing the flags takes no time to run, and long to optimise.
 rondel_compile_apart(main.cc $<$<CONFIG:Release>:-O1>)
+# g++ 12 warns about the date library's parser, though it is a system header.
+rondel_compile_apart(csv/dates.cc $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+rondel_compile_apart(forecast/baselines.cc $<$<CONFIG:Release>:-O3>)
 target_include_directories(rondel_command PRIVATE .)
-target_link_libraries(rondel_command PRIVATE rondel::rondel rondel_cli11 rondel_json rondel_xxhash ${libraries})
+target_link_libraries(rondel_command PRIVATE rondel::rondel rondel_cli11 rondel_date rondel_json rondel_xxhash ${libraries})
 set_target_properties(rondel_command PROPERTIES OUTPUT_NAME rondel)
 install(TARGETS rondel_command)
 if(SKBUILD)

@@ -12,9 +12,9 @@ namespace rondel::cli {
 namespace {
 
 // Adds a flag that may be repeated, and takes one value each time.
-void add_list(CLI::App& command, const char* name, std::vector<std::string>& values, const char* form,
-              const char* help) {
-  command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
+CLI::Option* add_list(CLI::App& command, const char* name, std::vector<std::string>& values, const char* form,
+                      const char* help) {
+  return command.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
 }
 
 // CLI11 would read 010 as octal and 0x10 as hexadecimal, and let -1 wrap around to an unsigned number.
@@ -89,7 +89,8 @@ CLI::App& add_task(CLI::App& app, Flags& flags, const char* name, const char* he
   command.add_option("--cell", flags.cell, "lstm, gru or rnn");
   add_count(command, "--hidden", flags.hidden, "Units in a layer");
   add_count(command, "--layers", flags.layers, "Recurrent layers");
-  command.add_option("--dropout", flags.dropout, "After each recurrent layer; by default none");
+  command.add_option("--dropout", flags.dropout,
+                     "After each recurrent layer; by default none, or 0.1 in segrnn");
   command.add_option("--seed", flags.seed, "For the first weights, dropout and shuffling");
   command.add_option("--checkpoint-seconds", flags.checkpoint_seconds,
                      "The time between checkpoints; by default 5");
@@ -98,16 +99,57 @@ CLI::App& add_task(CLI::App& app, Flags& flags, const char* name, const char* he
   return command;
 }
 
+void add_series_reading(CLI::App& command, SeriesOptions& reading) {
+  add_list(command, "--id", reading.ids, "COLUMN", "A column that tells several series apart");
+  add_list(command, "--date", reading.dates, "COLUMN",
+           "A column of the time, or none; by default they are found");
+  command.add_option("--date-format", reading.date_format, "The form of the dates, as in %d/%m/%Y")
+      ->type_name("FORMAT");
+  add_list(command, "--missing", reading.missing, "VALUE",
+           "A value that stands for a missing one, as -200 may");
+  add_list(command, "--real", reading.real, "VALUE", "A far-out value that recurs, and is data");
+  command.add_option("--decimal", reading.decimal, "The mark before decimals, where the numbers do not tell")
+      ->transform(CLI::IsMember({"point", "comma"}, CLI::ignore_case));
+  command.add_flag("--ignore-gaps", reading.ignores_gaps,
+                   "Take each row as one step after the last, whatever its time");
+}
+
 void add_training(CLI::App& app, Flags& flags) {
   CLI::App& training = *app.add_subcommand("train", "Trains a model")->require_subcommand(1);
   CLI::App& forecast =
-      add_task(training, flags, "forecast", "A forecaster of one column of a CSV file", train_forecast);
-  forecast.add_option("--target", flags.target, "The column to forecast")->required();
+      add_task(training, flags, "forecast", "A forecaster of columns of a CSV file", train_forecast);
+  add_list(forecast, "--target", flags.targets, "COLUMN", "A column to forecast, by name or by number from 1")
+      ->required();
   add_list(forecast, "--column", flags.columns, "NAME", "Another column that the model sees");
   add_count(forecast, "--lookback", flags.lookback,
             "Rows that it sees; by default 96, or fewer for a short file");
   add_count(forecast, "--horizon", flags.horizon,
             "Rows that it forecasts; by default 24, or fewer for a short file");
+  forecast.add_option("--quantiles", flags.quantiles, "Also forecast these quantiles, as in 0.1,0.9")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  forecast.add_option("--model", flags.architecture, "The network; by default segrnn")
+      ->transform(CLI::IsMember({"segrnn", "gru"}, CLI::ignore_case));
+  forecast
+      .add_option("--loss", flags.loss,
+                  "absolute aims at the median, and squared at the mean; by default absolute")
+      ->transform(CLI::IsMember({"absolute", "squared", "mixed"}, CLI::ignore_case));
+  forecast
+      .add_option("--split", flags.split,
+                  "The shares or steps to train, validate and test on; by default 0.7,0.1,0.2")
+      ->delimiter(',')
+      ->allow_extra_args(false);
+  add_count(forecast, "--season", flags.season, "Steps in a season; by default a day, a week or a year");
+  add_series_reading(forecast, flags.reading);
+
+  CLI::App& forecasting = add_command(
+      app, flags, "forecast", "Writes dated forecasts, from a model of `train forecast`", cli::forecast);
+  forecasting.add_option("FILE", flags.data, "The series to go on from")->required();
+  add_list(forecasting, "-o,--out,--output", flags.outputs, "FILE",
+           "The CSV file to write; by default the standard output");
+  forecasting.add_option("--plot", flags.plot, "Draws the history, the forecast and its band, as SVG")
+      ->type_name("FILE");
+  add_series_reading(forecasting, flags.reading);
 
   CLI::App& text = add_task(training, flags, "text", "A model of the next character of a text", train_text);
   add_count(text, "--embedding", flags.embedding, "Features of a character; by default 128");
@@ -122,6 +164,14 @@ void add_training(CLI::App& app, Flags& flags) {
   generating.add_option("--seed", flags.seed, "The same seed gives the same text");
 
   add_action(app, flags, "demo", "Trains, saves, loads and streams a small forecaster", demo);
+}
+
+void add_inputs(CLI::App& command, Flags& flags, const char* help) {
+  command.add_option("FILE", flags.inputs, help);
+  const auto named = std::make_shared<std::vector<std::string>>();
+  add_list(command, "-i,--input", *named, "NAME=FILE", "The same for one input among several");
+  command.parse_complete_callback(
+      [&flags, named] { flags.inputs.insert(flags.inputs.end(), named->begin(), named->end()); });
 }
 
 void add_streaming(CLI::App& command, Flags& flags) {
@@ -157,12 +207,7 @@ int main(int count, char** words) {
 
   CLI::App& running =
       add_command(app, flags, "run", "Runs a model on files; a model with state runs frame by frame", run);
-  running.add_option("FILE", flags.inputs,
-                     "Audio, CSV, .npy or safetensors; - reads the standard input to its end");
-  std::vector<std::string> named;
-  add_list(running, "-i,--input", named, "NAME=FILE", "The same for one input among several");
-  running.parse_complete_callback(
-      [&] { flags.inputs.insert(flags.inputs.end(), named.begin(), named.end()); });
+  add_inputs(running, flags, "Audio, CSV, .npy or safetensors; - reads the standard input to its end");
   add_list(running, "-o,--output", flags.outputs, "[NAME=]FILE",
            "Where the outputs, one of them or a final state go; by default the standard output");
   running.add_option("--format", flags.format,
@@ -181,6 +226,7 @@ int main(int count, char** words) {
                   "Leave the clip open, and write the stream's state as safetensors")
       ->type_name("FILE");
   add_streaming(running, flags);
+  add_series_reading(*running.add_option_group("For a forecaster's CSV file"), flags.reading);
 
   CLI::App& converting = add_command(app, flags, "convert",
                                      "Writes a .rondel file, which records how the model streams", convert);
@@ -205,7 +251,7 @@ int main(int count, char** words) {
        {&add_command(app, flags, "bench", "Times a run, or a step of a model with state", bench),
         &add_command(app, flags, "profile", "Shows the time of each layer and op, and what bounds it",
                      profile_model)}) {
-    add_list(*timing, "-i,--input", flags.inputs, "NAME=FILE", "Values for an input; by default random ones");
+    add_inputs(*timing, flags, "Values for the input, or a forecaster's CSV file; by default random ones");
     timing->add_option("--seconds", flags.seconds, "How long to measure")->check(CLI::Range(0.0, 3600.0));
     timing->add_flag("--json", flags.json, "As JSON");
     add_streaming(*timing, flags);

@@ -59,15 +59,21 @@ struct Flags {
   std::optional<int64_t> layers;
   std::optional<double> learning_rate;
   std::string cell;
-  double dropout = 0;
+  std::optional<double> dropout;
   uint64_t seed = 0;
   bool resume = false;
   double checkpoint_seconds = 5;
   std::string metrics;
   std::string plot;
 
-  // For `train forecast`.
-  std::string target;
+  // For `train forecast` and `forecast`.
+  SeriesOptions reading;
+  std::string architecture;
+  std::string loss;
+  std::vector<double> quantiles;
+  std::vector<double> split = {0.7, 0.1, 0.2};
+  std::optional<int64_t> season;
+  std::vector<std::string> targets;
   std::vector<std::string> columns;
   std::optional<int64_t> lookback;
   std::optional<int64_t> horizon;
@@ -85,7 +91,7 @@ struct Interrupted : Error {
   using Error::Error;
 };
 
-// The metadata key under which `train` records a model's task: "forecast" or "text".
+// The metadata key under which `train` records a model's task.
 inline constexpr const char* kTaskKey = "rondel.task";
 
 // One function for each command.
@@ -95,13 +101,14 @@ void inspect(const Flags& flags);
 void bench(const Flags& flags);
 void profile_model(const Flags& flags);
 void train_forecast(const Flags& flags);
+void forecast(const Flags& flags);
 void train_text(const Flags& flags);
 void generate(const Flags& flags);
 void demo(const Flags& flags);
 
-// In forecast.cc: a forecaster's input, from the last rows of a CSV file. Empty unless the model is from
+// In forecast.cc: a forecaster's inputs, from the last rows of a CSV file. Empty unless the model is from
 // `train forecast` and its one input is such a file.
-std::optional<Series> forecast_input(const Flags& flags, const Model& model);
+std::optional<NamedTensors> forecast_inputs(const Flags& flags, const Model& model);
 // Does the work of `run` for a forecaster and a CSV file. Returns false for any other model or input.
 bool run_forecast(const Flags& flags, const Model& model);
 

@@ -72,9 +72,9 @@ void convert(const Flags& flags) {
   const Streaming& streaming = model.streaming();
   const std::string& path = flags.outputs.at(0);
   claim_model(path);
-  const std::optional<Series> history = forecast_input(flags, model);
-  const Given given = history ? Given{{{"x", history->values}}}
-                              : read_inputs(flags.inputs, model.inputs(), open_ports(model), {});
+  const std::optional<NamedTensors> history = forecast_inputs(flags, model);
+  const Given given =
+      history ? Given{*history} : read_inputs(flags.inputs, model.inputs(), open_ports(model), {});
   // Making a stream checks the streaming settings before they are saved.
   if (runs_by_frame(model)) {
     const Stream stream(model);

@@ -91,10 +91,10 @@ void train_text(const Flags& flags) {
                                          {"learning rate", joined(learning_rate)}}};
 
   const auto classes = std::ssize(corpus.characters);
-  const layers::Layer body =
-      recurrent_body(flags, {.mode = RnnMode::LSTM, .hidden_size = 128, .num_layers = 2}, options.settings);
+  RnnConfig config{.mode = RnnMode::LSTM, .hidden_size = 128, .num_layers = 2};
+  const layers::Layer body = recurrent_body(flags, config, options.settings);
   const layers::Layer net = layers::chain({layers::embedding(flags.embedding, classes), body,
-                                           layers::dropout(flags.dropout), layers::linear(classes)});
+                                           layers::dropout(config.dropout), layers::linear(classes)});
   train::Trainer trainer(net.initialize(data.take(Shape{0}).x, {}, flags.seed),
                          {train::cross_entropy,
                           {train::AdamW{.learning_rate = learning_rate, .weight_decay = 0}, 5},

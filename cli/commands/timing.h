@@ -11,8 +11,9 @@ struct TimedCall {
   TimedCall(const Model& model, const Flags& flags)
       : steps(runs_by_frame(model)),
         stream(model, {.streaming = {.independent = !steps},
-                       .threads = steps ? std::max(flags.threads, 1) : flags.threads}),
-        given(read_inputs(flags.inputs, stream.inputs(), stream.inputs(), {})) {
+                       .threads = steps ? std::max(flags.threads, 1) : flags.threads}) {
+    const std::optional<NamedTensors> history = forecast_inputs(flags, model);
+    given = history ? Given{*history} : read_inputs(flags.inputs, stream.inputs(), stream.inputs(), {});
     if (!given.audio.empty()) fail("this takes the values of one run or step, not audio");
     shape_tables(given, stream.inputs(), model.streaming());
     make_up(stream.inputs(), model.streaming(), given.tensors);

@@ -39,21 +39,30 @@ void check_training_outputs(const Flags& flags) {
   claim_model(flags.out);
   claim_checkpoint(checkpoint_path(flags));
   if (!flags.metrics.empty()) claim_output(flags.metrics, "the metrics");
-  if (!flags.plot.empty()) claim_output(flags.plot, "the plot");
-  if (fs::path(flags.plot).has_extension() && !lower_case(flags.plot).ends_with(".svg"))
-    fail(flags.plot, ": a plot is SVG, so give it a name that ends in .svg");
+  claim_plot(flags.plot);
 }
 
-layers::Layer recurrent_body(const Flags& flags, RnnConfig defaults, Metadata& settings) {
-  defaults.mode = flags.cell.empty() ? defaults.mode : mode_named(flags.cell);
-  defaults.hidden_size = flags.hidden.value_or(defaults.hidden_size);
-  defaults.num_layers = flags.layers.value_or(defaults.num_layers);
-  defaults.dropout = flags.dropout;
-  settings.insert({{"cell", joined(to_string(defaults.mode))},
-                   {"hidden", joined(defaults.hidden_size)},
-                   {"layers", joined(defaults.num_layers)},
-                   {"dropout", joined(flags.dropout)}});
-  return layers::recurrent(defaults);
+void claim_plot(const std::string& path) {
+  if (!path.empty()) claim_output(path, "the plot");
+  if (fs::path(path).has_extension() && !lower_case(path).ends_with(".svg"))
+    fail(path, ": a plot is SVG, so give it a name that ends in .svg");
+}
+
+std::optional<std::string> resumed_setting(const Flags& flags, const std::string& key) {
+  if (!flags.resume || !fs::exists(checkpoint_path(flags))) return {};
+  return load_safetensors(checkpoint_path(flags)).metadata["settings." + key];
+}
+
+layers::Layer recurrent_body(const Flags& flags, RnnConfig& config, Metadata& settings) {
+  config.mode = flags.cell.empty() ? config.mode : mode_named(flags.cell);
+  config.hidden_size = flags.hidden.value_or(config.hidden_size);
+  config.num_layers = flags.layers.value_or(config.num_layers);
+  config.dropout = flags.dropout.value_or(config.dropout);
+  settings.insert({{"cell", joined(to_string(config.mode))},
+                   {"hidden", joined(config.hidden_size)},
+                   {"layers", joined(config.num_layers)},
+                   {"dropout", joined(config.dropout)}});
+  return layers::recurrent(config);
 }
 
 train::FitResult fit_for(const Flags& flags, train::Trainer& trainer, const train::Dataset& data,

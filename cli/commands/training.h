@@ -10,9 +10,15 @@ namespace rondel::cli {
 // Throws if a file that the flags name could not be written, or would replace one that it should not.
 void check_training_outputs(const Flags& flags);
 
-// The recurrent layers that the flags ask for, with `defaults` for flags that are left out. Records the
-// choices in `settings`.
-layers::Layer recurrent_body(const Flags& flags, RnnConfig defaults, Metadata& settings);
+// Claims the file for a plot, unless the path is empty.
+void claim_plot(const std::string& path);
+
+// A setting of the run that is to be resumed, which is empty if it has none such. Nothing if there is no run.
+std::optional<std::string> resumed_setting(const Flags& flags, const std::string& key);
+
+// The recurrent layers that the flags ask for. `config` has the defaults, and takes the flags' values, which
+// are also recorded in `settings`.
+layers::Layer recurrent_body(const Flags& flags, RnnConfig& config, Metadata& settings);
 
 // Calls train::fit with a checkpoint beside the model, a progress bar, a line for each epoch, and a clean
 // stop on Ctrl-C. `values` is the raw data, whose hash a resumed run must match.

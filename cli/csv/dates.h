@@ -1,60 +1,51 @@
-// Telling whether a column of dates rises or falls. Only their order matters, so where 03/04/25 could be read
-// in several ways, every reading is tracked until a date rules it out.
+// Reading a column of times, however they are spelt: dates, Unix time, a spreadsheet's day numbers or a
+// count.
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace rondel::cli {
 
-// Tracks the order of the dates in one column, cell by cell.
-class DateOrder {
- public:
-  // Plain numbers count as dates only under a name such as "date", "time" or "year".
-  DateOrder(const std::string& name, int64_t column);
+inline constexpr double kSecondsInDay = 86400;
 
-  void add(const std::string& cell, int64_t line);
-
-  // Whether the first column that holds dates has the newest first. Throws, with the line, if its dates go
-  // both ways or have something else among them. If no column tells, returns false, with a warning if one is
-  // named like a time.
-  static bool falls(const std::vector<DateOrder>& columns);
-
- private:
-  // The first line at which the value rises, and the first at which it falls; 0 if it never does.
-  struct Moves {
-    int64_t rise = 0;
-    int64_t fall = 0;
-  };
-
-  // The column so far, under one order of day, month and year.
-  struct Reading {
-    std::array<double, 3> day = {};  // the last date: year, month and day
-    std::array<double, 3> time = {};
-    Moves days = {};
-    Moves times = {};
-    bool is_possible = true;
-
-    // Times count only within a single day, since clocks are put back.
-    Moves moves() const { return days.rise + days.fall > 0 ? days : times; }
-  };
-
-  // Whether this column falls; nothing if it does not seem to hold dates.
-  std::optional<bool> falls() const;
-
-  bool is_named_;
-  int64_t column_;
-  Reading readings_[3];  // the day first, the month first, and the year first
-  int64_t dates_ = 0;
-  int64_t others_ = 0;
-  int64_t repeats_ = 0;
-  bool is_certain_ = true;  // whether the cells are surely dates: each has a four-digit year
-  std::string last_;
-  std::string first_other_;
-  int64_t first_other_line_ = 0;
+// What one cell seems to hold.
+enum class TimeKind : uint8_t {
+  other,
+  number,
+  clock,       // a time of day alone
+  month_name,  // a month and one short number, as in "Jan-21"
+  date,
+  date_and_clock,
 };
+TimeKind time_kind_of(const std::string& cell);
+// Whether the cell is a valid date of 8 or more digits, as 20210131 is.
+bool is_compact_date(const std::string& cell);
+// Whether the cell fits a format of strptime's kind.
+bool fits_format(const std::string& cell, const std::string& format);
+
+// How a column's times are written out again.
+struct TimeStyle {
+  bool is_calendar = false;  // the times are seconds since 1970, and otherwise plain numbers
+  bool has_clock = false;
+  std::optional<int> offset = {};  // from UTC in minutes, of the latest time
+  double shift = 0;                // the seconds to add for that offset
+
+  std::string text(double time) const;
+};
+
+struct Times {
+  std::vector<double> values;
+  TimeStyle style;
+};
+
+// Reads the distinct cells of a column called `name`, in the order in which the file first has them. Without
+// a `format`, the order of day, month and year is the one that fits them all. `place(k)` names cell k in
+// errors.
+Times read_times(const std::vector<std::string>& cells, const std::string& name, const std::string& format,
+                 const std::function<std::string(size_t)>& place);
 
 }  // namespace rondel::cli

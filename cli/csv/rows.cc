@@ -84,17 +84,30 @@ char separator_of(std::string_view text) {
   return ',';
 }
 
+bool is_missing_mark(const std::string& cell) {
+  constexpr std::string_view marks[] = {"",        "na",  "<na>", "n/a", "#n/a", "n.a.",
+                                        "n.d.",    "nan", "-nan", "nil", "null", "none",
+                                        "missing", "-",   "--",   "?",   ".",    ".."};
+  if (!cell.empty() && std::isdigit(cell.back() & 0x7F) != 0) return false;
+  const std::string word = lower_case(trimmed(cell));
+  // The rest are the errors of a spreadsheet, and of old C libraries, as in 1.#QNAN.
+  return std::ranges::count(marks, word) > 0 || word.find(".#") != std::string::npos ||
+         (word.starts_with('#') && (word.ends_with('!') || word.ends_with('?')));
+}
+
 bool is_name(const std::string& cell) {
-  constexpr std::string_view marks[] = {"na",   "<na>",    "n/a", "n.a.", "n.d.", "nil", "null",
-                                        "none", "missing", "-",   "--",   "?",    "."};
   const std::string word = lower_case(cell);
   const bool has_letter =
       word.find_first_of("abcdfghijklmnopqrstuvwxyz_") != std::string::npos;  // e may be an exponent
-  const bool is_error =
-      word.find(".#") != std::string::npos ||  // as in 1.#QNAN
-      (word.starts_with('#') && (word == "#n/a" || word.ends_with('!') || word.ends_with('?')));
-  return !number_in(cell) && !is_error && std::ranges::count(marks, word) == 0 &&
+  return !number_in(cell) && (cell.empty() || !is_missing_mark(cell)) &&
          (has_letter || word.find_first_of("0123456789") == std::string::npos);
+}
+
+bool counts_from_zero(const std::vector<std::string>& cells) {
+  for (size_t i = 0; i < cells.size(); ++i) {
+    if (cells[i] != std::to_string(i)) return false;
+  }
+  return cells.size() > 1;
 }
 
 void LineGaps::add(int64_t line) {

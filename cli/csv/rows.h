@@ -30,9 +30,15 @@ void for_each_row(std::string_view text, char separator, const std::function<voi
 // has.
 char separator_of(std::string_view text);
 
+// Whether a cell is empty, or is one of the usual marks for a missing value, such as NA.
+bool is_missing_mark(const std::string& cell);
+
 // Whether a cell can be part of a title or a header: it is not a number in any spelling, nor a mark for a
 // missing one.
 bool is_name(const std::string& cell);
+
+// Whether the cells are 0, 1, 2 and so on, the header that pandas writes for columns that have no names.
+bool counts_from_zero(const std::vector<std::string>& cells);
 
 // Checks that the rows of a one-column file are evenly spaced. In such a file a spreadsheet saves a missing
 // value as an empty line, and skipping that line would move every later row.

@@ -1,117 +1,252 @@
 #include "csv/series.h"
 
 #include <algorithm>
-#include <cfloat>
 #include <cmath>
-#include <iostream>
+#include <numeric>
 
-#include "csv/dates.h"
-#include "csv/rows.h"
+#include "csv/amounts.h"
+#include "csv/records.h"
 #include "support/files.h"
 #include "support/text.h"
 
 namespace rondel::cli {
 namespace {
 
-// The index in `row` of each name; empty if any name is not there.
-std::vector<size_t> columns_in(const Row& row, const std::vector<std::string>& names) {
-  std::vector<size_t> columns;
-  for (const std::string& name : names) {
-    const auto& cells = row.cells;
-    const auto is_alike = [&](const std::string& cell) {
-      return lower_case(trimmed(cell)) == lower_case(trimmed(name));
+// Sorts a file's records into series, and lays each out on the grid of its interval.
+class SeriesBuilder {
+ public:
+  SeriesBuilder(std::string_view text, const SeriesOptions& options)
+      : text_(text),
+        options_(options),
+        layout_(find_layout(text, options)),
+        records_(read_records(text, layout_, options)) {}
+
+  SeriesFile build() {
+    for (const size_t column : layout_.values) file_.names.push_back(layout_.name_of(column));
+    file_.notes = records_.notes;
+    file_.ignores_gaps = options_.ignores_gaps;
+    groups_.resize(records_.ids.texts.size());
+    for (size_t row = 0; row < records_.lines.size(); ++row) groups_[records_.ids.of_row[row]].push_back(row);
+    std::ranges::sort(groups_, {}, [&](const Group& rows) -> const std::string& { return id_of(rows); });
+
+    if (!layout_.times.empty()) read_the_times();
+    if (file_.has_times) sort_by_time();
+    if (file_.has_times) choose_interval();
+    if (!file_.has_times) file_.style = {};
+    if (options_.checks_markers) refuse_markers();
+    for (const Group& rows : groups_) lay_out(rows);
+    note_what_is_missing();
+    return std::move(file_);
+  }
+
+ private:
+  using Group = std::vector<size_t>;  // the rows of one series
+
+  const std::string& id_of(const Group& rows) const {
+    return records_.ids.texts[records_.ids.of_row[rows[0]]];
+  }
+  double time_of(size_t row) const { return times_[records_.times.of_row[row]]; }
+  std::string place_of(size_t row) const {
+    return joined("line ", records_.lines[row], ": the time \"",
+                  records_.times.texts[records_.times.of_row[row]], '"');
+  }
+  void use_row_order() {
+    file_.has_times = false;
+    file_.notes.push_back(joined("column ", layout_.label_of(layout_.times[0]),
+                                 " does not tell the time, so the first row is taken as the oldest"));
+  }
+
+  void read_the_times() {
+    const DistinctTexts& cells = records_.times;
+    // In "Jan 21" the number is a year if the month changes from row to row, and otherwise a day of no year.
+    if (layout_.time_kind == TimeKind::month_name && options_.date_format.empty()) {
+      const auto month = [](std::string text) {
+        return std::erase_if(text, [](char c) { return c >= '0' && c <= '9'; }), text;
+      };
+      if (std::ranges::adjacent_find(cells.texts, {}, month) != cells.texts.end()) return use_row_order();
+    }
+    const auto place = [&](size_t k) {
+      return joined("line ", cells.first_lines[k], ", column ", layout_.label_of(layout_.times[0]), ": \"",
+                    cells.texts[k], '"');
     };
-    const auto count = std::ranges::count_if(cells, is_alike);
-    if (count == 0) return {};
-    if (count > 1 && std::ranges::count(cells, name) != 1)
-      fail("line ", row.line, ": ", count, " columns are named \"", name, '"');
-    columns.push_back((count > 1 ? std::ranges::find(cells, name) : std::ranges::find_if(cells, is_alike)) -
-                      cells.begin());
+    Times times =
+        read_times(cells.texts, lower_case(layout_.name_of(layout_.times[0])), options_.date_format, place);
+    times_ = std::move(times.values);
+    file_.style = times.style;
+    file_.has_times = true;
+    // Times of day that pass midnight cannot be sorted.
+    const Group& first = groups_[0];
+    const auto time = [&](size_t row) { return time_of(row); };
+    if (layout_.time_kind == TimeKind::clock && !std::ranges::is_sorted(first, {}, time) &&
+        !std::ranges::is_sorted(first, std::greater(), time))
+      use_row_order();
   }
-  return columns;
-}
 
-struct Header {
-  char separator = ',';
-  Row row = {};
-  std::vector<size_t> columns = {};
+  // The first two rows of a series that have one time, bar the hour that repeats once a year as clocks go
+  // back.
+  std::optional<std::pair<size_t, size_t>> first_repeat(const Group& rows) const {
+    std::optional<double> change;
+    for (size_t k = 1; k < rows.size(); ++k) {
+      const double time = time_of(rows[k]);
+      if (time != time_of(rows[k - 1])) continue;
+      const bool is_hourly = (k > 1 && time - time_of(rows[k - 2]) <= 3600) ||
+                             (k + 1 < rows.size() && time_of(rows[k + 1]) - time <= 3600);
+      if (!change || time - *change > 300 * kSecondsInDay) change = time;
+      if (!file_.style.has_clock || !is_hourly || !may_repeat_with_clocks(time) || time - *change >= 3600 ||
+          (k > 1 && time == time_of(rows[k - 2])))
+        return std::pair(rows[k - 1], rows[k]);
+    }
+    return {};
+  }
+
+  void sort_by_time() {
+    std::vector<Group> sorted = groups_;
+    for (Group& rows : sorted) {
+      if (time_of(rows.front()) > time_of(rows.back())) std::ranges::reverse(rows);
+      std::ranges::stable_sort(rows, {}, [&](size_t row) { return time_of(row); });
+      const auto repeat = first_repeat(rows);
+      if (!repeat || (options_.ignores_gaps && layout_.is_time_certain)) continue;
+      const std::string id = options_.ignores_gaps ? "" : likely_id(text_, layout_, records_);
+      if (id.empty() && !layout_.is_time_certain) return use_row_order();
+      fail(place_of(std::max(repeat->first, repeat->second)), " is also that of line ",
+           records_.lines[std::min(repeat->first, repeat->second)],
+           id.empty()
+               ? ". If the file has several series, name the column that tells them apart with --id; or take "
+                 "each row "
+                 "as a step with --ignore-gaps"
+               : joined(". The file seems to have several series: tell them apart with --id \"", id, '"'));
+    }
+    if (sorted != groups_) file_.notes.emplace_back("sorted the rows by time");
+    groups_ = std::move(sorted);
+  }
+
+  void choose_interval() {
+    std::vector<std::vector<double>> times;
+    for (const Group& rows : groups_) {
+      times.emplace_back(rows.size());
+      std::ranges::transform(rows, times.back().begin(), [&](size_t row) { return time_of(row); });
+    }
+    file_.interval = find_interval(times, file_.style.is_calendar);
+    if (file_.ignores_gaps) return;
+    if (const std::optional<Interval>& wanted = options_.interval;
+        wanted && (wanted->unit == Interval::Unit::number) != file_.style.is_calendar) {
+      const bool is_same =
+          wanted->unit == file_.interval.unit && std::abs(file_.interval.size / wanted->size - 1) < 0.1;
+      if (!is_same && records_.lines.size() > groups_.size())
+        fail("its rows are ", file_.interval.text(), ", and those that the model learnt from were ",
+             wanted->text());
+      file_.interval = *wanted;
+    }
+    check_grid();
+  }
+
+  void check_grid() {
+    std::optional<size_t> first_off;
+    std::pair<double, size_t> longest;
+    size_t off = 0;
+    double total = 0;
+    for (const Group& rows : groups_) {
+      for (size_t k = 1; k < rows.size(); ++k) {
+        if (time_of(rows[k]) == time_of(rows[k - 1])) continue;
+        const double steps = file_.interval.steps_between(time_of(rows[k - 1]), time_of(rows[k]));
+        // After a long gap, a logger may have started again at any moment.
+        if (!(steps >= 0.5 && (steps > 3 || std::abs(steps - std::round(steps)) <= 0.3)) && off++ == 0)
+          first_off = rows[k];
+        longest = std::max(longest, {steps, rows[k]});
+        total += steps;
+      }
+    }
+    if (10 * off > records_.lines.size() && !options_.interval) {
+      file_.ignores_gaps = true;
+      file_.notes.emplace_back("the times are not evenly spaced, so each row is taken as one step");
+    } else if (first_off) {
+      fail(place_of(*first_off), " is out of step with the rest, which are ", file_.interval.text(),
+           "; correct it, or take each row as a step with --ignore-gaps");
+    } else if (total > 20 * static_cast<double>(records_.lines.size()) + 1000) {
+      fail(place_of(longest.second), " comes ", std::round(longest.first),
+           " steps after the one before, and gaps are over the limit ",
+           "of 95% of all steps; correct it, or take each row as a step with --ignore-gaps");
+    }
+  }
+
+  void refuse_markers() const {
+    const std::vector<double> real = numbers_among(options_.real);
+    for (size_t k = 0; k < records_.columns.size(); ++k) {
+      const std::vector<double>& column = records_.columns[k];
+      std::optional<double> marker = likely_marker(column, real);
+      // Among series of many sizes, a marker may lie within the range of another.
+      for (size_t g = 0; g < groups_.size() && groups_.size() > 1 && !marker; ++g) {
+        std::vector<double> values(groups_[g].size());
+        std::ranges::transform(groups_[g], values.begin(), [&](size_t row) { return column[row]; });
+        marker = likely_marker(std::move(values), real);
+      }
+      if (!marker) continue;
+      const std::string value = joined(std::setprecision(15), *marker);
+      fail("line ", records_.lines[std::ranges::find(column, *marker) - column.begin()], ", column ",
+           layout_.label_of(layout_.values[k]), ": ", value, " comes ", std::ranges::count(column, *marker),
+           " times, far from all other values. If it marks a missing value, add --missing ", value,
+           "; if it is real, add --real ", value);
+    }
+  }
+
+  void lay_out(const Group& rows) {
+    Series& series = file_.series.emplace_back(Series{id_of(rows)});
+    const size_t width = records_.columns.size();
+    for (const size_t row : rows) {
+      const double time = file_.has_times ? time_of(row) : static_cast<double>(series.steps() + 1);
+      const double before = series.times.empty() ? time : series.times.back();
+      const bool is_on_grid = !series.times.empty() && file_.has_times && !file_.ignores_gaps;
+      const int64_t steps = is_on_grid ? std::llround(file_.interval.steps_between(before, time)) : 1;
+      for (int64_t k = 1; k <= steps; ++k)
+        series.times.push_back(k < steps ? file_.interval.after(before, k) : time);
+      series.values.resize(series.times.size() * width, NAN);
+      for (size_t k = 0; k < width; ++k) {
+        double& value = (series.values.end() - static_cast<int64_t>(width))[static_cast<int64_t>(k)];
+        const double given = records_.columns[k][row];
+        if (!std::isnan(given)) value = std::isnan(value) ? given : (value + given) / 2;
+      }
+      merged_ += steps == 0 ? 1 : 0;
+      gaps_ += steps > 1 ? 1 : 0;
+      steps_in_gaps_ += std::max<int64_t>(steps - 1, 0);
+    }
+  }
+
+  void note_what_is_missing() {
+    const auto counted = [](int64_t count, const char* noun) {
+      return joined(count, ' ', noun, count == 1 ? "" : "s");
+    };
+    if (merged_ > 0)
+      file_.notes.push_back("averaged " + counted(merged_, "time") + " that came twice as clocks went back");
+    if (gaps_ > 0)
+      file_.notes.push_back(counted(steps_in_gaps_, "step") + " missing, in " + counted(gaps_, "gap"));
+    int64_t missing = 0;
+    for (size_t k = 0; k < records_.columns.size(); ++k) {
+      const int64_t count =
+          std::ranges::count_if(records_.columns[k], [](double value) { return std::isnan(value); });
+      if (count == std::ssize(records_.lines))
+        fail("column ", layout_.label_of(layout_.values[k]), " has no values");
+      missing += count;
+    }
+    if (missing > 0) file_.notes.push_back(counted(missing, "value") + " missing");
+  }
+
+  std::string_view text_;
+  const SeriesOptions& options_;
+  Layout layout_;
+  Records records_;
+  SeriesFile file_;
+  std::vector<Group> groups_;
+  std::vector<double> times_;  // of each distinct text
+  int64_t merged_ = 0;
+  int64_t gaps_ = 0;
+  int64_t steps_in_gaps_ = 0;
 };
-
-// The widest of the first rows that has all the names, under any separator.
-Header find_header(std::string_view text, const std::vector<std::string>& names) {
-  constexpr size_t most_bytes = 1 << 20;
-  constexpr int64_t most_lines = 1000;
-  Header best;
-  Row widest;
-  Row broken;
-  for (const char separator : {';', '\t', ',', '|'}) {
-    for_each_row(text.substr(0, most_bytes), separator, [&](const Row& row) {
-      if (row.has_stray_quote && row.line <= most_lines) broken = row;
-      if (row.has_stray_quote || row.line > most_lines) return;
-      if (row.cells.size() > widest.cells.size() && is_name(row.cells.back())) widest = row;
-      if (row.cells.size() > best.row.cells.size() && !columns_in(row, names).empty())
-        best = {separator, row, columns_in(row, names)};
-    });
-  }
-  if (!best.columns.empty()) return best;
-  if (widest.cells.empty()) broken.check_quotes();
-  if (widest.cells.empty()) fail("it has no header, and so no column \"", names[0], '"');
-  std::string known;
-  for (const std::string& cell : widest.cells)
-    known += known.size() < 500 ? joined(known.empty() ? "" : ", ", cell) : "";
-  const auto missing = std::ranges::find_if(
-      names, [&](const std::string& name) { return columns_in(widest, {name}).empty(); });
-  fail("there is no column \"", missing == names.end() ? names[0] : *missing, "\"; line ", widest.line,
-       " has: ", known);
-}
-
-Series parse_series(std::string_view text, const std::vector<std::string>& names) {
-  const Header header = find_header(text, names);
-  const size_t width = header.row.cells.size();
-  std::vector<std::string> labels;
-  std::vector<std::string> spelt;
-  for (const size_t column : header.columns)
-    labels.push_back(joined(column + 1, " (", spelt.emplace_back(trimmed(header.row.cells[column])), ")"));
-  std::vector<float> values;
-  NumberReader numbers;
-  std::vector<DateOrder> orders;
-  orders.reserve(width);
-  for (const std::string& name : header.row.cells) orders.emplace_back(name, std::ssize(orders) + 1);
-  bool ends_in_number = false;  // a last column of notes may be left out where it is empty
-  LineGaps gaps;
-  for_each_row(text, header.separator, [&](const Row& row) {
-    row.check_quotes();
-    if (row.line <= header.row.line) return;
-    if (row.cells.size() > width || (row.width < width && ends_in_number))
-      fail("line ", row.line, " has ", row.cells.size(), " values, and the header ", width, " names");
-    if (values.empty()) ends_in_number = row.cells.size() == width && !is_name(row.cells.back());
-    if (width == 1) gaps.add(row.line);
-    for (size_t k = 0; k < labels.size(); ++k) {
-      const std::string cell = header.columns[k] < row.cells.size() ? row.cells[header.columns[k]] : "";
-      const double value = numbers.read(cell, row.line, labels[k]);
-      if (std::abs(value) > FLT_MAX)
-        fail("line ", row.line, ", column ", labels[k], ": \"", cell, "\" is too large");
-      values.push_back(static_cast<float>(value));
-    }
-    for (size_t column = 0; column < width; ++column) {
-      if (std::ranges::count(header.columns, column) == 0)
-        orders[column].add(column < row.cells.size() ? row.cells[column] : "", row.line);
-    }
-  });
-  numbers.check_marks(header.separator);
-  const auto count = std::ssize(names);
-  const Tensor table = Tensor::borrow(values.data(), {std::ssize(values) / count, count});
-  if (!DateOrder::falls(orders)) return {table.clone(), spelt};
-  std::cerr << "rondel: the newest row is first, so the rows are taken from the last\n";
-  return {Tensor(table.storage(), table.shape(), table.dtype(), {-count, 1}, table.numel() - count).clone(),
-          spelt};
-}
 
 }  // namespace
 
-Series read_series(const std::string& path, const std::vector<std::string>& names) {
+SeriesFile read_series(const std::string& path, const SeriesOptions& options) {
   try {
-    return parse_series(plain_text(read_all(path, "the data"), "CSV"), names);
+    return SeriesBuilder(plain_text(read_all(path, "the data"), "CSV"), options).build();
   } catch (const Error& error) {
     fail(path, ": ", error.what());
   }

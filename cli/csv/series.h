@@ -1,21 +1,45 @@
-// Reading named columns of a CSV file as a time series, oldest row first.
+// Reading named columns of a CSV file as time series: sorted, on an even grid of steps, with NaN where a
+// value is missing.
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "rondel/tensor.h"
+#include "csv/dates.h"
+#include "csv/interval.h"
 
 namespace rondel::cli {
 
-// The columns that read_series was asked for.
-struct Series {
-  Tensor values;                   // float32 [rows, names]
-  std::vector<std::string> names;  // as the file spells them
+// What to read. A column is named in any letter case, or by its number from 1.
+struct SeriesOptions {
+  std::vector<std::string> columns = {};
+  std::vector<std::string> ids = {};    // the columns that tell series apart
+  std::vector<std::string> dates = {};  // the columns of the time; none to find them, or "none"
+  std::string date_format = {};
+  std::vector<std::string> missing = {};  // values that stand for a missing one, beside the usual marks
+  std::vector<std::string> real = {};     // far-out values that are data
+  std::string decimal = {};               // "point" or "comma"; empty to find out
+  bool ignores_gaps = false;              // each row is one step after the last, whatever its time
+  bool checks_markers = true;
+  std::optional<Interval> interval = {};  // that the times must have
 };
 
-// Reads the columns with these names, which match in any letter case. Other columns may hold anything; if one
-// holds dates with the newest first, the rows are reversed. Errors give the line and the column.
-Series read_series(const std::string& path, const std::vector<std::string>& names);
+struct Series {
+  int64_t steps() const { return std::ssize(times); }
+
+  std::string id;
+  std::vector<double> times = {};
+  std::vector<double> values = {};  // [steps, columns]
+};
+
+struct SeriesFile {
+  std::vector<std::string> names;   // of the columns, as the file spells them
+  std::vector<Series> series = {};  // in the order of their ids
+  Interval interval = {};
+  TimeStyle style = {};
+  bool has_times = false;               // if not, the times are the numbers of the rows
+  bool ignores_gaps = false;            // as asked, or because the times are irregular
+  std::vector<std::string> notes = {};  // on whatever was skipped, missing or changed
+};
+
+// Errors give the path, the line and the column.
+SeriesFile read_series(const std::string& path, const SeriesOptions& options);
 
 }  // namespace rondel::cli

@@ -8,14 +8,6 @@
 namespace rondel::cli {
 namespace {
 
-// Whether the cells are 0, 1, 2 and so on, the header that pandas writes for columns that have no names.
-bool counts_from_zero(const std::vector<std::string>& cells) {
-  for (size_t i = 0; i < cells.size(); ++i) {
-    if (cells[i] != std::to_string(i)) return false;
-  }
-  return cells.size() > 1;
-}
-
 // A spreadsheet's errors start with # too, as #NV and #### do, but they have no lower-case letter.
 bool is_comment_row(const std::vector<std::string>& cells) {
   if (!cells[0].starts_with('#') || !is_name(cells[0])) return false;

@@ -83,6 +83,13 @@ std::string lower_case(std::string text) {
   return text;
 }
 
+std::string case_folded(const std::string& text) {
+  if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 128; })) return lower_case(text);
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> folded(
+      utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
+  return folded ? reinterpret_cast<const char*>(folded.get()) : lower_case(text);
+}
+
 std::string shape_text(std::span<const int64_t> shape) {
   std::string text = "[";
   for (const int64_t size : shape) text.append(text.size() > 1 ? ", " : "").append(std::to_string(size));

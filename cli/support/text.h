@@ -43,7 +43,11 @@ std::string xml_text(std::string_view text);
 // Parses a number. Returns nothing unless it is the whole text, bar spaces around it.
 std::optional<double> number_in(std::string_view text);
 std::string trimmed(std::string_view text);
+// Lowers ASCII letters only.
 std::string lower_case(std::string text);
+// A form of the text that is the same for all its letter cases in any script, and however accents are
+// encoded.
+std::string case_folded(const std::string& text);
 
 // A shape as text, such as "[2, 3]".
 std::string shape_text(std::span<const int64_t> shape);

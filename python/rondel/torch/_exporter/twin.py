@@ -56,7 +56,7 @@ def _contents(value: Any) -> Any:
     """The dict or sequence of what a container or a user's object holds, and None for anything else."""
     if isinstance(value, dict | list | tuple | deque):
         return value
-    is_object = isinstance(value, types.SimpleNamespace) or _is_users(value)
+    is_object = isinstance(value, nn.Module | types.SimpleNamespace) or _is_users(value)
     return vars(value) if is_object and not isinstance(value, Tensor) else None
 
 

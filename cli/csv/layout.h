@@ -1,0 +1,32 @@
+// Finding the separator, the header and the columns of a CSV file of time series, from its first rows.
+#pragma once
+
+#include "csv/rows.h"
+#include "csv/series.h"
+
+namespace rondel::cli {
+
+struct Layout {
+  // The header's name for a column, or else its number.
+  std::string name_of(size_t column) const;
+  // The column's number and name, for messages.
+  std::string label_of(size_t column) const;
+  // The cells of a row that make up its time, as one text.
+  std::string time_in(const Row& row) const;
+
+  char separator = ',';
+  Row header = {.line = 0, .cells = {}};  // its line is 0 if there is none
+  size_t width = 0;
+  std::vector<size_t> values = {};
+  std::vector<size_t> ids = {};
+  std::vector<size_t> times = {};
+  TimeKind time_kind = TimeKind::other;
+  bool is_time_certain = true;  // false for a column that may only go round, as one named "day" may
+};
+
+Layout find_layout(std::string_view text, const SeriesOptions& options);
+
+// Empty if the row ends before this column.
+const std::string& cell_in(const Row& row, size_t column);
+
+}  // namespace rondel::cli

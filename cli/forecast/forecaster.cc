@@ -1,0 +1,96 @@
+#include "forecast/forecaster.h"
+
+#include <algorithm>
+
+#include "commands/commands.h"
+#include "support/json.h"
+#include "support/text.h"
+
+namespace rondel::cli {
+namespace {
+
+constexpr const char* kColumnsKey = "rondel.columns";
+constexpr const char* kSettingsKey = "rondel.forecast";
+// Release 0.1 calls its task "forecast", and would take any such file for a forecaster of one series.
+constexpr const char* kTask = "forecast/2";
+
+// Each setting that is stored, with its key.
+template <class Self, class Visitor>
+void for_each_setting(Self& forecaster, const Visitor& visit) {
+  visit("targets", forecaster.targets);
+  visit("quantiles", forecaster.quantiles);
+  visit("id", forecaster.reading.ids);
+  visit("date", forecaster.reading.dates);
+  visit("date_format", forecaster.reading.date_format);
+  visit("missing", forecaster.reading.missing);
+  visit("real", forecaster.reading.real);
+  visit("decimal", forecaster.reading.decimal);
+  visit("ignore_gaps", forecaster.reading.ignores_gaps);
+}
+
+Interval interval_from(const Json& json) {
+  const Interval interval{static_cast<Interval::Unit>(json.at("unit").get<uint8_t>()), json.at("size"),
+                          json.at("open").get<std::vector<int64_t>>(), json.at("day")};
+  const bool has_weeks = interval.unit == Interval::Unit::seconds && interval.size >= 1;
+  if (interval.unit > Interval::Unit::months || !(interval.size > 0 && interval.seconds() < 1e11) ||
+      interval.day < 1 || interval.day > 31 || (!interval.open.empty() && !has_weeks) ||
+      std::ranges::any_of(interval.open, [](int64_t step) { return step < 0 || step > 7 * 86400; }))
+    fail("the forecaster's interval is damaged");
+  return interval;
+}
+
+void read_settings(const std::string& text, Forecaster& forecaster) try {
+  const Json json = Json::parse(text);
+  for_each_setting(forecaster, [&](const char* key, auto& value) { json.at(key).get_to(value); });
+  if (json.contains("interval")) forecaster.reading.interval = interval_from(json.at("interval"));
+  for (const Json& cycle : json.at("cycles"))
+    forecaster.cycles.push_back({cycle.at(0), std::clamp<int64_t>(cycle.at(1), 0, 64)});
+} catch (const Json::exception& error) {
+  fail("the forecaster's settings are damaged: ", error.what());
+}
+
+}  // namespace
+
+int64_t Forecaster::calendar_size() const {
+  int64_t size = 0;
+  for (const Cycle& cycle : cycles) size += 2 * cycle.harmonics;
+  return size;
+}
+
+Metadata metadata_of(const Forecaster& forecaster) {
+  Json json{{"cycles", Json::array()}};
+  for_each_setting(forecaster, [&](const char* key, const auto& value) { json[key] = value; });
+  if (const std::optional<Interval>& interval = forecaster.reading.interval)
+    json["interval"] = {
+        {"unit", interval->unit}, {"size", interval->size}, {"open", interval->open}, {"day", interval->day}};
+  for (const Cycle& cycle : forecaster.cycles) json["cycles"].push_back({cycle.seconds, cycle.harmonics});
+  return {{kTaskKey, kTask},
+          {kColumnsKey, json_list(forecaster.reading.columns)},
+          {kSettingsKey, json_text(json)}};
+}
+
+std::optional<Forecaster> forecaster_of(const Model& model) {
+  Metadata metadata = model.metadata();
+  if (metadata[kTaskKey] != kTask && metadata[kTaskKey] != "forecast") return {};
+  Forecaster forecaster{{.columns = texts_in_json(metadata[kColumnsKey])}};
+  if (metadata[kTaskKey] == kTask) {
+    read_settings(metadata[kSettingsKey], forecaster);
+  } else {
+    // It learnt from the rows as they came.
+    forecaster.reading.ignores_gaps = true;
+    forecaster.reading.checks_markers = false;
+  }
+  const auto shape = model.streaming().shapes.find("x");
+  const std::vector<Port>& outputs = model.outputs();
+  const bool has_horizon = !outputs.empty() && outputs[0].shape && outputs[0].shape->size() >= 2 &&
+                           (*outputs[0].shape)[1].index() == 0;
+  if (forecaster.targets < 1 || forecaster.targets > forecaster.columns() ||
+      shape == model.streaming().shapes.end() || shape->second.size() != 3 || shape->second[1] < 1 ||
+      !has_horizon)
+    fail("the forecaster does not record its columns, its lookback and its horizon");
+  forecaster.lookback = shape->second[1];
+  forecaster.horizon = std::get<0>((*outputs[0].shape)[1]);
+  return forecaster;
+}
+
+}  // namespace rondel::cli
