@@ -7,6 +7,7 @@
 #include "rondel/trace.h"
 #include "support/files.h"
 #include "support/text.h"
+#include "system/system.h"
 
 namespace rondel::cli {
 namespace {
@@ -260,7 +261,9 @@ int main(int count, char** words) {
   make_integers_decimal(app);
 
   try {
-    app.parse(count, words);
+    // CLI11 takes the arguments last first, and without the program's name.
+    const std::vector<std::string> arguments = system::start(count, words);
+    app.parse(std::vector(arguments.rbegin(), arguments.rend() - (arguments.empty() ? 0 : 1)));
     if (!std::cout.flush()) throw Error("the standard output cannot be written");
     return 0;
   } catch (const CLI::ParseError& error) {

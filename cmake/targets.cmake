@@ -6,6 +6,19 @@ function(rondel_set_options target)
   if(RONDEL_WARNINGS_AS_ERRORS)
     list(APPEND options -Werror)
   endif()
+  if(RONDEL_RUNTIME_ONLY)
+    # The linker drops whatever the C API does not reach.
+    list(APPEND options -ffunction-sections -fdata-sections -fno-asynchronous-unwind-tables -DRONDEL_RUNTIME_ONLY)
+  endif()
+  if(NOT RONDEL_BUILD_IMPORTERS)
+    list(APPEND options -DRONDEL_NO_IMPORTERS)
+  endif()
+  if(EMSCRIPTEN)
+    # Sizes are 64-bit and addresses 32-bit. No block can be so large that narrowing its size would change it.
+    list(APPEND options -msimd128 -fwasm-exceptions -sSUPPORT_LONGJMP=0 -Wno-c++11-narrowing)
+  elseif(MINGW)
+    list(APPEND options -Wa,-mbig-obj)
+  endif()
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${options}>")
   set_target_properties(${target} PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 endfunction()
@@ -32,12 +45,13 @@ function(rondel_compile_apart source options)
 endfunction()
 
 # Compiles the CPU kernels into namespace rondel::cpu::<isa> with the remaining arguments as options, and
-# adds them to `target`.
+# adds them to `target`. RONDEL_KERNELS_SUFFIX tells two builds for one instruction set apart.
 function(rondel_add_kernels target isa)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/backend/cpu/*.cc)
-  set(kernels rondel_${isa})
+  set(kernels rondel_${isa}${RONDEL_KERNELS_SUFFIX})
   add_library(${kernels} OBJECT ${sources})
   rondel_set_options(${kernels})
+  set_target_properties(${kernels} PROPERTIES INTERPROCEDURAL_OPTIMIZATION OFF)
   rondel_compile_quickly(${kernels} -O3 ${PROJECT_SOURCE_DIR}/src/backend/cpu/simd.h)
   # Always optimised: an inline function left out of line would be compiled for this instruction set,
   # and the linker may pick that copy for all. SLP vectorisation would only merge the loads of argument
@@ -57,6 +71,12 @@ function(rondel_add_kernels target isa)
   if(RONDEL_BUILD_FUZZERS)
     # Likewise, and there is nothing in them for a fuzzer to find its way through.
     target_compile_options(${kernels} PRIVATE -O1 -fno-sanitize-address-use-after-scope -fno-sanitize=fuzzer-no-link,undefined)
+  endif()
+  if(RONDEL_RUNTIME_ONLY)
+    # A streaming model spends little of its time in these, and unrolled they are a fifth of the kernels.
+    foreach(name cast low_precision_floats wide_numbers)
+      rondel_compile_apart(${PROJECT_SOURCE_DIR}/src/backend/cpu/${name}.cc -Os)
+    endforeach()
   endif()
   # Sampling is long chains of latency, which g++ interleaves only if told to.
   rondel_compile_apart(${PROJECT_SOURCE_DIR}/src/backend/cpu/sample.cc

@@ -27,6 +27,9 @@ endfunction()
 # The folders mirror src/. The tests that need a program of their own are further down.
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cc)
 list(REMOVE_ITEM sources io/save_test.cc runtime/no_memory_test.cc runtime/realtime_test.cc)
+if(NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
+  list(REMOVE_ITEM sources system/process_test.cc tensor/sharing_test.cc)
+endif()
 rondel_add_tests(rondel_tests ${sources} support/cases.cc cuda/devices.cc cuda/host_launcher.cc ../src/backend/cuda/loops.cc)
 if(RONDEL_BUILD_CUDA)
   target_link_libraries(rondel_tests PRIVATE rondel::cuda)
@@ -36,11 +39,11 @@ endif()
 # NVIDIA's Python packages, which may be on CMAKE_PREFIX_PATH, comes without the headers that it includes.
 find_path(RONDEL_CURAND_INCLUDE_DIR curand_kernel.h
   HINTS ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} /usr/local/cuda/include NO_CMAKE_PATH NO_CMAKE_ENVIRONMENT_PATH)
-if(RONDEL_CURAND_INCLUDE_DIR AND NOT RONDEL_INSTRUMENTED)
+if(RONDEL_CURAND_INCLUDE_DIR AND NOT RONDEL_INSTRUMENTED AND NOT CMAKE_CROSSCOMPILING)
   rondel_compile_apart(math/philox_test.cc "-DRONDEL_TEST_CURAND;-isystem;${RONDEL_CURAND_INCLUDE_DIR}")
 endif()
 
-if(RONDEL_INSTRUMENTED)
+if(RONDEL_INSTRUMENTED OR NOT CMAKE_SYSTEM_NAME STREQUAL Linux)
   return()
 endif()
 

@@ -36,3 +36,30 @@ jobs:
       - run: .ci/run
       - if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
         run: ./dev full
+
+  macos:
+    runs-on: macos-14
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - run: brew install googletest
+      - run: cmake -B build -DCMAKE_BUILD_TYPE=Release -DRONDEL_BUILD_TESTS=ON -DRONDEL_BUILD_COMMAND=OFF
+      - run: cmake --build build --parallel 3
+      - run: build/tests/rondel_tests
+
+  windows:
+    runs-on: windows-2022
+    timeout-minutes: 60
+    defaults:
+      run:
+        shell: msys2 {0}
+    steps:
+      - uses: actions/checkout@v4
+      - uses: msys2/setup-msys2@v2
+        with:
+          msystem: ucrt64
+          install: git
+          pacboy: cmake:p gcc:p gtest:p ninja:p
+      - run: cmake -B build -G Ninja -DCMAKE_BUILD_TYPE=Release -DRONDEL_BUILD_TESTS=ON -DRONDEL_BUILD_COMMAND=OFF
+      - run: cmake --build build
+      - run: build/tests/rondel_tests.exe

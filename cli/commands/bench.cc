@@ -1,28 +1,17 @@
 // rondel bench: the latency of a run or a step, the time to the first result, and the memory used.
 #include <algorithm>
 #include <chrono>
-#include <fstream>
 #include <iostream>
 
 #include "commands/timing.h"
 #include "support/json.h"
+#include "system/system.h"
 
 namespace rondel::cli {
 namespace {
 
 double microseconds_since(Clock::time_point start) {
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
-}
-
-// The peak resident memory. It is read from /proc, as getrusage would also count the process that started
-// this one.
-double peak_megabytes() {
-  std::ifstream status("/proc/self/status");
-  double kilobytes = 0;
-  for (std::string word; status >> word;) {
-    if (word == "VmHWM:") status >> kilobytes;
-  }
-  return kilobytes / 1024;
 }
 
 }  // namespace
@@ -33,7 +22,7 @@ void bench(const Flags& flags) {
   const Streaming& streaming = model.streaming();
   TimedCall call(model, flags);
   const double first = microseconds_since(opened);
-  const double megabytes = peak_megabytes();
+  const double megabytes = system::peak_memory() / (1 << 20);
 
   constexpr size_t most_samples = 10'000'000;
   std::vector<double> times;

@@ -1,6 +1,4 @@
 // rondel demo: trains, saves, loads and streams a small forecaster on made-up data.
-#include <unistd.h>
-
 #include <chrono>
 #include <cmath>
 #include <iostream>
@@ -53,7 +51,8 @@ void demo(const Flags& flags) {
   const Model model = trained_on(load, hours, flags.threads);
 
   const std::filesystem::path path =
-      std::filesystem::temp_directory_path() / joined("rondel-demo-", getpid(), ".rondel");
+      std::filesystem::temp_directory_path() /
+      joined("rondel-demo-", Clock::now().time_since_epoch().count(), ".rondel");
   model.save(path);
   std::cout << "Saved it in " << std::filesystem::file_size(path) << " bytes, and loaded it again\n";
   const int64_t shape[] = {1, 1, 1};

@@ -1,9 +1,5 @@
 #include "support/files.h"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 #include <fstream>
@@ -11,6 +7,7 @@
 
 #include "rondel/internal/file_bytes.h"
 #include "support/text.h"
+#include "system/system.h"
 
 namespace rondel::cli {
 namespace {
@@ -47,18 +44,12 @@ void claim(const std::string& path, std::string_view use, std::string_view allow
 
 // Appends all that is left to read to a string or a Spool.
 template <class Bytes>
-Bytes read_descriptor(int descriptor) {
+Bytes read_rest(FILE* file) {
   Bytes bytes;
   std::vector<char> block(1 << 16);
-  while (const ssize_t count = TEMP_FAILURE_RETRY(read(descriptor, block.data(), block.size()))) {
-    if (count > 0) {
-      bytes.append(block.data(), count);
-    } else if (errno == EAGAIN) {  // an inherited pipe or socket may be non-blocking
-      pollfd more{descriptor, POLLIN, 0};
-      poll(&more, 1, -1);
-    } else {
-      fail("cannot read it: ", std::strerror(errno));
-    }
+  while (const int64_t count = system::read_some(file, block)) {
+    if (count < 0) fail("cannot read it: ", std::strerror(errno));
+    bytes.append(block.data(), count);
   }
   return bytes;
 }
@@ -67,7 +58,7 @@ std::shared_ptr<FILE> open_file(const std::string& path, const char* use) {
   note_input(path, use);
   // Opening /dev/stdin would rewind a file, and fails for a socket.
   if (path == "-" || path == "/dev/stdin") return {stdin, [](FILE*) {}};
-  FILE* const file = std::fopen(path.c_str(), "rb");
+  FILE* const file = system::open_for_reading(path);
   if (file == nullptr) fail("cannot read it: ", std::strerror(errno));
   return {file, std::fclose};
 }
@@ -80,21 +71,20 @@ void note_input(const std::string& path, const char* use) {
 
 std::string read_all(const std::string& path, const char* use) {
   const std::shared_ptr<FILE> file = open_file(path, use);
-  return read_descriptor<std::string>(fileno(file.get()));
+  return read_rest<std::string>(file.get());
 }
 
 Spool open_input(const std::string& path, const char* use) {
   const std::shared_ptr<FILE> file = open_file(path, use);
   std::error_code ignored;
-  return file.get() != stdin && fs::is_regular_file(path, ignored)
-             ? Spool(file)
-             : read_descriptor<Spool>(fileno(file.get()));
+  return file.get() != stdin && fs::is_regular_file(path, ignored) ? Spool(file)
+                                                                   : read_rest<Spool>(file.get());
 }
 
 void claim_output(const std::string& path, const char* use, std::string_view allowed) {
   if (path == "-") return;
   claim(path, use, allowed);
-  const std::string extension = lower_case(fs::path(path).extension());
+  const std::string extension = lower_case(fs::path(path).extension().string());
   if ((extension == ".onnx" || extension == ".rondel" || extension == ".checkpoint" || extension == ".nam") &&
       fs::exists(path))
     fail(path, ": it is a model, so it cannot also be ", use);
@@ -116,7 +106,7 @@ void claim_trace(const std::string& path) {
   claim(path, "the trace");
   if (!fs::is_regular_file(path) || fs::is_empty(path) || path.starts_with("/dev/")) return;
   std::string start;
-  std::ifstream(path) >> std::setw(64) >> start;
+  std::ifstream(fs::path(path)) >> std::setw(64) >> start;
   if (!start.starts_with(R"({"traceEvents")"))
     fail(path, ": it exists and is not a trace, so it is left as it is; --trace takes the file to write");
 }

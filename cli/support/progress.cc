@@ -1,14 +1,14 @@
 #include "support/progress.h"
 
-#include <unistd.h>
-
 #include <cstdio>
 #include <utility>
+
+#include "system/system.h"
 
 namespace rondel::cli {
 
 Progress::Progress(int64_t total, const char* unit)
-    : total_(total), unit_(unit), is_terminal_(isatty(STDERR_FILENO) != 0) {}
+    : total_(total), unit_(unit), is_terminal_(system::is_terminal(stderr)) {}
 
 void Progress::clear() {
   if (std::exchange(has_shown_, false)) std::fputs("\r\033[K", stderr);

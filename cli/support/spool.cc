@@ -5,16 +5,17 @@
 #include <cstring>
 
 #include "support/text.h"
+#include "system/system.h"
 
 namespace rondel::cli {
 
 Spool::Spool(std::shared_ptr<FILE> file) : file_(std::move(file)) {
-  if (fseeko(file_.get(), 0, SEEK_END) != 0) fail("cannot read it: ", std::strerror(errno));
-  size_ = ftello(file_.get());
+  size_ = system::seek(file_.get(), 0, SEEK_END);
+  if (size_ < 0) fail("cannot read it: ", std::strerror(errno));
 }
 
 void Spool::seek(int64_t offset) const {
-  if (fseeko(file_.get(), begin_ + offset, SEEK_SET) != 0)
+  if (system::seek(file_.get(), begin_ + offset, SEEK_SET) < 0)
     fail("cannot use a temporary file: ", std::strerror(errno));
 }
 
@@ -44,7 +45,7 @@ int64_t Spool::read(int64_t offset, void* to, int64_t count) const {
 void Spool::write(int64_t offset, const void* from, int64_t count) {
   if (count == 0) return;
   if (file_ == nullptr) {
-    FILE* const made = std::tmpfile();
+    FILE* const made = system::temporary_file();
     if (made == nullptr) fail("cannot make a temporary file: ", std::strerror(errno));
     file_.reset(made, std::fclose);
   }

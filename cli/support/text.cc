@@ -85,9 +85,18 @@ std::string lower_case(std::string text) {
 
 std::string case_folded(const std::string& text) {
   if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 128; })) return lower_case(text);
-  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> folded(
-      utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
-  return folded ? reinterpret_cast<const char*>(folded.get()) : lower_case(text);
+  // The buffer is ours, since on Windows the library's own may be on another heap.
+  constexpr auto options = static_cast<utf8proc_option_t>(
+      UTF8PROC_STABLE | UTF8PROC_COMPOSE | UTF8PROC_COMPAT | UTF8PROC_CASEFOLD | UTF8PROC_IGNORE);
+  const auto decompose = [&](std::span<utf8proc_int32_t> points) {
+    return utf8proc_decompose(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text),
+                              points.data(), std::ssize(points), options);
+  };
+  const utf8proc_ssize_t count = decompose({});
+  if (count < 0) return lower_case(text);
+  std::vector<utf8proc_int32_t> points(count + 1);
+  return {reinterpret_cast<const char*>(points.data()),
+          static_cast<size_t>(utf8proc_reencode(points.data(), decompose(points), options))};
 }
 
 std::string shape_text(std::span<const int64_t> shape) {

@@ -61,6 +61,8 @@ RONDEL_API std::string_view isa();
 
 // The instruction sets that this build and this CPU can run.
 RONDEL_API std::vector<std::string_view> available_isas();
+// Whether results have the same bits as on every other system. Only WebAssembly may lack them.
+RONDEL_API bool has_same_bits();
 
 // The release, such as "0.1.0".
 RONDEL_API std::string_view version();

@@ -2,7 +2,7 @@
  * say more about each call.
  *
  * No function throws or aborts. One that fails returns a status other than RONDEL_OK, and rondel_last_error
- * says why. Any thread may use a model; a stream takes one call at a time. */
+ * says why. Paths are UTF-8. Any thread may use a model; a stream takes one call at a time. */
 #ifndef RONDEL_RONDEL_H
 #define RONDEL_RONDEL_H
 
@@ -97,6 +97,8 @@ typedef struct rondel_audio rondel_audio;
 
 /* The library's release, such as "0.1.0". */
 RONDEL_API const char* rondel_version(void);
+/* Nonzero if results have the same bits as on every other system. Only WebAssembly may lack them. */
+RONDEL_API int rondel_has_same_bits(void);
 /* The message of this thread's last failure, valid until its next failure. */
 RONDEL_API const char* rondel_last_error(void);
 

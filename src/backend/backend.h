@@ -81,6 +81,8 @@ struct Backend {
   void (*to_float32)(DType dtype, const void* from, int64_t count, float* to) = nullptr;
   void (*cast_native)(DType source, const void* from, int64_t count, DType target, void* to) = nullptr;
   const struct GraphKernels* graph = nullptr;
+  // Whether a multiply-add rounds once, as the same bits need. In WebAssembly that depends on the machine.
+  bool (*fuses)() = nullptr;
 };
 
 // `gather` and `add` for every back end on the host.

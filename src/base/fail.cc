@@ -1,32 +1,35 @@
 #include "base/fail.h"
 
 #include <algorithm>
-#include <sstream>
+#include <cstdio>
 
 namespace rondel {
 
+// No stream formats the message, as its locales would be a tenth of a WebAssembly module.
 void throw_error(std::initializer_list<MessagePart> parts) {
-  std::ostringstream message;
+  std::string message;
   for (const MessagePart& part : parts) {
     switch (part.kind) {
       case MessagePart::Kind::text:
-        message << part.text;
+        message += part.text;
         break;
       case MessagePart::Kind::letter:
-        message << static_cast<char>(part.integer);
+        message += static_cast<char>(part.integer);
         break;
       case MessagePart::Kind::integer:
-        message << part.integer;
+        message += std::to_string(part.integer);
         break;
       case MessagePart::Kind::unsigned_integer:
-        message << static_cast<uint64_t>(part.integer);
+        message += std::to_string(static_cast<uint64_t>(part.integer));
         break;
-      case MessagePart::Kind::real:
-        message << part.real;
+      case MessagePart::Kind::real: {
+        char digits[32];
+        message.append(digits, std::snprintf(digits, sizeof digits, "%g", part.real));
         break;
+      }
     }
   }
-  throw Error(message.str());
+  throw Error(message);
 }
 
 std::string bracketed(const std::vector<int64_t>& sizes) {

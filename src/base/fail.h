@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "rondel/error.h"
@@ -35,10 +36,16 @@ struct MessagePart {
 
 [[noreturn]] void throw_error(std::initializer_list<MessagePart> parts);
 
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail_out_of_line(Parts... parts) {
+  throw_error({MessagePart(parts)...});
+}
+
 // Throws an Error whose message is the parts, one after another: fail("x has ", rank, " axes").
 template <class... Parts>
-[[noreturn, gnu::cold, gnu::noinline]] void fail(const Parts&... parts) {
-  throw_error({MessagePart(parts)...});
+[[noreturn, gnu::always_inline]] inline void fail(const Parts&... parts) {
+  // Text of every length is passed as one type, so that calls share a function.
+  fail_out_of_line<std::conditional_t<std::is_array_v<Parts>, const char*, const Parts&>...>(parts...);
 }
 
 // Sizes as they appear in messages: [3, 4].

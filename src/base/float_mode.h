@@ -6,7 +6,7 @@
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
-#elif !defined(__aarch64__)
+#elif !defined(__aarch64__) && !defined(__wasm__)
 #include <cfenv>
 #endif
 
@@ -42,6 +42,10 @@ class IeeeFloatMode {
 
  private:
   uint64_t saved_;
+#elif defined(__wasm__)
+  // WebAssembly has no other mode.
+  IeeeFloatMode() {}
+  ~IeeeFloatMode() {}
 #else
   IeeeFloatMode() {
     std::fegetenv(&saved_);

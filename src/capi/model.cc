@@ -1,4 +1,6 @@
 // The C interface to models.
+#include "base/build_options.h"
+#include "base/paths.h"
 #include "capi/common.h"
 
 using namespace rondel;
@@ -33,11 +35,17 @@ rondel_status change_streaming(rondel_model* model, const char* input, const Cha
 }  // namespace
 
 const char* rondel_version() { return version().data(); }
+int rondel_has_same_bits() {
+  bool has = false;
+  guarded([&] { has = has_same_bits(); });
+  return has ? 1 : 0;
+}
 const char* rondel_last_error() { return last_error; }
 
 rondel_status rondel_model_load_with(const char* path, const rondel_options* options, rondel_model** model) {
-  return create(model,
-                [&] { return rondel_model{Model::load(RONDEL_PRESENT(path), model_options(options))}; });
+  return create(model, [&] {
+    return rondel_model{Model::load(path_named(RONDEL_PRESENT(path)), model_options(options))};
+  });
 }
 
 rondel_status rondel_model_parse_with(const void* bytes, size_t size, const rondel_options* options,
@@ -69,7 +77,11 @@ rondel_status rondel_model_get_metadata(const rondel_model* model, const char* k
 }
 
 rondel_status rondel_model_save(const rondel_model* model, const char* path) {
-  return guarded([&] { RONDEL_PRESENT(model)->model.save(RONDEL_PRESENT(path)); });
+  return guarded([&] {
+    if constexpr (kIsRuntimeOnly)
+      throw Error("this is Rondel's runtime, which cannot save; link the whole library");
+    RONDEL_PRESENT(model)->model.save(path_named(RONDEL_PRESENT(path)));
+  });
 }
 
 void rondel_model_free(rondel_model* model) { delete model; }

@@ -167,7 +167,7 @@ Dim operator/(const Dim& a, const Dim& b) {
   Dim::Terms quotient;
   for (const auto& [names, coefficient] : a.terms()) {
     // If all the other terms divide evenly, the constant term can be rounded alone.
-    const bool is_even = floor_div(coefficient, divisor) * static_cast<__int128>(divisor) == coefficient;
+    const bool is_even = divisor == -1 || coefficient % divisor == 0;
     if (!std::ranges::includes(names, divisor_names) || (!is_even && !names.empty()))
       return Dim::call("floor", a, " / ", b);
     std::vector<Dim::Name> rest;

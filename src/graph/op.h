@@ -6,6 +6,7 @@
 // It makes every check, so the lowering can trust the shapes.
 #pragma once
 
+#include "base/build_options.h"
 #include "base/fail.h"
 #include "graph/axes.h"
 #include "graph/dim.h"
@@ -174,7 +175,16 @@ struct Backprop {
 
 // Returns the gradient of each input. For an input that was broadcast, the gradient may keep the broadcast
 // shape; the caller sums it down. Unused steps are dropped, so a rule may ignore `wants`.
-using GradientRule = plan::Values (*)(const Backprop& back);
+using GradientFunction = plan::Values (*)(const Backprop& back);
+
+// A GradientFunction, or null. The runtime forgets it when compiling, so that the linker drops its code.
+struct GradientRule {
+  template <std::convertible_to<GradientFunction> Function>
+  constexpr GradientRule(Function given) : function(kIsRuntimeOnly ? nullptr : GradientFunction{given}) {}
+  constexpr operator GradientFunction() const { return function; }
+
+  GradientFunction function;
+};
 
 // For Op::inputs and Op::outputs: no upper limit.
 inline constexpr int64_t kAnyNumber = kMaxValues;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/fail.h"
+#include "base/paths.h"
 #include "rondel/io.h"
 
 namespace rondel {
@@ -29,7 +30,7 @@ auto load_with(const Parse& parse, const std::filesystem::path& path, const Load
   try {
     return parse(bytes);
   } catch (const Error& error) {
-    fail(path.string(), ": ", error.what());
+    fail(path_text(path), ": ", error.what());
   }
 }
 

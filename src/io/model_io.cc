@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <set>
 
+#include "base/build_options.h"
 #include "base/checksum.h"
+#include "base/paths.h"
 #include "graph/low_precision.h"
 #include "io/amps/import.h"
 #include "io/model_file.h"
@@ -30,9 +32,10 @@ bool is_safetensors(const Storage& bytes) {
 Model parse_model(const Storage& bytes, const std::optional<fs::path>& path, const ModelOptions& options) {
   const auto packed = std::make_shared<plan::WeightCache>();
   graph::Network network = [&] {
-    if (amps::is_json(bytes)) return amps::import_model(bytes);
     if (is_safetensors(bytes)) return read_model_file(parse_safetensors(bytes), options.verify, *packed);
-    return onnx::import_model(bytes, path, options);
+    if constexpr (!kHasImporters)
+      fail("it is not a .rondel file, and this build reads no other; make one with `rondel convert`");
+    return amps::is_json(bytes) ? amps::import_model(bytes) : onnx::import_model(bytes, path, options);
   }();
   network.source = path.value_or("");
   return ModelData::make(std::move(network), options, packed);
@@ -61,15 +64,16 @@ void check_nothing_is_lost(const fs::path& path, const graph::Network& network,
   const fs::path& source = network.source;
   for (const fs::path& weights : network.external_files) {
     if (fs::equivalent(path, weights, error))
-      fail(path.string(), ": it holds the weights of ", source.string(), "; save under another name");
+      fail(path_text(path), ": it holds the weights of ", path_text(source), "; save under another name");
   }
   const bool is_source = fs::equivalent(path, source, error);
   if ((is_source || path.extension() == ".onnx" || path.extension() == ".nam") &&
       fs::file_size(path, error) > 0 && !is_safetensors(read_bytes(path, {})))
-    fail(path.string(), ": it is ", amps::is_json(read_bytes(path, {})) ? "a model in JSON" : "an ONNX file",
+    fail(path_text(path), ": it is ",
+         amps::is_json(read_bytes(path, {})) ? "a model in JSON" : "an ONNX file",
          ", and Rondel writes only .rondel files; save under another name");
   if (!rounded.empty() && holds_any(path, rounded) && (is_source || !holds_any(source, rounded)))
-    fail(path.string(),
+    fail(path_text(path),
          ": it holds this model's weights in another precision, and rounding them cannot be undone; ",
          "save under another name");
 }

@@ -9,6 +9,10 @@
 #include <cstdint>
 #include <utility>
 
+#ifdef __wasm__
+#include <wasm_simd128.h>
+#endif
+
 // Formulas are always inlined: an out-of-line copy would pass vectors through memory, and one compiled
 // for a wide instruction set could be picked by the linker for every caller.
 #ifdef __CUDACC__
@@ -42,8 +46,24 @@ RONDEL_INLINE To bit_cast(From from) {
   return to;
 }
 
+// WebAssembly's only fused multiply-add is a vector instruction of relaxed SIMD, and std::fma is a slow call.
+// So its kernels use the first, or else round twice.
+#if defined(__wasm_relaxed_simd__)
+RONDEL_INLINE float mul_add(float a, float b, float c) {
+  return wasm_f32x4_extract_lane(
+      wasm_f32x4_relaxed_madd(wasm_f32x4_splat(a), wasm_f32x4_splat(b), wasm_f32x4_splat(c)), 0);
+}
+RONDEL_INLINE double mul_add(double a, double b, double c) {
+  return wasm_f64x2_extract_lane(
+      wasm_f64x2_relaxed_madd(wasm_f64x2_splat(a), wasm_f64x2_splat(b), wasm_f64x2_splat(c)), 0);
+}
+#elif defined(__wasm__) && defined(RONDEL_ISA)
+RONDEL_INLINE float mul_add(float a, float b, float c) { return a * b + c; }
+RONDEL_INLINE double mul_add(double a, double b, double c) { return a * b + c; }
+#else
 RONDEL_INLINE float mul_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 RONDEL_INLINE double mul_add(double a, double b, double c) { return __builtin_fma(a, b, c); }
+#endif
 
 RONDEL_INLINE float magnitude(float x) { return __builtin_fabsf(x); }
 

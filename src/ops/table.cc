@@ -34,7 +34,7 @@ struct Table {
     for (const Ops file : {RONDEL_OP_FILES(RONDEL_LIST)}) {
       for (const Op& op : file) {
         by_name[op.name] = &op;
-        if (op.gradient == nullptr) continue;
+        if (kIsRuntimeOnly || op.gradient == nullptr) continue;
         const Op& gradient =
             gradients.emplace_back(gradient_of(op, gradient_names.emplace_back(gradient_name(op.name))));
         by_name[gradient.name] = &gradient;

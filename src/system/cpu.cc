@@ -2,8 +2,6 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
 #endif
 
 namespace rondel::system {
@@ -19,7 +17,7 @@ DotInstructions find_dot_instructions() noexcept {
   return {has_leaf && (words[0] & 1U << 4U) != 0,
           __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vl"), false};
 #elif defined(__aarch64__)
-  return {false, false, (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0};
+  return {false, false, has_arm_dot_product()};
 #else
   return {};
 #endif

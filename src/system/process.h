@@ -1,5 +1,5 @@
-// What Rondel asks of the operating system about CPUs, pages and libraries. A port to another system replaces
-// the .cc files of this folder and nothing else.
+// What Rondel asks of the operating system about CPUs, pages and libraries. Each system has a folder
+// here, and src/CMakeLists.txt says which folders it is built from.
 #pragma once
 
 #include <cstddef>
@@ -23,7 +23,12 @@ std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 
 inline constexpr int64_t kHugePage = int64_t{2} << 20;
 
-// Fresh memory that starts on a huge page. Throws std::bad_alloc if there is none.
+inline int64_t bytes_to_huge_page(const void* data) {
+  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(data) % kHugePage);
+}
+
+// Fresh memory that starts on a huge page, where the system has those. Throws std::bad_alloc if there is
+// none.
 std::byte* map_huge_pages(int64_t nbytes);
 void unmap(std::byte* data, int64_t nbytes);
 

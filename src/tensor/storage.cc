@@ -1,4 +1,5 @@
 #include "rondel/storage.h"
+#include "base/paths.h"
 
 #include <algorithm>
 #include <cstring>
@@ -96,7 +97,8 @@ Storage Storage::from_file(const std::filesystem::path& path, bool shared, int64
   system::File file = system::File::open(path, shared);
   if (nbytes < 0) nbytes = file.size();
   if (!shared) {
-    if (file.size() < nbytes) fail(path.string(), " has ", file.size(), " bytes, expected at least ", nbytes);
+    if (file.size() < nbytes)
+      fail(path_text(path), " has ", file.size(), " bytes, expected at least ", nbytes);
     return Block::wrap({file.map(nbytes, false), nbytes, MemoryKind::private_file});
   }
   file.reserve(nbytes);

@@ -8,6 +8,7 @@
 #include "base/checksum.h"
 #include "base/fail.h"
 #include "base/interval.h"
+#include "base/paths.h"
 #include "rondel/internal/file_bytes.h"
 #include "train/checkpoint.h"
 
@@ -133,7 +134,7 @@ class Fitting {
     // A checkpoint need not have a checksum. Nor can data be compared that differs each time it is taken, as
     // with random augmentation.
     const std::string stored = std::exchange(done_.data, checksum_of_taken_data());
-    const std::string path = options_.checkpoint.string();
+    const std::string path = path_text(options_.checkpoint);
     if (!stored.empty() && stored != done_.data && checksum_of_taken_data() == done_.data)
       fail(path, ": it is of a run on other data");
     try {

@@ -95,6 +95,26 @@ TEST(Files, EveryCutIsAnErrorThatNamesTheFile) {
   }
 }
 
+TEST(Files, SavingReplacesAWholeFileUnderAnyNameAndLeavesNothingElse) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path / u8"größe-模型-🎸.npy";
+  for (const int64_t size : {5, 2}) {
+    save_npy(path, Tensor::zeros({size}));
+    EXPECT_EQ(load_npy(path, {.copy = false}).numel(), size);
+  }
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path), {}), 1);
+  EXPECT_NE(error_of([&] { load_npy(folder.path / u8"模型"); }).find("模型"), std::string::npos);
+  EXPECT_TRUE(
+      error_of([&] { save_npy(folder.path, Tensor::zeros({})); }).ends_with("it is not a regular file"));
+}
+
+#ifndef __linux__
+TEST(Files, SharedMemoryIsRefusedByName) {
+  EXPECT_NE(error_of([] { Storage(8).share_memory(); }).find("only on Linux"), std::string::npos);
+}
+#endif
+
+#ifndef _WIN32
 TEST(Files, SavingKeepsLinksAndPermissionsAndRefusesWhatIsNoFile) {
   namespace fs = std::filesystem;
   const TemporaryFolder folder;
@@ -119,6 +139,7 @@ TEST(Files, SavingKeepsLinksAndPermissionsAndRefusesWhatIsNoFile) {
   save_npy(folder.path / "link", Tensor::zeros({3}));
   EXPECT_EQ(load_npy(path).numel(), 3);
 }
+#endif
 
 }  // namespace
 }  // namespace rondel::testing

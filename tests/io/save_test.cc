@@ -6,6 +6,7 @@
 #include <csignal>
 
 #include "rondel/io.h"
+#include "support/children.h"
 #include "support/files.h"
 
 namespace {

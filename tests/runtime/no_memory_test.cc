@@ -1,5 +1,6 @@
 // Each allocation fails in turn. That must be an exception, after which the same objects still work.
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <filesystem>
 

@@ -1,13 +1,9 @@
-// Files, bytes and child processes for the tests.
+// Files and bytes for the tests.
 #pragma once
 
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
-#include <functional>
+#include <random>
 #include <sstream>
 #include <string>
 
@@ -19,8 +15,10 @@ struct TemporaryFolder {
   std::filesystem::path path;
 
   TemporaryFolder() {
-    std::string pattern = std::filesystem::temp_directory_path() / "rondel-test-XXXXXX";
-    path = mkdtemp(pattern.data());
+    do {
+      path =
+          std::filesystem::temp_directory_path() / ("rondel-test-" + std::to_string(std::random_device()()));
+    } while (!std::filesystem::create_directory(path));
   }
   TemporaryFolder(const TemporaryFolder&) = delete;
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
@@ -45,24 +43,6 @@ inline Storage storage_of(std::string_view text) {
 inline std::string text_of(const Storage& storage) {
   const Storage host = storage.to(kCpu);
   return {reinterpret_cast<const char*>(host.data()), static_cast<size_t>(host.nbytes())};
-}
-
-// Runs `body` in a forked child, which exits with 0 if it returns true.
-inline pid_t start_child(const std::function<bool()>& body) {
-  const pid_t child = fork();
-  if (child != 0) return child;
-  try {
-    _exit(body() ? 0 : 1);
-  } catch (...) {
-    _exit(2);
-  }
-}
-
-// The status from waitpid.
-inline int wait_for(pid_t child) {
-  int status = -1;
-  waitpid(child, &status, 0);
-  return status;
 }
 
 }  // namespace rondel::testing

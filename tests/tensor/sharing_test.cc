@@ -7,6 +7,7 @@
 
 #include "rondel/internal/storage_ticket.h"
 #include "support/cases.h"
+#include "support/children.h"
 #include "support/files.h"
 
 namespace rondel::testing {

@@ -1,8 +1,11 @@
 #include "threading/thread_pool.h"
 
 #include <gtest/gtest.h>
+
+#ifdef __linux__
 #include <sys/wait.h>
 #include <unistd.h>
+#endif
 
 #include <atomic>
 #include <chrono>
@@ -79,7 +82,8 @@ TEST(ThreadPool, ACallerThatFindsItBusyWorksAlone) {
 
 TEST(ThreadPool, StandsInWhereThereIsNoOpenMp) { EXPECT_EQ(members_of_a_job(3, true), 3); }
 
-#if defined(__x86_64__)  // qemu-user cannot start threads after a fork, and nor can ThreadSanitizer
+// qemu-user cannot start threads after a fork, and nor can ThreadSanitizer.
+#if defined(__x86_64__) && defined(__linux__)
 TEST(Fork, TheChildGetsWorkersOfItsOwn) {
   ASSERT_EQ(members_of_a_job(3), 3);
   const pid_t child = fork();

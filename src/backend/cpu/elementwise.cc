@@ -76,7 +76,28 @@ void sum_rows(const float* x, int64_t size, float* y) {
 }  // namespace
 
 bool evaluate(std::span<const Instruction> instructions, void* const* slots, int64_t count) {
+#ifdef __wasm_relaxed_simd__
+  // The compiler cannot vectorise a loop of scalar multiply-adds here, so the commonest such functions use
+  // `Vec`.
+  for (const Instruction& instruction : instructions) {
+    const auto apply = [&](const auto& function) RONDEL_LAMBDA {
+      const auto* const x = static_cast<const float*>(slots[instruction.operands[0]]);
+      auto* const y = static_cast<float*>(slots[instruction.result]);
+      for_each_vector(count, [&](int64_t i, auto lanes)
+                                 RONDEL_LAMBDA { lanes.store(function(lanes.load(x + i)), y + i); });
+    };
+    if (instruction.function == math::Function::sigmoid) {
+      apply([](Vec x) RONDEL_LAMBDA { return math::sigmoid(x); });
+    } else if (instruction.function == math::Function::tanh) {
+      apply([](Vec x) RONDEL_LAMBDA { return math::tanh(x); });
+    } else {
+      FloatLoops::evaluate({&instruction, 1}, slots, count);
+    }
+  }
+  return true;
+#else
   return FloatLoops::evaluate(instructions, slots, count);
+#endif
 }
 
 void reduce(const Reduction& args) {

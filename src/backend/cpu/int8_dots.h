@@ -63,8 +63,18 @@ struct PlainDot {
 
   static Left left(const int8_t* codes) { return codes; }
   static void add(Ints& sums, Left codes, Ints weights) {
+#ifdef __wasm__
+    const v128_t left = wasm_i16x8_extend_low_i8x16(wasm_v128_load32_splat(codes));
+    const v128_t right = wasm_v128_load(weights.lane);
+    const v128_t low = wasm_i32x4_dot_i16x8(left, wasm_i16x8_extend_low_i8x16(right));
+    const v128_t high = wasm_i32x4_dot_i16x8(left, wasm_i16x8_extend_high_i8x16(right));
+    const v128_t fours =
+        wasm_i32x4_add(wasm_i32x4_shuffle(low, high, 0, 2, 4, 6), wasm_i32x4_shuffle(low, high, 1, 3, 5, 7));
+    wasm_v128_store(sums.lane, wasm_i32x4_add(wasm_v128_load(sums.lane), fours));
+#else
     for (int64_t i = 0; i < 4 * kLanes; ++i)
       sums.lane[i / 4] += codes[i % 4] * reinterpret_cast<const int8_t*>(weights.lane)[i];
+#endif
   }
 };
 

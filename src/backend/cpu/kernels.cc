@@ -2,6 +2,7 @@
 
 #include "backend/cpu/gemm.h"
 #include "backend/cpu/graph_kernels.h"
+#include "base/build_options.h"
 
 #define RONDEL_QUOTE(name) #name
 #define RONDEL_NAME_OF(macro) RONDEL_QUOTE(macro)
@@ -26,6 +27,14 @@ void pack_matrix(const RightMatrix& right, float* packed) {
 void multiply_matrix(Matrix<const float> left, int64_t rows, const RightMatrix& right, const float* bias,
                      Matrix<float> out, Interval columns) {
   multiply({rows, left, operand_of(right), out, {bias, 0}}, columns);
+}
+
+// The exact square of 1 + 2^-12 has a last term that a rounded product loses.
+bool fuses() {
+  const volatile float factor = 1 + 0x1p-12F;
+  float lanes[kLanes];
+  mul_add(Vec(factor), Vec(factor), Vec(-1 - 0x1p-11F)).store(lanes);
+  return lanes[0] != 0;
 }
 
 constexpr GraphKernels kGraphKernels{.floats = {evaluate, reduce},
@@ -53,14 +62,15 @@ constinit const Backend<float> kBackend{.name = RONDEL_NAME_OF(RONDEL_ISA),
                                         .pack = pack_layer,
                                         .forward_scratch = forward_scratch,
                                         .forward = forward,
-                                        .backward_scratch = backward_scratch,
-                                        .backward = backward,
+                                        .backward_scratch = kIsRuntimeOnly ? nullptr : backward_scratch,
+                                        .backward = kIsRuntimeOnly ? nullptr : backward,
                                         .sample = sample,
                                         .gather = gather_on_host,
                                         .add = add_on_host<float>,
                                         .from_float32 = from_float32,
                                         .to_float32 = to_float32,
                                         .cast_native = cast_native,
-                                        .graph = &kGraphKernels};
+                                        .graph = &kGraphKernels,
+                                        .fuses = fuses};
 
 }  // namespace rondel::cpu::RONDEL_ISA

@@ -2,6 +2,7 @@
 // compiler vectorises then applies the distribution's rule.
 #include "backend/cpu/kernels.h"
 #include "backend/cpu/philox_words.h"
+#include "base/build_options.h"
 #include "math/sample_layout.h"
 
 namespace rondel::cpu::RONDEL_ISA {
@@ -48,6 +49,15 @@ __attribute__((noinline)) void sample_in_order(const math::SampleArgs& sample, c
 }  // namespace
 
 void sample(const math::SampleArgs& sample, Interval elements) {
+  if constexpr (kIsRuntimeOnly) {
+    // A graph samples only these, in float32.
+    const math::Rule<float, false> rule(sample);
+    if (sample.kind == math::SampleKind::uniform)
+      return sample_in_order(sample, math::UniformRule<float, false>{rule}, elements);
+    if (sample.kind == math::SampleKind::normal)
+      return sample_in_order(sample, math::NormalRule<float, false>{rule}, elements);
+    return sample_in_order(sample, math::DropoutRule<float, false>(sample), elements);
+  }
   if (sample.cuda_threads == 0) {
     return math::visit_rule<false>(
         sample, [&](const auto& rule) RONDEL_LAMBDA { sample_in_order(sample, rule, elements); });

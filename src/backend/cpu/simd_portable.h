@@ -1,4 +1,5 @@
-// `Vec` for any CPU: the primitives of math/scalar.h, on the compiler's vector extension.
+// `Vec` for any CPU, and for WebAssembly: the primitives of math/scalar.h, on the compiler's vector
+// extension.
 //
 // Highway's own fallback targets round a multiply-add twice, so they cannot give the same bits. The
 // width is a build setting, which lets the tests run AVX-512's tile shapes on a CPU without it.
@@ -12,7 +13,14 @@
 namespace rondel::cpu::RONDEL_ISA {
 
 inline constexpr int64_t kLanes = RONDEL_PORTABLE_LANES;
+#ifdef __wasm__
+inline constexpr bool kNativeVectors = true;
+#define RONDEL_BY_LANE RONDEL_INLINE
+#else
 inline constexpr bool kNativeVectors = false;  // so the kernels do not unroll, which would only add code
+// Lane-by-lane functions are kept out of line, since inlining them everywhere would only add code.
+#define RONDEL_BY_LANE inline __attribute__((noinline))
+#endif
 inline constexpr int kRegisters = kLanes < 16 ? 16 : 32;
 
 // The compiler's own vectors, which it maps to whatever registers the CPU has.
@@ -34,7 +42,6 @@ struct Vec {
   }
   RONDEL_INLINE void store(float* to) const { __builtin_memcpy(to, &lane, sizeof lane); }
 
-  // Lane-by-lane functions are kept out of line, since inlining them everywhere would only add code.
   template <class Format>
   __attribute__((noinline)) static Vec load_low_precision(const void* from) {
     Vec result(0.0F);
@@ -45,13 +52,15 @@ struct Vec {
   static Vec load_float16(const void* from) { return load_low_precision<math::Float16>(from); }
   static Vec load_bfloat16(const void* from) { return load_low_precision<math::BFloat16>(from); }
 
-  __attribute__((noinline)) static Vec load_first(const float* from, int64_t count) {
+  RONDEL_BY_LANE static Vec load_first(const float* from, int64_t count) {
     Vec result(0.0F);
-    for (int64_t i = 0; i < count; ++i) result.lane[i] = from[i];
+    for (int i = 0; i < kLanes - 1; ++i) result.lane[i] = i < count ? from[i] : 0;
     return result;
   }
-  __attribute__((noinline)) void store_first(float* to, int64_t count) const {
-    for (int64_t i = 0; i < count; ++i) to[i] = lane[i];
+  RONDEL_BY_LANE void store_first(float* to, int64_t count) const {
+    for (int i = 0; i < kLanes - 1; ++i) {
+      if (i < count) to[i] = lane[i];
+    }
   }
 };
 
@@ -72,9 +81,15 @@ RONDEL_INLINE Mask operator<(Vec a, Vec b) { return {a.lane < b.lane}; }
 RONDEL_INLINE Mask operator<=(Vec a, Vec b) { return {a.lane <= b.lane}; }
 
 // On a CPU without fused multiply-add, this calls fmaf for each lane.
-__attribute__((noinline)) inline Vec mul_add(Vec a, Vec b, Vec c) {
+RONDEL_BY_LANE Vec mul_add(Vec a, Vec b, Vec c) {
+#if defined(__wasm_relaxed_simd__)
+  return __builtin_wasm_relaxed_madd_f32x4(a.lane, b.lane, c.lane);
+#elif defined(__wasm__)
+  return a * b + c;
+#else
   for (int64_t i = 0; i < kLanes; ++i) c.lane[i] = math::mul_add(a.lane[i], b.lane[i], c.lane[i]);
   return c;
+#endif
 }
 RONDEL_INLINE void accumulate(Vec& sum, Vec a, Vec b) { sum = mul_add(a, b, sum); }
 
@@ -86,13 +101,14 @@ RONDEL_INLINE Vec zero_where(Mask mask, Vec value) { return from_bits(bits_of(va
 RONDEL_INLINE Vec either(Mask mask, Vec a, Vec b) {
   return from_bits((bits_of(a) & mask.lane) | (bits_of(b) & ~mask.lane));
 }
-RONDEL_INLINE Vec at_most(Vec x, Vec limit) { return either(limit < x, limit, x); }
+RONDEL_INLINE Vec at_most(Vec x, Vec limit) { return limit.lane < x.lane ? limit.lane : x.lane; }
 RONDEL_INLINE Vec low_bits_as_exponent(Vec x) { return from_bits((bits_of(x) & 0x1FF) << 23); }
 
 // Reads kLanes rows of four floats; columns[j] receives column j.
-__attribute__((noinline)) inline void load_columns(const float* from, int64_t stride, Vec (&columns)[4]) {
+RONDEL_BY_LANE void load_columns(const float* from, int64_t stride, Vec (&columns)[4]) {
   for (int64_t i = 0; i < kLanes; ++i) {
-    for (int j = 0; j < 4; ++j) columns[j].lane[i] = from[i * stride + j];
+    const float* const row = from + i * stride;
+    for (int j = 0; j < 4; ++j) columns[j].lane[i] = row[j];
   }
 }
 

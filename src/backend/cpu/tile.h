@@ -9,7 +9,7 @@ namespace rondel::cpu::RONDEL_ISA {
 
 // Goes before a loop of at most 16 iterations, known when compiling, so that the arrays which the loop
 // indexes stay in registers.
-#ifdef RONDEL_PORTABLE_LANES
+#if defined(RONDEL_PORTABLE_LANES) && !defined(__wasm__)
 #define RONDEL_UNROLL
 #else
 #define RONDEL_UNROLL _Pragma("GCC unroll 16")

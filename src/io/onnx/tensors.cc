@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/paths.h"
 #include "io/files.h"
 #include "io/onnx/fields.h"
 #include "rondel/cast.h"
@@ -98,7 +99,7 @@ Storage TensorReader::external_bytes(Message tensor, int64_t nbytes) {
   if (!model_) fail("its data is in ", excerpt(location), ", so the model must be loaded from its path");
   // Links are followed. In a download cache the model is a link too, and the data lies beside its target.
   std::error_code error;
-  const fs::path path = fs::canonical(model_->parent_path() / location, error);
+  const fs::path path = fs::canonical(model_->parent_path() / path_named(location), error);
   if (error || location.find('\0') != std::string_view::npos)
     fail("its data is in ", excerpt(location), ", which cannot be opened: ", error.message());
   const auto is_beneath = [&](const fs::path& folder) {
@@ -127,7 +128,7 @@ Tensor TensorReader::read(Message tensor) {
     const DType dtype = layout.dtype();
     if (tensor.integer(kLocation) == 1)
       return {external_bytes(tensor, layout.nbytes()), layout.shape(), dtype};
-    charge(std::min(layout.nbytes(), 8 * std::ssize(tensor.bytes)));
+    charge(std::min<int64_t>(layout.nbytes(), int64_t{8} * std::ssize(tensor.bytes)));
     if (const std::string_view raw = tensor.text(kRaw); !raw.empty()) {
       if (std::ssize(raw) != layout.nbytes())
         fail("it has ", raw.size(), " bytes, and ", to_string(dtype), " ", bracketed(layout.shape()),

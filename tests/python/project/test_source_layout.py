@@ -86,11 +86,11 @@ def test_only_the_back_ends_and_the_table_of_modes_see_the_cells():
 
 def test_the_command_bindings_and_examples_use_only_public_headers():
     for path, name in includes("cli", "python", "examples"):
-        assert layer_of(name) not in LAYERS, f"{path}: {name}"
+        assert layer_of(name) not in LAYERS or (ROOT / "cli" / name).exists(), f"{path}: {name}"
 
 
 def test_system_calls_stay_in_the_system_files():
-    for path, name in includes("src", "include"):
+    for path, name in includes("src", "include", "cli"):
         is_system = name.startswith("sys/") or name in {
             "unistd.h",
             "pthread.h",
@@ -98,5 +98,7 @@ def test_system_calls_stay_in_the_system_files():
             "dlfcn.h",
             "fcntl.h",
             "poll.h",
+            "windows.h",
+            "io.h",
         }
-        assert not is_system or path.match("src/system/*.cc"), f"{path}: {name}"
+        assert not is_system or path.parts[1] == "system", f"{path}: {name}"

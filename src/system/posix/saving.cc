@@ -1,34 +1,33 @@
 #include "system/saving.h"
 
 #include <fcntl.h>
-#include <linux/limits.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstring>
-#include <vector>
 
 #include "base/checksum.h"
 #include "base/fail.h"
+#include "system/posix/posix.h"
 
 namespace rondel::system {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kDescriptors = "/proc/self/fd";
-constexpr const char* kAccessList = "system.posix_acl_access";
-
 // What a path leads to, once its links are followed. Constructing it checks that it may be written.
 struct Destination {
   explicit Destination(const fs::path& path) : label(path.string()), target("." / path) {
     // Link by link, since the last one's target need not exist.
     std::error_code error;
-    for (int links = 0; fs::is_symlink(target, error); ++links) {
-      if (fs::equivalent(target.parent_path(), kDescriptors, error)) {
+    const auto is_descriptor = [&] {
+      return fs::equivalent(target.parent_path(), kDescriptorFolder, error) &&
+             fs::exists(fs::symlink_status(target, error)) &&
+             !fs::is_directory(fs::symlink_status(target, error));
+    };
+    for (int links = 0; fs::is_symlink(target, error) || is_descriptor(); ++links) {
+      if (is_descriptor()) {
         descriptor = std::stoi(target.filename());
         if ((fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDONLY) refuse("it is open only for reading");
         return;
@@ -84,15 +83,15 @@ class Replacement {
 
   const File& create() {
     // Naming a nameless file goes through /proc.
-    if (access(kDescriptors, F_OK) != 0 || !open_locked(".", O_TMPFILE))
+    if (kNamelessFile == 0 || access(kDescriptorFolder, F_OK) != 0 || !open_locked(".", kNamelessFile))
       take_name([&] { return open_locked(name_.c_str(), O_CREAT | O_EXCL); });
     if (to_.exists) inherit_access();
     return file_;
   }
 
   void commit(const fs::path& backup) {
-    to_.check(fsync(file_.descriptor()) == 0);
-    const fs::path link = fs::path(kDescriptors) / std::to_string(file_.descriptor());
+    to_.check(flush_to_disk(file_.descriptor()));
+    const fs::path link = fs::path(kDescriptorFolder) / std::to_string(file_.descriptor());
     const fs::path final_name = to_.target.filename();
     const int folder = folder_.descriptor();
     take_name([&] { return linkat(AT_FDCWD, link.c_str(), folder, name_.c_str(), AT_SYMLINK_FOLLOW) == 0; });
@@ -130,7 +129,7 @@ class Replacement {
       to_.check(errno == EEXIST);
       const File other(openat(folder, name_.c_str(), O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK), {});
       if (other.descriptor() < 0 && errno == ENOENT) continue;
-      if (TEMP_FAILURE_RETRY(flock(other.descriptor(), LOCK_EX)) != 0 ||
+      if (uninterrupted([&] { return flock(other.descriptor(), LOCK_EX); }) != 0 ||
           (has_name(other) && unlinkat(folder, name_.c_str(), 0) != 0))
         to_.refuse(name_ + " is in the way, and cannot be removed");
     }
@@ -145,16 +144,7 @@ class Replacement {
         (own.st_uid == old.st_uid && own.st_gid == old.st_gid) || fchown(file, old.st_uid, old.st_gid) == 0,
         "keep the owner and group of");
 
-    fremovexattr(file, kAccessList);  // drops any list inherited from the folder's default
-    std::vector<char> names(XATTR_LIST_MAX);
-    std::vector<char> value(XATTR_SIZE_MAX);
-    const ssize_t end = listxattr(to_.target.c_str(), names.data(), names.size());
-    for (const char* name = names.data(); name - names.data() < end; name += std::strlen(name) + 1) {
-      const ssize_t size = getxattr(to_.target.c_str(), name, value.data(), value.size());
-      const bool is_copied = size >= 0 && fsetxattr(file, name, value.data(), size, 0) == 0;
-      // Some other attributes, such as security labels, are only for the system to set.
-      to_.check(is_copied || std::strcmp(name, kAccessList) != 0, "keep the access list of");
-    }
+    to_.check(copy_attributes(to_.target, file), "keep the access list of");
     // File systems without permissions refuse any change, but give every file the same mode.
     const mode_t mode = old.st_mode & 0777U;
     to_.check(fchmod(file, mode) == 0 || (own.st_mode & 0777U) == mode, "keep the permissions of");

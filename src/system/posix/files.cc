@@ -7,10 +7,9 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <random>
-#include <system_error>
 
 #include "base/fail.h"
+#include "system/posix/posix.h"
 
 namespace rondel::system {
 namespace {
@@ -25,10 +24,6 @@ struct stat status_of(const File& file) {
 
 File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
-}
-
-void File::fail_to(std::string_view action) const {
-  fail("cannot ", action, " ", label_, ": ", std::generic_category().message(errno));
 }
 
 File File::open(const std::filesystem::path& path, bool writable) {
@@ -52,15 +47,13 @@ int64_t File::size() const { return status_of(*this).st_size; }
 void File::reserve(int64_t nbytes) const {
   if (nbytes == 0) return;
   const std::string action = "reserve " + std::to_string(nbytes) + " bytes in";
-  do {
-    errno = posix_fallocate(descriptor_, 0, nbytes);
-  } while (errno == EINTR);
-  if (errno != 0) fail_to(action);
+  if (!allocate_space(descriptor_, nbytes)) fail_to(action);
 }
 
 void File::read(std::byte* data, int64_t nbytes, int64_t offset) const {
   for (int64_t done = 0; done < nbytes;) {
-    const ssize_t count = TEMP_FAILURE_RETRY(pread(descriptor_, data + done, nbytes - done, offset + done));
+    const ssize_t count =
+        uninterrupted([&] { return pread(descriptor_, data + done, nbytes - done, offset + done); });
     if (count < 0) fail_to("read");
     if (count == 0) fail("cannot read ", label_, ": it was cut short meanwhile");
     done += count;
@@ -69,7 +62,7 @@ void File::read(std::byte* data, int64_t nbytes, int64_t offset) const {
 
 void File::write(const std::byte* data, int64_t nbytes) const {
   for (int64_t done = 0; done < nbytes;) {
-    const ssize_t written = TEMP_FAILURE_RETRY(::write(descriptor_, data + done, nbytes - done));
+    const ssize_t written = uninterrupted([&] { return ::write(descriptor_, data + done, nbytes - done); });
     if (written >= 0) {
       done += written;
     } else if (errno == EAGAIN) {  // an inherited pipe or socket may be non-blocking
@@ -87,11 +80,6 @@ std::shared_ptr<std::byte> File::map(int64_t nbytes, bool shared) const {
   void* const data = mmap(nullptr, nbytes, PROT_READ | PROT_WRITE, flags, descriptor_, 0);
   if (data == MAP_FAILED) fail_to("map");  // NOLINT(performance-no-int-to-ptr)
   return {static_cast<std::byte*>(data), [nbytes](std::byte* bytes) { munmap(bytes, nbytes); }};
-}
-
-uint64_t unique_number() {
-  std::random_device device;
-  return uint64_t{device()} << 32U | device() | 1U;
 }
 
 }  // namespace rondel::system

@@ -1,19 +1,18 @@
 #include "system/process.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <sched.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
-#include <new>
 #include <string>
 #include <thread>
 
-#include "base/fail.h"
 #include "base/interval.h"
+#include "system/cpu.h"
 
 namespace rondel::system {
 namespace {
@@ -31,10 +30,6 @@ std::optional<int> quota_of(const std::filesystem::path& group, bool version2) {
   }
   if (quota <= 0 || period <= 0) return std::nullopt;
   return static_cast<int>(ceil_div(quota, period));
-}
-
-int64_t bytes_to_huge_page(const void* data) {
-  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(data) % kHugePage);
 }
 
 }  // namespace
@@ -78,21 +73,6 @@ std::optional<int> cpu_quota(const std::filesystem::path& root) {
   return least;
 }
 
-std::byte* map_huge_pages(int64_t nbytes) {
-  // Maps one extra huge page, and unmaps what lies outside the aligned part.
-  const size_t size = static_cast<size_t>(nbytes) + kHugePage;
-  void* const mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) throw std::bad_alloc();  // NOLINT(performance-no-int-to-ptr)
-  const int64_t before = bytes_to_huge_page(mapped);
-  std::byte* const data = static_cast<std::byte*>(mapped) + before;
-  if (before > 0) munmap(mapped, before);
-  munmap(data + round_up(nbytes, sysconf(_SC_PAGESIZE)), kHugePage - before);
-  prefer_huge_pages(data, nbytes);
-  return data;
-}
-
-void unmap(std::byte* data, int64_t nbytes) { munmap(data, nbytes); }
-
 void prefer_huge_pages(void* data, int64_t nbytes) {
   const int64_t before = bytes_to_huge_page(data);
   const int64_t whole = (nbytes - before) / kHugePage * kHugePage;
@@ -108,24 +88,12 @@ void populate(std::byte* data, int64_t nbytes) {
   madvise(data - into_page, nbytes + into_page, populate_write);
 }
 
-void touch(const std::byte* data, int64_t nbytes) {
-  constexpr int64_t smallest_page = 4 << 10;
-  const volatile std::byte* const bytes = data;
-  for (int64_t offset = 0; offset < nbytes; offset += smallest_page)
-    [[maybe_unused]] const std::byte read = bytes[offset];
+bool has_arm_dot_product() noexcept {
+#if defined(__aarch64__)
+  return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
 }
-
-void* find_loaded_function(const char* name) { return dlsym(RTLD_DEFAULT, name); }
-
-const void* load_symbol(const char* library, const char* name) {
-  void* const loaded = dlopen(library, RTLD_NOW | RTLD_LOCAL);
-  const void* const symbol = loaded == nullptr ? nullptr : dlsym(loaded, name);
-  if (symbol == nullptr) fail(dlerror());
-  return symbol;
-}
-
-bool around_fork(void (*before)(), void (*after)()) { return pthread_atfork(before, after, after) == 0; }
-
-void after_fork_in_child(void (*handler)()) { pthread_atfork(nullptr, nullptr, handler); }
 
 }  // namespace rondel::system

@@ -1,0 +1,19 @@
+// What a build leaves out. CMake defines the macros, and code tests these constants so that it is always
+// compiled.
+#pragma once
+
+namespace rondel {
+
+#ifdef RONDEL_RUNTIME_ONLY
+inline constexpr bool kIsRuntimeOnly = true;  // no training and no saving
+#else
+inline constexpr bool kIsRuntimeOnly = false;
+#endif
+
+#ifdef RONDEL_NO_IMPORTERS
+inline constexpr bool kHasImporters = false;  // the readers of ONNX and amp files
+#else
+inline constexpr bool kHasImporters = true;
+#endif
+
+}  // namespace rondel
