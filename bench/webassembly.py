@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from engines import session
 from playwright.sync_api import sync_playwright
 from timing import best_median
 
@@ -64,7 +65,7 @@ def make_site(folder: Path, corpus: Path) -> np.ndarray:
     (folder / "package.json").write_text('{"type": "module"}')
     (folder / "models").symlink_to(corpus.resolve() / "models")
     with wave.open(str(corpus / "models/gtcrn/mix.wav")) as sound:
-        clip = np.frombuffer(sound.readframes(128 * 512), "i2").astype("f4") / 32768
+        clip: np.ndarray = np.frombuffer(sound.readframes(128 * 512), "i2").astype("f4") / 32768
     clip.tofile(folder / "clip.f32")
     return clip
 
@@ -113,17 +114,31 @@ def native_stream(site: Path, case: Case) -> rondel.AudioStream:
     return model.audio_stream(rondel.Streaming(case.options["state"], fixed=fixed, framing=framing))
 
 
+def onnx_runtime_seconds(site: Path, case: Case) -> float:
+    """A frame of zeros in native ONNX Runtime, without any STFT."""
+    peer = session(site / case.file, threads=1)
+    feeds = {
+        port.name: np.zeros([size if isinstance(size, int) else 1 for size in port.shape], "f4")
+        for port in peer.get_inputs()
+    }
+    if "sr" in feeds:
+        feeds |= {"input": np.zeros((1, 576), "f4"), "sr": np.array(16000)}
+    return best_median(partial(peer.run, None, feeds), rounds=3)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         site = Path(folder)
         clip = make_site(site, Path(sys.argv[1]))
-        print("Microseconds a block: native, then Node and Chromium, each with", " and ".join(VARIANTS))
+        print(f"Microseconds a block: native; Node and Chromium, each with {VARIANTS}; ONNX Runtime")
         with open_page(site) as page:
             for name, case in CASES.items():
                 whole = best_median(partial(native_stream(site, case).process, clip), rounds=3)
                 times = [whole * case.block / len(clip)]
                 times += [in_node(site, case, variant)["seconds"] for variant in VARIANTS]
                 times += [in_page(page, case, variant)["seconds"] for variant in VARIANTS]
+                if case.file.endswith(".onnx"):
+                    times.append(onnx_runtime_seconds(site, case))
                 print(f"| {name} |", *(f"{1e6 * each:.1f} |" for each in times))
 
 

@@ -58,7 +58,7 @@ with_cmake flac -D{BUILD_CXXLIBS,INSTALL_MANPAGES,WITH_STACK_PROTECTOR,WITH_FORT
 with_configure opus --disable-{doc,extra-programs,stack-protector,hardening,intrinsics}
 with_configure lame --disable-{frontend,decoder}
 with_cmake mpg123/ports/cmake -DBUILD_LIBOUT123=OFF
-with_cmake libsndfile
+with_cmake libsndfile -DCMAKE_C_FLAGS="-w -DFLAC__NO_DLL"
 with_cmake libsoxr -DWITH_{OPENMP,LSR_BINDINGS}=OFF
 with_cmake utf8proc
 if [[ ! -e libcsv.done ]]; then

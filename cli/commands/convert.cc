@@ -8,6 +8,7 @@
 #include "rondel/cast.h"
 #include "support/files.h"
 #include "support/text.h"
+#include "system/system.h"
 
 namespace rondel::cli {
 
@@ -54,11 +55,12 @@ void print_error(const std::string& name, const Tensor& ours, const Tensor& exac
 // Prints the size, speed and error of the file as it was written, against the model in ieee.
 void print_check(const Flags& flags, const Model& model, const Given& given, const std::string& path) {
   const Trial exact(flags, model.with_precision(Precision::ieee), given);
-  const Trial ours(flags, Model::load(path, {flags.threads}), given);
+  const Trial ours(flags, Model::load(system::path_of(path), {flags.threads}), given);
   std::cout << std::setprecision(3) << to_string(model.precision().value_or(Precision::ieee))
-            << " against ieee\nsize   " << std::filesystem::file_size(path) << " bytes";
-  if (std::filesystem::is_regular_file(flags.model) && !std::filesystem::equivalent(flags.model, path))
-    std::cout << ", from " << std::filesystem::file_size(flags.model);
+            << " against ieee\nsize   " << std::filesystem::file_size(system::path_of(path)) << " bytes";
+  if (std::filesystem::is_regular_file(system::path_of(flags.model)) &&
+      !std::filesystem::equivalent(system::path_of(flags.model), system::path_of(path)))
+    std::cout << ", from " << std::filesystem::file_size(system::path_of(flags.model));
   std::cout << "\ntime   " << 1e3 * ours.seconds << " ms, from " << 1e3 * exact.seconds << ": "
             << exact.seconds / ours.seconds << " times as fast\n";
   for (size_t k = 0; k < ours.outputs.size(); ++k)
@@ -81,9 +83,10 @@ void convert(const Flags& flags) {
     if (streaming.framing && streaming.framing->window > 0 && stream.inputs().size() == 1)
       AudioStream(model, {.outputs = std::vector<std::string>()});
   }
-  model.save(path, {.metadata_filter =
-                        [&](std::string_view key) { return flags.keep_metadata || keeps_metadata(key); },
-                    .pack = flags.pack});
+  model.save(
+      system::path_of(path),
+      {.metadata_filter = [&](std::string_view key) { return flags.keep_metadata || keeps_metadata(key); },
+       .pack = flags.pack});
   if (!flags.inputs.empty()) print_check(flags, model, given, path);
 }
 

@@ -113,7 +113,7 @@ std::string forecast_path(const Flags& flags) {
   if (flags.outputs.size() > 1)
     fail("the forecasts go to one file, and ", flags.outputs.size(), " are named");
   std::string path = flags.outputs.empty() ? "-" : flags.outputs[0];
-  const std::string extension = lower_case(std::filesystem::path(path).extension().string());
+  const std::string extension = lower_case(extension_of(path));
   if (!(extension.empty() || extension == ".csv" || extension == ".txt") ||
       !(flags.format.empty() || lower_case(flags.format) == "csv"))
     fail(path, ": dated forecasts are CSV, so give the file a name that ends in .csv");

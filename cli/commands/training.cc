@@ -9,6 +9,7 @@
 #include "support/files.h"
 #include "support/progress.h"
 #include "support/text.h"
+#include "system/system.h"
 
 namespace rondel::cli {
 namespace {
@@ -44,13 +45,13 @@ void check_training_outputs(const Flags& flags) {
 
 void claim_plot(const std::string& path) {
   if (!path.empty()) claim_output(path, "the plot");
-  if (fs::path(path).has_extension() && !lower_case(path).ends_with(".svg"))
+  if (!extension_of(path).empty() && !lower_case(path).ends_with(".svg"))
     fail(path, ": a plot is SVG, so give it a name that ends in .svg");
 }
 
 std::optional<std::string> resumed_setting(const Flags& flags, const std::string& key) {
-  if (!flags.resume || !fs::exists(checkpoint_path(flags))) return {};
-  return load_safetensors(checkpoint_path(flags)).metadata["settings." + key];
+  if (!flags.resume || !fs::exists(system::path_of(checkpoint_path(flags)))) return {};
+  return load_safetensors(system::path_of(checkpoint_path(flags))).metadata["settings." + key];
 }
 
 layers::Layer recurrent_body(const Flags& flags, RnnConfig& config, Metadata& settings) {
@@ -68,13 +69,13 @@ layers::Layer recurrent_body(const Flags& flags, RnnConfig& config, Metadata& se
 train::FitResult fit_for(const Flags& flags, train::Trainer& trainer, const train::Dataset& data,
                          train::FitOptions options, const Tensor& values) {
   const std::string checkpoint = checkpoint_path(flags);
-  if (flags.resume && !fs::exists(checkpoint))
+  if (flags.resume && !fs::exists(system::path_of(checkpoint)))
     std::cerr << printable(joined("rondel: there is no ", checkpoint, " yet, so training starts afresh"))
               << '\n';
-  if (!flags.resume && fs::exists(checkpoint))
+  if (!flags.resume && fs::exists(system::path_of(checkpoint)))
     std::cerr << "rondel: starting afresh, as there is no --resume; the last checkpoint is renamed to end in "
                  ".old\n";
-  options.checkpoint = checkpoint;
+  options.checkpoint = system::path_of(checkpoint);
   options.checkpoint_seconds = flags.checkpoint_seconds;
   options.resume = flags.resume;
   options.settings["data"] = joined(std::hex, XXH3_64bits(values.raw_data(), values.nbytes()));
@@ -108,7 +109,7 @@ train::FitResult fit_for(const Flags& flags, train::Trainer& trainer, const trai
 
 void save_training(const Flags& flags, const Model& model, const Metadata& metadata,
                    const train::FitResult& result, std::vector<Chart> charts) {
-  model.with_metadata(metadata, std::vector<Metadata>(model.nodes().size())).save(flags.out);
+  model.with_metadata(metadata, std::vector<Metadata>(model.nodes().size())).save(system::path_of(flags.out));
   std::cout << printable(joined("saved ", flags.out, ", as it was after epoch ", result.best_epoch)) << '\n';
   std::string table = "epoch,training_loss,validation_loss\n";
   Chart losses{"Loss", "epoch", {{"training", 1, {}}, {"validation", 1, {}}}};

@@ -91,7 +91,6 @@ Spool audio_of(const Results& results, const std::string& name, const std::strin
 
 std::vector<Destination> destinations_of(const Flags& flags, const std::vector<Port>& ports, bool by_frame,
                                          const std::vector<Port>& states) {
-  namespace fs = std::filesystem;
   std::vector<Port> all = ports;
   all.insert(all.end(), states.begin(), states.end());
   std::vector<Destination> destinations;
@@ -100,7 +99,7 @@ std::vector<Destination> destinations_of(const Flags& flags, const std::vector<P
     if (port == nullptr && ports.empty()) fail("the model has no output that is not state");
     if (const size_t sign = text.find('='); port == nullptr && sign < text.find('/'))
       fail("the model has no output \"", text.substr(0, sign), "\"; it has ", port_names(all));
-    const std::string extension = fs::path(path).extension().string();
+    const std::string extension = extension_of(path);
     std::string format =
         lower_case(!flags.format.empty() || extension.empty() ? flags.format : extension.substr(1));
     if (format.empty()) format = by_frame || port != nullptr || ports.size() == 1 ? "csv" : "json";

@@ -25,8 +25,8 @@ struct FileUse {
 void record_use(const std::string& path, std::string_view use, bool writes, std::string_view allowed = {}) {
   static std::vector<FileUse> uses;
   std::error_code ignored;
-  if (fs::is_other(path, ignored)) return;  // a terminal or a pipe may serve several
-  const fs::path own = fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  if (fs::is_other(system::path_of(path), ignored)) return;  // a terminal or a pipe may serve several
+  const fs::path own = fs::weakly_canonical(fs::absolute(system::path_of(path), ignored), ignored);
   for (const FileUse& other : uses) {
     if ((writes || other.writes) && other.use != allowed &&
         (other.path == own || fs::equivalent(other.path, own, ignored)))
@@ -36,10 +36,11 @@ void record_use(const std::string& path, std::string_view use, bool writes, std:
 }
 
 void claim(const std::string& path, std::string_view use, std::string_view allowed = {}) {
-  if (!fs::is_directory(fs::absolute(path).parent_path())) fail(path, ": its folder does not exist");
-  if (fs::is_directory(path)) fail(path, ": it is a folder");
+  if (!fs::is_directory(fs::absolute(system::path_of(path)).parent_path()))
+    fail(path, ": its folder does not exist");
+  if (fs::is_directory(system::path_of(path))) fail(path, ": it is a folder");
   record_use(path, use, true, allowed);
-  check_can_save(path);
+  check_can_save(system::path_of(path));
 }
 
 // Appends all that is left to read to a string or a Spool.
@@ -77,16 +78,17 @@ std::string read_all(const std::string& path, const char* use) {
 Spool open_input(const std::string& path, const char* use) {
   const std::shared_ptr<FILE> file = open_file(path, use);
   std::error_code ignored;
-  return file.get() != stdin && fs::is_regular_file(path, ignored) ? Spool(file)
-                                                                   : read_rest<Spool>(file.get());
+  return file.get() != stdin && fs::is_regular_file(system::path_of(path), ignored)
+             ? Spool(file)
+             : read_rest<Spool>(file.get());
 }
 
 void claim_output(const std::string& path, const char* use, std::string_view allowed) {
   if (path == "-") return;
   claim(path, use, allowed);
-  const std::string extension = lower_case(fs::path(path).extension().string());
+  const std::string extension = lower_case(extension_of(path));
   if ((extension == ".onnx" || extension == ".rondel" || extension == ".checkpoint" || extension == ".nam") &&
-      fs::exists(path))
+      fs::exists(system::path_of(path)))
     fail(path, ": it is a model, so it cannot also be ", use);
 }
 
@@ -94,7 +96,7 @@ void claim_model(const std::string& path) {
   if (path.empty()) fail("the name of the model's file is empty");
   if (lower_case(path).ends_with(".onnx")) fail(path, ": Rondel writes .rondel files, not ONNX");
   claim(path, "the new model", "the model");
-  if (!lower_case(path).ends_with(".rondel") && fs::exists(path))
+  if (!lower_case(path).ends_with(".rondel") && fs::exists(system::path_of(path)))
     fail(path, ": it exists and is not named .rondel, so it is left as it is");
 }
 
@@ -104,9 +106,11 @@ void claim_checkpoint(const std::string& path) { claim(path, "the checkpoint"); 
 // input. So only a trace may be replaced.
 void claim_trace(const std::string& path) {
   claim(path, "the trace");
-  if (!fs::is_regular_file(path) || fs::is_empty(path) || path.starts_with("/dev/")) return;
+  if (!fs::is_regular_file(system::path_of(path)) || fs::is_empty(system::path_of(path)) ||
+      path.starts_with("/dev/"))
+    return;
   std::string start;
-  std::ifstream(fs::path(path)) >> std::setw(64) >> start;
+  std::ifstream(system::path_of(path)) >> std::setw(64) >> start;
   if (!start.starts_with(R"({"traceEvents")"))
     fail(path, ": it exists and is not a trace, so it is left as it is; --trace takes the file to write");
 }
@@ -114,7 +118,7 @@ void claim_trace(const std::string& path) {
 void write_file(const std::string& path, std::string bytes) {
   if (path == "-") return void(std::cout << bytes);
   std::cout.flush();  // the path may lead to the same place
-  save_bytes(path, Storage::borrow(bytes.data(), std::ssize(bytes)));
+  save_bytes(system::path_of(path), Storage::borrow(bytes.data(), std::ssize(bytes)));
 }
 
 void write_file(const std::string& path, const Spool& bytes) {
@@ -129,7 +133,11 @@ void write_file(const std::string& path, const Spool& bytes) {
     return;
   }
   std::cout.flush();
-  save_bytes(path, next);
+  save_bytes(system::path_of(path), next);
+}
+
+std::string extension_of(const std::string& path) {
+  return system::name_of(system::path_of(path).extension());
 }
 
 }  // namespace rondel::cli

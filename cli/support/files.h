@@ -29,4 +29,7 @@ void claim_trace(const std::string& path);
 void write_file(const std::string& path, std::string bytes);
 void write_file(const std::string& path, const Spool& bytes);
 
+// With its dot, or empty if there is none.
+std::string extension_of(const std::string& path);
+
 }  // namespace rondel::cli

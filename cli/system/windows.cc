@@ -8,7 +8,6 @@
 #include <psapi.h>
 #include <shellapi.h>
 
-#include <clocale>
 #include <filesystem>
 #include <random>
 
@@ -18,8 +17,6 @@ namespace rondel::cli::system {
 
 std::vector<std::string> start(int /*count*/, char** /*words*/) {
   for (FILE* const file : {stdin, stdout, stderr}) _setmode(_fileno(file), _O_BINARY);
-  // Microsoft's library takes a path's narrow text to be in this locale's encoding. GNU's always takes UTF-8.
-  std::setlocale(LC_CTYPE, ".UTF-8");
   static const UINT console_page = GetConsoleOutputCP();
   SetConsoleOutputCP(CP_UTF8);
   std::atexit([] { SetConsoleOutputCP(console_page); });
@@ -45,9 +42,13 @@ bool is_terminal(FILE* file) {
          SetConsoleMode(console, mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING) != 0;
 }
 
-FILE* open_for_reading(const std::string& path) {
-  return _wfopen(std::filesystem::path(path).c_str(), L"rb");
+std::filesystem::path path_of(const std::string& name) { return std::u8string(name.begin(), name.end()); }
+
+std::string name_of(const std::filesystem::path& path) {
+  return reinterpret_cast<const char*>(path.u8string().c_str());
 }
+
+FILE* open_for_reading(const std::string& path) { return _wfopen(path_of(path).c_str(), L"rb"); }
 
 // std::tmpfile may use the root folder, where most users cannot write. "D" deletes the file when it is
 // closed.

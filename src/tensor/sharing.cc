@@ -169,7 +169,7 @@ StorageTicket export_storage(const Storage& storage, CudaStream stream) {
   system::File file;
   if (memory.source) {
     details.name = memory.source->name;
-    details.filename = memory.source->filename;
+    details.filename = memory.source->filename.string();
     file = system::File::duplicate(memory.source->file.descriptor(), "shared memory");
   } else if (memory.kind == MemoryKind::owned) {
     std::tie(details.cuda, file) =
@@ -219,7 +219,7 @@ int sweep_shared_memory() {
   int removed = 0;
   std::error_code no_folder;
   for (const auto& entry : std::filesystem::directory_iterator(system::kNamedMemoryFolder, no_folder)) {
-    const std::string name = entry.path().filename();
+    const std::string name = entry.path().filename().string();
     if (is_own_name(name) && system::remove_named_memory_if_dead(name)) ++removed;
   }
   return removed;

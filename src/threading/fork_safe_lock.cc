@@ -7,14 +7,17 @@
 namespace rondel {
 namespace {
 
-constinit std::mutex process_mutex;
+std::mutex& process_mutex() {
+  static std::mutex mutex;
+  return mutex;
+}
 
 [[maybe_unused]] const bool kIsHeldAcrossForks =
-    system::around_fork([] { process_mutex.lock(); }, [] { process_mutex.unlock(); });
+    system::around_fork([] { process_mutex().lock(); }, [] { process_mutex().unlock(); });
 
 }  // namespace
 
-ForkSafeLock::ForkSafeLock() { process_mutex.lock(); }
-ForkSafeLock::~ForkSafeLock() { process_mutex.unlock(); }
+ForkSafeLock::ForkSafeLock() { process_mutex().lock(); }
+ForkSafeLock::~ForkSafeLock() { process_mutex().unlock(); }
 
 }  // namespace rondel

@@ -106,7 +106,7 @@ TEST_F(CInterface, RecordsHowAModelStreams) {
   ASSERT_EQ(rondel_model_set_fixed(model, "gain", &fixed), RONDEL_OK);
   ASSERT_EQ(rondel_model_set_framing(model, &framing), RONDEL_OK);
   const TemporaryFolder folder;
-  ASSERT_EQ(rondel_model_save(model, (folder.path / "m.rondel").c_str()), RONDEL_OK);
+  ASSERT_EQ(rondel_model_save(model, (folder.path / "m.rondel").string().c_str()), RONDEL_OK);
   const Tensor expected = Stream(Model::load(folder.path / "m.rondel")).run_clip(sampler.clip)[0];
 
   ASSERT_EQ(rondel_stream_create(model, streams), RONDEL_OK);
@@ -133,7 +133,7 @@ TEST_F(CInterface, StreamsAlongATimeAxis) {
   const Model same = layers::gru(4).initialize(Tensor::zeros({1, 2, 3})).to_model();
   same.save(folder.path / "m.rondel");
   rondel_model_free(model);
-  ASSERT_EQ(rondel_model_load((folder.path / "m.rondel").c_str(), 1, &model), RONDEL_OK);
+  ASSERT_EQ(rondel_model_load((folder.path / "m.rondel").string().c_str(), 1, &model), RONDEL_OK);
   ASSERT_EQ(rondel_model_set_time_axis(model, "x", 1), RONDEL_OK);
   ASSERT_EQ(rondel_stream_create_with(model, nullptr, streams), RONDEL_OK);
   const Shape shape{1, 2, 3};
