@@ -11,6 +11,7 @@ target_compile_features(rondel PUBLIC cxx_std_20)
 target_include_directories(rondel PUBLIC
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(rondel PRIVATE $<$<NOT:$<PLATFORM_ID:Emscripten>>:Threads::Threads> ${CMAKE_DL_LIBS})
+target_link_libraries(rondel PRIVATE $<$<PLATFORM_ID:Windows>:synchronization>)
 if(WIN32 AND BUILD_SHARED_LIBS)
   add_compile_definitions(RONDEL_BUILDS_DLL)
 endif()

@@ -176,8 +176,8 @@ void train_forecast(const Flags& flags) {
   if (!is_gru) {
     // The rate falls with the steps taken, and not towards a last epoch, so that a run can be resumed with
     // more.
-    update.schedule = [half = std::max<double>(2 * data.size / options.batch_size, 300)](int64_t step) {
-      const double late = static_cast<double>(step) / half;
+    update.schedule = [half = std::max<int64_t>(2 * data.size / options.batch_size, 300)](int64_t step) {
+      const double late = static_cast<double>(step) / static_cast<double>(half);
       return 1 / (1 + late * late);
     };
   }

@@ -29,12 +29,12 @@ void for_each_setting(Self& forecaster, const Visitor& visit) {
 }
 
 Interval interval_from(const Json& json) {
-  const Interval interval{static_cast<Interval::Unit>(json.at("unit").get<uint8_t>()), json.at("size"),
-                          json.at("open").get<std::vector<int64_t>>(), json.at("day")};
+  Interval interval{static_cast<Interval::Unit>(json.at("unit").get<uint8_t>()), json.at("size"),
+                    json.at("open").get<std::vector<int64_t>>(), json.at("day")};
   const bool has_weeks = interval.unit == Interval::Unit::seconds && interval.size >= 1;
   if (interval.unit > Interval::Unit::months || !(interval.size > 0 && interval.seconds() < 1e11) ||
       interval.day < 1 || interval.day > 31 || (!interval.open.empty() && !has_weeks) ||
-      std::ranges::any_of(interval.open, [](int64_t step) { return step < 0 || step > 7 * 86400; }))
+      std::ranges::any_of(interval.open, [](int64_t step) { return step < 0 || step > int64_t{7} * 86400; }))
     fail("the forecaster's interval is damaged");
   return interval;
 }

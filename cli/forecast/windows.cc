@@ -102,8 +102,8 @@ std::vector<Window> sample_of(std::vector<Window> windows, int64_t most) {
   for (int64_t k = 0; k < most; ++k) {
     const double within = std::fmod(static_cast<double>(k) * std::numbers::phi, 1);
     const int64_t first = k * count / most;
-    sample[k] =
-        windows[first + static_cast<int64_t>(within * static_cast<double>((k + 1) * count / most - first))];
+    const int64_t length = (k + 1) * count / most - first;
+    sample[k] = windows[first + static_cast<int64_t>(within * static_cast<double>(length))];
   }
   return sample;
 }

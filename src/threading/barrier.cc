@@ -4,6 +4,7 @@
 #include <thread>
 #include <utility>
 
+#include "system/waiting.h"
 #include "threading/cancellation.h"
 #include "threading/worker_context.h"
 
@@ -33,7 +34,7 @@ void spin_once() {
 // sees the new count.
 void Signal::advance() {
   count_.fetch_add(1);
-  if (sleepers_.load() != 0) count_.notify_all();
+  if (sleepers_.load() != 0) system::wake_all(count_);
 }
 
 void Signal::wait_past(uint32_t seen) {
@@ -49,7 +50,7 @@ void Signal::wait_past(uint32_t seen) {
     std::this_thread::yield();
   }
   sleepers_.fetch_add(1);
-  count_.wait(seen);
+  system::sleep_while_equal(count_, seen);
   sleepers_.fetch_sub(1);
 }
 

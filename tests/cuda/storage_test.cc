@@ -45,6 +45,9 @@ TEST_P(CudaStorage, CopiesFromAndToPinnedMemoryWithoutBlocking) {
 }
 
 TEST_P(CudaStorage, OutlivesItsSenderWhileATicketIsOpen) {
+#ifndef __linux__
+  GTEST_SKIP() << "only Linux shares memory between processes";
+#endif
   release_memory();
   const int64_t before = live_host_blocks();
   const StorageTicket ticket = export_storage(storage_of("on loan").to(kCuda).slice(3, 7));
