@@ -6,3 +6,4 @@ set(CMAKE_C_COMPILER ${tools}/cc)
 set(CMAKE_CXX_COMPILER ${tools}/c++)
 set(CMAKE_AR ${tools}/ar)
 set(CMAKE_RANLIB ${tools}/ranlib)
+set(CMAKE_INSTALL_NAME_TOOL /bin/false)  # CMake insists on one, and only installing a shared library would run it
