@@ -50,7 +50,7 @@ std::pair<Term, Term> mean_loss(const Loss& loss, const Term& prediction, Term t
 
 Port open_port(const char* name, const Tensor& sample, const Term& prediction) {
   Port port{name, sample.dtype(), {{sample.shape().begin(), sample.shape().end()}}};
-  for (int64_t axis = 0; axis < std::min(std::ssize(sample.shape()), prediction.rank()); ++axis) {
+  for (int64_t axis = 0; axis < std::min<int64_t>(std::ssize(sample.shape()), prediction.rank()); ++axis) {
     if (prediction.shape()[axis].index() == 1) (*port.shape)[axis] = prediction.shape()[axis];
   }
   return port;
