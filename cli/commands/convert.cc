@@ -54,13 +54,14 @@ void print_error(const std::string& name, const Tensor& ours, const Tensor& exac
 
 // Prints the size, speed and error of the file as it was written, against the model in ieee.
 void print_check(const Flags& flags, const Model& model, const Given& given, const std::string& path) {
+  const std::filesystem::path source = system::path_of(flags.model);
+  const std::filesystem::path written = system::path_of(path);
   const Trial exact(flags, model.with_precision(Precision::ieee), given);
-  const Trial ours(flags, Model::load(system::path_of(path), {flags.threads}), given);
+  const Trial ours(flags, Model::load(written, {flags.threads}), given);
   std::cout << std::setprecision(3) << to_string(model.precision().value_or(Precision::ieee))
-            << " against ieee\nsize   " << std::filesystem::file_size(system::path_of(path)) << " bytes";
-  if (std::filesystem::is_regular_file(system::path_of(flags.model)) &&
-      !std::filesystem::equivalent(system::path_of(flags.model), system::path_of(path)))
-    std::cout << ", from " << std::filesystem::file_size(system::path_of(flags.model));
+            << " against ieee\nsize   " << std::filesystem::file_size(written) << " bytes";
+  if (std::filesystem::is_regular_file(source) && !std::filesystem::equivalent(source, written))
+    std::cout << ", from " << std::filesystem::file_size(source);
   std::cout << "\ntime   " << 1e3 * ours.seconds << " ms, from " << 1e3 * exact.seconds << ": "
             << exact.seconds / ours.seconds << " times as fast\n";
   for (size_t k = 0; k < ours.outputs.size(); ++k)

@@ -50,8 +50,9 @@ void claim_plot(const std::string& path) {
 }
 
 std::optional<std::string> resumed_setting(const Flags& flags, const std::string& key) {
-  if (!flags.resume || !fs::exists(system::path_of(checkpoint_path(flags)))) return {};
-  return load_safetensors(system::path_of(checkpoint_path(flags))).metadata["settings." + key];
+  const fs::path checkpoint = system::path_of(checkpoint_path(flags));
+  if (!flags.resume || !fs::exists(checkpoint)) return {};
+  return load_safetensors(checkpoint).metadata["settings." + key];
 }
 
 layers::Layer recurrent_body(const Flags& flags, RnnConfig& config, Metadata& settings) {
@@ -69,13 +70,13 @@ layers::Layer recurrent_body(const Flags& flags, RnnConfig& config, Metadata& se
 train::FitResult fit_for(const Flags& flags, train::Trainer& trainer, const train::Dataset& data,
                          train::FitOptions options, const Tensor& values) {
   const std::string checkpoint = checkpoint_path(flags);
-  if (flags.resume && !fs::exists(system::path_of(checkpoint)))
+  options.checkpoint = system::path_of(checkpoint);
+  if (flags.resume && !fs::exists(options.checkpoint))
     std::cerr << printable(joined("rondel: there is no ", checkpoint, " yet, so training starts afresh"))
               << '\n';
-  if (!flags.resume && fs::exists(system::path_of(checkpoint)))
+  if (!flags.resume && fs::exists(options.checkpoint))
     std::cerr << "rondel: starting afresh, as there is no --resume; the last checkpoint is renamed to end in "
                  ".old\n";
-  options.checkpoint = system::path_of(checkpoint);
   options.checkpoint_seconds = flags.checkpoint_seconds;
   options.resume = flags.resume;
   options.settings["data"] = joined(std::hex, XXH3_64bits(values.raw_data(), values.nbytes()));

@@ -25,8 +25,9 @@ struct FileUse {
 void record_use(const std::string& path, std::string_view use, bool writes, std::string_view allowed = {}) {
   static std::vector<FileUse> uses;
   std::error_code ignored;
-  if (fs::is_other(system::path_of(path), ignored)) return;  // a terminal or a pipe may serve several
-  const fs::path own = fs::weakly_canonical(fs::absolute(system::path_of(path), ignored), ignored);
+  const fs::path file = system::path_of(path);
+  if (fs::is_other(file, ignored)) return;  // a terminal or a pipe may serve several
+  const fs::path own = fs::weakly_canonical(fs::absolute(file, ignored), ignored);
   for (const FileUse& other : uses) {
     if ((writes || other.writes) && other.use != allowed &&
         (other.path == own || fs::equivalent(other.path, own, ignored)))
@@ -36,11 +37,11 @@ void record_use(const std::string& path, std::string_view use, bool writes, std:
 }
 
 void claim(const std::string& path, std::string_view use, std::string_view allowed = {}) {
-  if (!fs::is_directory(fs::absolute(system::path_of(path)).parent_path()))
-    fail(path, ": its folder does not exist");
-  if (fs::is_directory(system::path_of(path))) fail(path, ": it is a folder");
+  const fs::path file = system::path_of(path);
+  if (!fs::is_directory(fs::absolute(file).parent_path())) fail(path, ": its folder does not exist");
+  if (fs::is_directory(file)) fail(path, ": it is a folder");
   record_use(path, use, true, allowed);
-  check_can_save(system::path_of(path));
+  check_can_save(file);
 }
 
 // Appends all that is left to read to a string or a Spool.
@@ -106,11 +107,10 @@ void claim_checkpoint(const std::string& path) { claim(path, "the checkpoint"); 
 // input. So only a trace may be replaced.
 void claim_trace(const std::string& path) {
   claim(path, "the trace");
-  if (!fs::is_regular_file(system::path_of(path)) || fs::is_empty(system::path_of(path)) ||
-      path.starts_with("/dev/"))
-    return;
+  const fs::path file = system::path_of(path);
+  if (!fs::is_regular_file(file) || fs::is_empty(file) || path.starts_with("/dev/")) return;
   std::string start;
-  std::ifstream(system::path_of(path)) >> std::setw(64) >> start;
+  std::ifstream{file} >> std::setw(64) >> start;
   if (!start.starts_with(R"({"traceEvents")"))
     fail(path, ": it exists and is not a trace, so it is left as it is; --trace takes the file to write");
 }
