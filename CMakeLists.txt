@@ -17,6 +17,8 @@ option(RONDEL_BUILD_CUDA "Build the CUDA module, which needs nvcc, cuBLAS and cu
 option(RONDEL_BUILD_FUZZERS "Build the libFuzzer targets, which need clang" OFF)
 option(RONDEL_BUILD_PORTABLE "Build the kernels for CPUs that have no AVX2 or NEON" ON)
 option(RONDEL_BUILD_AVX512 "Build the AVX-512 kernels, on x86-64" ON)
+cmake_dependent_option(RONDEL_COMPILE_LOOPS "Compile elementwise work to machine code at run time, on Linux on x86-64"
+  ON "NOT RONDEL_BUILD_FUZZERS" OFF) # AddressSanitizer cannot see into that code
 option(RONDEL_UNITY_BUILD "Compile each folder as one unit: quickest from cold, but an edit rebuilds its folder" ON)
 option(RONDEL_WARNINGS_AS_ERRORS "Fail the build on a warning" OFF)
 

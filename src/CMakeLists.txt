@@ -78,6 +78,7 @@ rondel_add_part(system -O2 system ${system})
 rondel_add_part(tensor -O3 tensor backend)
 rondel_add_part(layers -O3 cast random rnn)
 rondel_add_part(reference -Os backend/reference)
+rondel_add_part(x86 -Os backend/x86)
 rondel_add_part(plan -O2 plan)
 rondel_add_part(graph -Os graph)
 rondel_add_part(ops -Os ops)
@@ -96,6 +97,10 @@ foreach(isa portable avx2 avx512 neon)
     target_compile_definitions(rondel_tensor PRIVATE RONDEL_HAS_${name})
   endif()
 endforeach()
+
+if(RONDEL_COMPILE_LOOPS)
+  target_compile_definitions(rondel_plan PRIVATE RONDEL_COMPILES_LOOPS)
+endif()
 
 # NVTX is headers alone, and needs no CUDA library.
 find_path(RONDEL_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS /usr/local/cuda/include $ENV{CUDA_HOME}/include)

@@ -20,6 +20,10 @@ struct Instruction {
   bool by_scalar = false;  // the second of two operands is one number
   float alpha = 0;
   float beta = 0;
+
+  // The operands that the function takes.
+  RONDEL_INLINE std::span<const uint8_t> inputs() const { return {operands, size_t(math::operand_count(function))}; }
+  RONDEL_INLINE std::span<uint8_t> inputs() { return {operands, size_t(math::operand_count(function))}; }
 };
 
 // Runs the instructions in order on `count` elements. Returns false if an integer was divided by zero.
@@ -192,6 +196,7 @@ struct GraphKernels {
   NumberKernels floats;
   const WideKernels* wide;
   CopyGrid copy_words;  // for elements of 4 bytes
+  bool has_avx2;        // so the loops of x86/loop_compiler.h may run beside these kernels
 
   int64_t (*packed_size)(int64_t depth, int64_t columns, Precision precision);
   void (*pack)(const RightMatrix& right, float* packed);

@@ -16,4 +16,10 @@ inline constexpr bool kHasImporters = false;  // the readers of ONNX and amp fil
 inline constexpr bool kHasImporters = true;
 #endif
 
+#if defined(RONDEL_COMPILES_LOOPS) && defined(__x86_64__) && defined(__linux__)
+inline constexpr bool kCompilesLoops = true;  // elementwise work becomes machine code when a plan is built
+#else
+inline constexpr bool kCompilesLoops = false;
+#endif
+
 }  // namespace rondel

@@ -8,6 +8,16 @@
 #include "threading/cancellation.h"
 
 namespace rondel::plan {
+namespace {
+
+void prepare_all(const Steps& steps, MachineCode* machine_code) {
+  for (const auto& step : steps) {
+    auto* const map = dynamic_cast<Map*>(step.get());
+    map != nullptr ? map->prepare_with(machine_code) : step->prepare();
+  }
+}
+
+}  // namespace
 
 Address constant_address(const Value& x) {
   return {0, Size(reinterpret_cast<intptr_t>(x.buffer->data)) + x.offset * item_size(x.dtype)};
@@ -43,8 +53,9 @@ void compile(Steps steps, int scope, int ports, Routine& routine) {
     return root->port >= 0 ? Address{Program::kFirstPort + root->port, offset}
                            : Address{1, offset + root->place, root->is_band ? -1 : 0};
   };
+  prepare_all(steps, routine.program.machine_code.get());
+  if (!routine.program.machine_code->install()) prepare_all(steps, nullptr);
   for (const auto& step : steps) {
-    step->prepare();
     step->addresses.clear();
     for (const Value& x : step->operands) step->addresses.push_back(address_of(x));
   }

@@ -3,6 +3,7 @@
 // computes in happen on those blocks too.
 #pragma once
 
+#include "plan/map_kernel.h"
 #include "plan/step.h"
 
 namespace rondel::plan {
@@ -36,7 +37,9 @@ class Map : public Step {
   void absorb_cast(size_t operand, const Value& other);
 
   bool trace() const override;
-  void prepare() override;
+  void prepare() override { prepare_with(nullptr); }
+  // The same, with compiled loops that go into `machine_code`, unless that is null.
+  void prepare_with(MachineCode* machine_code);
   void run(const Frame& frame) const override;
   // Runs on an interval of the elements only. This is how a step runs its epilogue.
   void run_on(const Frame& frame, Interval elements) const {
@@ -45,9 +48,6 @@ class Map : public Step {
   std::string explain(const Fault& /*fault*/) const override { return "an integer is divided by zero"; }
 
  private:
-  // An Instruction's slots below kMaxOperands are the operands. The rest hold each instruction's result.
-  static constexpr size_t kMaxOperands = 48;
-  static constexpr size_t kMaxInstructions = 200;
   static constexpr int64_t kBlockBytes = 12 << 10;  // for all the registers together, unless there are many
   static constexpr int64_t kRegisterBytes = 32 << 10;
 
@@ -57,18 +57,17 @@ class Map : public Step {
     Size size;
     Sizes strides;
   };
-  // How a block of an operand is read: in place, as one number, or through a contiguous copy,
-  // which is cast if the operand has another dtype.
-  enum class Access : uint8_t { flat, scalar, strided };
+  // How the kernel reaches a block of an operand: it is contiguous, it is read where it lies in some other layout,
+  // or it goes through a contiguous copy, which is cast if the operand has another dtype.
+  enum class Access : uint8_t { flat, in_place, copied };
 
   Map(const Values& results, const Values& inputs) : Step(results, inputs), dtype_(results[0].dtype) {}
 
   void order_by(size_t operand);
-  // Fills `code_`, in which the slots after the operands are registers, and returns how many of those it
-  // needs.
-  int64_t assign_registers();
   void drop_repeated_operands();
-  void evaluate(const Frame& frame, void* const* slots, int64_t count) const;
+  static std::optional<x86::Layout> layout_of(size_t operand, const Loop& rows, const Loop& columns);
+  // Fills `stored_` and finishes the kernel. Returns how many operands go through a copy.
+  int64_t choose_accesses(const Loop& rows, const Loop& columns, MachineCode* machine_code);
   void run_flat(const Frame& frame, Interval elements) const;
   void run_strided(const Frame& frame, Interval elements) const;
   // Copy a block between an operand and a contiguous register.
@@ -78,24 +77,22 @@ class Map : public Step {
   std::vector<Loop> loop_nest() const;
 
   std::vector<Instruction> instructions_;
-  std::vector<uint8_t> stored_instructions_;  // with several results, the index of the instruction for each
+  std::vector<uint8_t> stored_instructions_;  // for each result, the index of its instruction
   DType dtype_;                               // that it computes in
   bool is_ordered_ = false;                   // set by `follow`
 
   // Set by `prepare`.
-  std::vector<Instruction> code_;
-  int64_t registers_ = 0;  // that `code_` uses
+  MapKernel kernel_;
   // For each loop its size, and then each operand's stride: in the first if none is open, and else in the
   // second.
   std::vector<int64_t> nest_;
   std::vector<BoundSize> open_nest_;
-  bool is_flat_ = false;  // there is one loop, and no operand is strided
+  bool is_flat_ = false;  // there is one loop, and no operand is copied
   bool is_row_by_row_ = false;
   BoundSize numel_ = 0;
   BoundSize row_size_ = 0;
   int64_t item_size_ = 0;
   int64_t block_ = 0;  // elements in a block
-  Evaluate evaluate_ = nullptr;
   struct Storing {
     DType dtype;
     Access access;

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "plan/machine_code.h"
 #include "plan/step.h"
 #include "threading/adaptive.h"
 
@@ -14,6 +15,7 @@ using Steps = std::vector<std::unique_ptr<Step>>;
 struct Program {
   Steps steps;
   Steps epilogues;  // run by the steps that they are fused into
+  std::unique_ptr<MachineCode> machine_code = std::make_unique<MachineCode>();
   BoundSize arena_bytes = 0;
   BoundSize threads = 1;
   BoundSize shared_work = 0;  // multiply-adds in the steps that have several threads

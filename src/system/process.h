@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <thread>
 
 namespace rondel::system {
@@ -31,6 +32,9 @@ inline int64_t bytes_to_huge_page(const void* data) {
 // none.
 std::byte* map_huge_pages(int64_t nbytes);
 void unmap(std::byte* data, int64_t nbytes);
+
+// A copy of `code` that can be run and not written, or null if the system forbids that. Free it with `unmap`.
+std::byte* map_executable(std::string_view code);
 
 // Asks for huge pages under a large block that is about to be filled. Faulting it in 4 KiB at a time
 // can cost as much as the arithmetic that fills it.

@@ -37,13 +37,19 @@ bool fuses() {
   return lanes[0] != 0;
 }
 
+#ifdef __AVX2__
+constexpr bool kHasAvx2 = true;
+#else
+constexpr bool kHasAvx2 = false;
+#endif
+
 constexpr GraphKernels kGraphKernels{.floats = {evaluate, reduce},
                                      .wide = &kWideKernels,
                                      .copy_words = copy_words,
+                                     .has_avx2 = kHasAvx2,
                                      .packed_size = packed_matrix_size,
                                      .pack = pack_matrix,
                                      .multiply = multiply_matrix,
-
                                      .pack_integers = pack_integers,
                                      .multiply_integers = multiply_integers,
                                      .convolve_winograd = convolve_winograd,

@@ -27,6 +27,7 @@ std::pair<std::string, File> receive_with_descriptor(int /*socket*/) { refuse_sh
 
 void add_own_cpus(std::span<std::thread> /*threads*/) {}
 std::optional<int> cpu_quota(const std::filesystem::path& /*root*/) { return {}; }
+std::byte* map_executable(std::string_view /*code*/) { return nullptr; }
 void prefer_huge_pages(void* /*data*/, int64_t /*nbytes*/) {}
 void populate(std::byte* /*data*/, int64_t /*nbytes*/) {}
 

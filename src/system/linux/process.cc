@@ -73,6 +73,15 @@ std::optional<int> cpu_quota(const std::filesystem::path& root) {
   return least;
 }
 
+std::byte* map_executable(std::string_view code) {
+  void* const mapped = mmap(nullptr, code.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;  // NOLINT(performance-no-int-to-ptr)
+  std::ranges::copy(code, static_cast<char*>(mapped));
+  if (mprotect(mapped, code.size(), PROT_READ | PROT_EXEC) == 0) return static_cast<std::byte*>(mapped);
+  munmap(mapped, code.size());
+  return nullptr;
+}
+
 void prefer_huge_pages(void* data, int64_t nbytes) {
   const int64_t before = bytes_to_huge_page(data);
   const int64_t whole = (nbytes - before) / kHugePage * kHugePage;
