@@ -38,8 +38,8 @@ struct Latest {
   }
 
   // Whether a target of a window has a value to go on from. It is an error if the file's only one has none.
-  bool has_history(const Histories& histories, const Window& window, int64_t index, int64_t target) const {
-    if (!std::isnan(histories.last[index * forecaster.columns() + target])) return true;
+  bool has_history(const Histories& histories, const Window& window, int64_t target) const {
+    if (!std::isnan(histories.last[target])) return true;
     const std::string lack =
         joined(window.series->id, window.series->id.empty() ? "" : ": ", file.names[target],
                " has no value in its last ", forecaster.lookback, " steps, and so no forecast");
@@ -56,12 +56,12 @@ struct Latest {
 // One output of a forecast. It is float32, unless that would round away the changes, as for a meter in the
 // billions.
 Tensor output_of(const Forecasts& forecasts, const Histories& histories, const Forecaster& forecaster,
-                 int64_t index, int64_t target, int64_t output) {
+                 int64_t target, int64_t output) {
   Tensor values = Tensor::empty({forecaster.horizon}, DType::float64);
   for (int64_t ahead = 0; ahead < forecaster.horizon; ++ahead)
-    values.data<double>()[ahead] = forecasts.at(index, ahead, target, output);
+    values.data<double>()[ahead] = forecasts.at(0, ahead, target, output);
   double spread = 0;
-  for (int64_t row = index * forecaster.lookback; row < (index + 1) * forecaster.lookback; ++row)
+  for (int64_t row = 0; row < forecaster.lookback; ++row)
     spread = std::max<double>(spread, std::abs(histories.x.data()[row * forecaster.columns() + target]));
   const double size = std::abs(values.data<double>()[0]);
   return size > 1e4 * spread && (spread > 0 || size > 1e7) ? values : cast(values, DType::float32);
@@ -86,10 +86,10 @@ void write_forecasts(const Model& model, const Latest& latest, const std::string
     const Histories history(forecaster, file, {&window, 1});
     const Forecasts forecasts(model, forecaster, history);
     for (int64_t target = 0; target < forecaster.targets; ++target) {
-      if (!latest.has_history(history, window, 0, target)) continue;
+      if (!latest.has_history(history, window, target)) continue;
       std::vector<Numbers> outputs;
       for (int64_t output = 0; output <= std::ssize(forecaster.quantiles); ++output)
-        outputs.emplace_back(output_of(forecasts, history, forecaster, 0, target, output));
+        outputs.emplace_back(output_of(forecasts, history, forecaster, target, output));
       const std::string start = (forecaster.reading.ids.empty() ? "" : csv_text(window.series->id) + ",") +
                                 (forecaster.targets > 1 ? csv_text(file.names[target]) + "," : "");
       for (int64_t ahead = 0; ahead < forecaster.horizon; ++ahead) {
@@ -99,7 +99,7 @@ void write_forecasts(const Model& model, const Latest& latest, const std::string
         text += '\n';
       }
       if (count++ < most_charts && !plot.empty())
-        charts.push_back(forecast_chart(forecaster, file, window, forecasts, 0, target));
+        charts.push_back(forecast_chart(forecaster, file, window, forecasts, target));
     }
   }
   write_file(path, text);
@@ -162,9 +162,9 @@ bool run_forecast(const Flags& flags, const Model& model) {
     return true;
   }
   const Histories history(forecaster, latest->file, latest->windows);
-  latest->has_history(history, latest->windows[0], 0, 0);
+  latest->has_history(history, latest->windows[0], 0);
   const std::vector<Port> ports{{latest->file.names[0]}};
-  const Tensor values = output_of(Forecasts(model, forecaster, history), history, forecaster, 0, 0, 0);
+  const Tensor values = output_of(Forecasts(model, forecaster, history), history, forecaster, 0, 0);
   for (const Destination& destination : destinations_of(flags, ports, false))
     write_results({ports, {values}}, destination);
   return true;

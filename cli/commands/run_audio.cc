@@ -5,6 +5,7 @@
 #include "commands/run.h"
 #include "rondel/audio_stream.h"
 #include "rondel/cast.h"
+#include "rondel/internal/arguments.h"
 #include "rondel/internal/dtype_info.h"
 #include "support/progress.h"
 #include "support/text.h"
@@ -97,9 +98,7 @@ struct Collected {
 
   Tensor all(const Port& port) {
     if (time_axis && !pieces.empty()) return joined_along(pieces, *time_axis);
-    for (const SymbolicSize& size :
-         count == 0 ? port.shape.value_or(std::vector<SymbolicSize>()) : std::vector<SymbolicSize>())
-      shape.push_back(size.index() == 0 ? std::get<0>(size) : is_stacked ? 1 : 0);
+    if (count == 0) shape = shape_with(port, is_stacked ? 1 : 0);
     if (is_stacked) shape.insert(shape.begin(), count);
     return {Storage::from_buffer(bytes), shape, port.dtype};
   }

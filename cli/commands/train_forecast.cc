@@ -121,8 +121,8 @@ struct Recipe {
 void train_forecast(const Flags& flags) {
   check_training_outputs(flags);
   Forecaster forecaster = columns_asked_for(flags);
-  // A run goes on with the model that it started with. Release 0.1 had only the GRU, and took the rows as
-  // they came.
+  // A resumed run keeps the architecture in its checkpoint. A checkpoint that names none (release 0.1) is of
+  // the GRU, trained on one row a step.
   const std::optional<std::string> resumed = resumed_setting(flags, "model");
   const bool is_from_first_release = resumed == "";
   std::string name = lower_case(flags.architecture.empty() ? resumed.value_or("segrnn") : flags.architecture);
@@ -200,7 +200,7 @@ void train_forecast(const Flags& flags) {
       network.to_model(calibrated_widening(uncalibrated, forecaster, file, validation), flags.threads);
   report_test(model, forecaster, parts, test, season);
   const Histories last(forecaster, file, std::span(test).last(1));
-  Chart chart = forecast_chart(forecaster, file, test.back(), Forecasts(model, forecaster, last), 0, 0);
+  Chart chart = forecast_chart(forecaster, file, test.back(), Forecasts(model, forecaster, last), 0);
   chart.title += ": the last forecast of the test part";
   save_training(flags, model, metadata_of(forecaster), result, {chart});
 }

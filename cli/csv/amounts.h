@@ -31,7 +31,6 @@ class AmountColumn {
   }
   // Settles the open marks, and returns all the values. `decimal` is the decimal mark, or 0 if it is unknown.
   std::vector<double> finish(char decimal, char separator);
-  bool has_open_marks() const { return !open_.empty(); }
 
  private:
   std::string label_;

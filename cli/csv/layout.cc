@@ -204,7 +204,7 @@ class TimeSearch {
   }
   bool add_clock() {
     for (size_t k = 0; k < kinds_.size(); ++k) {
-      // As 18.00.00 does, a time of day may look like something else.
+      // A time of day such as 18.00.00 may not be recognised from its cells, so the column's name counts too.
       const bool is_named = is_one_of(names_[k], {"time", "zeit", "uhrzeit", "heure", "hora"});
       if (k == layout_.times[0] || (kinds_[k] != TimeKind::clock && !is_named)) continue;
       layout_.times.push_back(k);

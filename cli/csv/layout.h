@@ -21,7 +21,8 @@ struct Layout {
   std::vector<size_t> ids = {};
   std::vector<size_t> times = {};
   TimeKind time_kind = TimeKind::other;
-  bool is_time_certain = true;  // false for a column that may only go round, as one named "day" may
+  // False for a column whose values may be cyclic, such as one named "day", and so may not order the rows.
+  bool is_time_certain = true;
 };
 
 Layout find_layout(std::string_view text, const SeriesOptions& options);

@@ -174,7 +174,7 @@ class SeriesBuilder {
     for (size_t k = 0; k < records_.columns.size(); ++k) {
       const std::vector<double>& column = records_.columns[k];
       std::optional<double> marker = likely_marker(column, real);
-      // Among series of many sizes, a marker may lie within the range of another.
+      // One series' missing-value marker may be an ordinary value of a larger series, so check each alone.
       for (size_t g = 0; g < groups_.size() && groups_.size() > 1 && !marker; ++g) {
         std::vector<double> values(groups_[g].size());
         std::ranges::transform(groups_[g], values.begin(), [&](size_t row) { return column[row]; });

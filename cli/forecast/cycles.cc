@@ -66,7 +66,7 @@ std::vector<Cycle> useful_cycles(const Parts& parts, Forecaster forecaster) {
         std::max(span, series.times[std::max<int64_t>(parts.bounds(series, Part::training).second - 1, 0)] -
                            series.times[0]);
   for (Cycle cycle : {Cycle{kSecondsInDay, 4}, {7 * kSecondsInDay, 3}, {365.2425 * kSecondsInDay, 4}}) {
-    // A harmonic needs two steps to each of its waves.
+    // The Nyquist limit: each period of a harmonic must span at least two steps.
     cycle.harmonics = static_cast<int64_t>(
         std::min(cycle.seconds / file.interval.seconds() / 1.99, static_cast<double>(cycle.harmonics)));
     forecaster.cycles = {cycle};

@@ -11,7 +11,8 @@ namespace {
 
 constexpr const char* kColumnsKey = "rondel.columns";
 constexpr const char* kSettingsKey = "rondel.forecast";
-// Release 0.1 calls its task "forecast", and would take any such file for a forecaster of one series.
+// The task of a forecaster that has kSettingsKey. It differs from "forecast", the task of one without
+// settings, so that a release which cannot read the settings refuses the file.
 constexpr const char* kTask = "forecast/2";
 
 // Each setting that is stored, with its key.
@@ -76,7 +77,7 @@ std::optional<Forecaster> forecaster_of(const Model& model) {
   if (metadata[kTaskKey] == kTask) {
     read_settings(metadata[kSettingsKey], forecaster);
   } else {
-    // It learnt from the rows as they came.
+    // A forecaster without settings was trained on one row a step, with no check for missing-value markers.
     forecaster.reading.ignores_gaps = true;
     forecaster.reading.checks_markers = false;
   }

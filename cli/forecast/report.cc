@@ -147,7 +147,7 @@ void report_test(const Model& model, const Forecaster& forecaster, const Parts& 
 }
 
 Chart forecast_chart(const Forecaster& forecaster, const SeriesFile& file, const Window& window,
-                     const Forecasts& forecasts, int64_t index, int64_t target) {
+                     const Forecasts& forecasts, int64_t target) {
   const Series& series = *window.series;
   const int64_t shown = std::min(std::max(forecaster.lookback, 2 * forecaster.horizon), window.origin);
   const auto line = [&](const char* name, int64_t first, int64_t count, const auto& value_at) {
@@ -160,7 +160,7 @@ Chart forecast_chart(const Forecaster& forecaster, const SeriesFile& file, const
   };
   const auto output = [&](int64_t k) {
     return line("forecast", 0, forecaster.horizon,
-                [&](int64_t ahead) { return forecasts.at(index, ahead, target, k); });
+                [&](int64_t ahead) { return forecasts.at(0, ahead, target, k); });
   };
   Chart chart{(series.id.empty() ? "" : series.id + ": ") + file.names[target],
               "steps ahead",

@@ -14,9 +14,9 @@ std::vector<double> calibrated_widening(const Model& model, const Forecaster& fo
 void report_test(const Model& model, const Forecaster& forecaster, const Parts& parts,
                  std::span<const Window> windows, int64_t season);
 
-// A chart of one target in one window of a batch: its history, the forecast, the band of the outermost
-// quantiles, and any actual values.
+// A chart of one target in the first window of `forecasts`: its history, the forecast, the band of the
+// outermost quantiles, and any actual values.
 Chart forecast_chart(const Forecaster& forecaster, const SeriesFile& file, const Window& window,
-                     const Forecasts& forecasts, int64_t index, int64_t target);
+                     const Forecasts& forecasts, int64_t target);
 
 }  // namespace rondel::cli

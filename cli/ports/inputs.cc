@@ -208,10 +208,7 @@ void make_up(const std::vector<Port>& ports, const Streaming& streaming, NamedTe
   Generator generator(0);
   for (const Port& port : ports) {
     if (tensors.contains(port.name)) continue;
-    Shape ones;
-    for (const SymbolicSize& size : port.shape.value_or(std::vector<SymbolicSize>()))
-      ones.push_back(size.index() == 0 ? std::get<0>(size) : 1);
-    const Shape shape = shape_of(port, streaming).value_or(ones);
+    const Shape shape = shape_of(port, streaming).value_or(shape_with(port, 1));
     if (!shape_of(port, streaming))
       std::cerr << printable(joined("rondel: taking ", port.name, " as ", shape_text(shape),
                                     "; change that with --shape"))

@@ -76,8 +76,8 @@ std::string read_all(const std::string& path, const char* use) {
   return read_rest<std::string>(file.get());
 }
 
-Spool open_input(const std::string& path, const char* use) {
-  const std::shared_ptr<FILE> file = open_file(path, use);
+Spool open_input(const std::string& path) {
+  const std::shared_ptr<FILE> file = open_file(path, "an input");
   std::error_code ignored;
   return file.get() != stdin && fs::is_regular_file(system::path_of(path), ignored)
              ? Spool(file)

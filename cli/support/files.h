@@ -11,10 +11,10 @@ namespace rondel::cli {
 // Records a file that is read. `use` is for messages, as in "the model".
 void note_input(const std::string& path, const char* use);
 // Reads all of a file, and records it as note_input does.
-std::string read_all(const std::string& path, const char* use = "an input");
+std::string read_all(const std::string& path, const char* use);
 
 // The same in constant memory. What comes from a pipe is kept in a temporary file.
-Spool open_input(const std::string& path, const char* use = "an input");
+Spool open_input(const std::string& path);
 
 // Each claim function records a file that will be written, and is called before the work starts. It throws if
 // the file could not be written, has another use in this command, or exists as something that it should not

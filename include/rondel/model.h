@@ -86,7 +86,7 @@ struct Framing {
   int64_t context = 0;
   // The sample rate in Hz; 0 for any.
   int64_t rate = 0;
-  // The window function of an STFT, which the `rondel` command applies: "hann", "sqrt-hann", "hamming" or
+  // The window function of the STFT that an AudioStream applies: "hann", "sqrt-hann", "hamming" or
   // "rectangular". Empty if the model takes samples.
   std::string stft = {};
 };

@@ -19,7 +19,7 @@ class Framing:
 
     `context` is the padding in front of the clip: by default `window - hop` samples, or half a window with
     `stft`. `rate` is the sample rate that the model expects. If the model takes spectra, `stft` names the
-    window function that the `rondel` command applies: "hann", "sqrt-hann", "hamming" or "rectangular".
+    window function that an audio stream applies: "hann", "sqrt-hann", "hamming" or "rectangular".
     """
 
     __module__ = "rondel"

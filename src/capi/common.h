@@ -98,9 +98,7 @@ struct Ports {
 
   explicit Ports(std::vector<Port> from) : own(std::move(from)), shapes(own.size()) {
     for (const Port& port : own) {
-      Shape& shape = shapes[ports.size()];
-      for (const SymbolicSize& size : port.shape.value_or(std::vector<SymbolicSize>()))
-        shape.push_back(size.index() == 0 ? std::get<0>(size) : -1);
+      Shape& shape = shapes[ports.size()] = shape_with(port, -1);
       ports.push_back({port.name.c_str(), static_cast<int32_t>(port.dtype),
                        port.shape ? std::ssize(shape) : -1, shape.data()});
     }

@@ -359,12 +359,14 @@ void Converter::finish(const graph::Network& original) {
   graph::drop_unneeded_nodes(network);
 
   result.whole_.values = network.values;
-  // What is the same for long clips need not be so for short ones, so the nodes that made it stay.
+  // The conversion folds values that are constant for long clips. They may differ for short ones, so `whole_`
+  // keeps the nodes that compute them, and needs those nodes' constants.
   for (const auto& [id, constant] : network.constants) result.whole_.constants[id] = constant;
   result.network = std::move(network);
 }
 
-// A model may check that its clips are short, as one does that takes another path for long ones.
+// Throws NotCausal if the model refuses long clips, as an exported one does whose trace assumed a short one.
+// Several lengths are tried, since a model may take only multiples of some number.
 void Converter::check_long_clips() const {
   const int64_t first = round_up(int64_t{720} << 10, result.repetition.period);
   constexpr int64_t lengths = 64;

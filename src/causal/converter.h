@@ -51,8 +51,9 @@ class Converter {
 
   // The index of a timeline. No more frames are ready than a clip that ended there would have.
   size_t add_timeline(const Counts::Function& ready, const Counts::Function& total, Repetition repetition);
-  // The timeline of values that can be made as soon as they exist. If it may be `outer` times another's, as
-  // the zeros for a value [batch * time, bins] are, it is that other's.
+  // The place of a value that is computed from the clip's length alone, such as zeros of that `size`, whose
+  // frames never wait. With `may_repeat`, it shares the timeline of an earlier value whose axis has the same
+  // size, as zeros for a value [batch * time, bins] must.
   Place place_for_length(const Dim& size, int64_t axis, bool may_repeat);
   // The timeline of the frames that all of these inputs have. Makes the node read each in step with it.
   Place join(Node& node, const std::vector<size_t>& inputs);

@@ -37,7 +37,8 @@ bool Converter::is_zeros(ValueId id) const {
 }
 
 void Converter::open_length(Node& node) {
-  // A layer that runs within each frame has a row of its first state for each. Zeros need not be given.
+  // A recurrent layer that runs within each frame has the frames as its batch, so a constant initial state
+  // would fix their number. A state of zeros is the default, and can be dropped.
   if (node.op == "RNN" || node.op == "GRU" || node.op == "LSTM") {
     for (const size_t k : {5, 6}) {
       if (k < node.inputs.size() && is_zeros(node.inputs[k])) node.inputs[k] = graph::kAbsent;
@@ -55,7 +56,7 @@ void Converter::open_length(Node& node) {
   if (node.op == "Reshape") {
     const int64_t outer = plan::product_of(std::span(*from).first(place.axis)) * place.outer;
     const std::optional<int64_t> axis = axis_holding(*shape, outer, (*from)[place.axis] / place.outer, true);
-    // A size of -1 or 0 is open already, if it is the one that holds the frames or they are cut into hops.
+    // If no axis is found, the Reshape is left as it is: its -1 or 0 may already stand for the frames.
     if (!axis) return;
     (sizes = *shape)[*axis] = -1;
   } else {
@@ -64,7 +65,8 @@ void Converter::open_length(Node& node) {
       context.inputs.push_back(id == graph::kAbsent ? graph::ValueInfo() : infos[id]);
     const plan::Axes axes = ops::cut_axes(context);
     const size_t cut = std::ranges::find(axes, place.axis) - axes.begin();
-    // An end in the first half of the clip may be meant as it is.
+    // A Slice's end in the second half of the exported length is taken to count from the clip's end. One in
+    // the first half is taken to count from its start, and is kept.
     if (cut == axes.size() || 2 * sizes[cut] <= (*from)[place.axis]) return;
     sizes[cut] = sizes[cut] >= (*from)[place.axis] ? INT64_MAX : sizes[cut] - (*from)[place.axis];
   }

@@ -108,6 +108,11 @@ void check_attributes(const Node& node, std::string_view allowed) {
   }
 }
 
+ValueId add_value(Network& network) {
+  if (network.values >= kMaxValues) fail("the graph has more values than the limit of ", kMaxValues);
+  return network.values++;
+}
+
 void validate(const Network& network) {
   if (network.values < 0 || network.values > kMaxValues)
     fail("the graph has ", network.values, " values, the limit is ", kMaxValues);

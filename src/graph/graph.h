@@ -65,6 +65,9 @@ struct Network {
   OnnxHeader onnx_header = {};
 };
 
+// The id for a new value of the network. Throws past the limit.
+ValueId add_value(Network& network);
+
 // Calls visit(node, path) for each node, and then for the nodes in its nested graphs.
 template <class AnyGraph, class Visitor>
 void for_each_node(AnyGraph& graph, const Visitor& visit, const std::string& prefix = "") {

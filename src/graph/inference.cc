@@ -209,9 +209,8 @@ std::optional<ValueInfos> Walker::try_walk(const Graph& graph, const ValueInfos&
   return results;
 }
 
-Inferred infer_shapes(const Network& network, const ValueInfos& inputs, std::optional<Dim> followed) {
+Inferred infer_shapes(const Network& network, const ValueInfos& inputs) {
   Walker walker(network);
-  walker.followed = std::move(followed);
   ValueInfos outputs = walker.walk(network.graph, inputs);
   ValueInfos values = walker.take_infos();
   for (ValueInfos* const infos : {&outputs, &values}) {

@@ -27,8 +27,7 @@ struct Inferred {
 };
 
 // Throws for a node that cannot run whatever the sizes are, unless that node is in a branch or a loop.
-// With `followed`, the size of an axis that the inputs place, it also follows that axis: see graph/axes.h.
-Inferred infer_shapes(const Network& network, const ValueInfos& inputs, std::optional<Dim> followed = {});
+Inferred infer_shapes(const Network& network, const ValueInfos& inputs);
 
 // Infers shapes one node at a time, while a network is being built.
 class GrowingInference {
@@ -42,8 +41,8 @@ class GrowingInference {
   // Symbolic contents that are all numbers become a constant.
   void set(ValueId id, ValueInfo info);
   // Infers the node's outputs. Throws if the node cannot run.
-  // With `followed`, also follows that axis through it, as infer_shapes does. Returns what the node needs of
-  // the symbolic sizes.
+  // With `followed`, the size of an axis that the inputs place, it also follows that axis through the node:
+  // see graph/axes.h. Returns what the node needs of the symbolic sizes.
   std::vector<Constraint> add(const Node& node, std::optional<Dim> followed = {});
   const ValueInfo& operator[](ValueId id) const;
 

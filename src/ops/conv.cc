@@ -12,7 +12,7 @@ void infer_conv(InferenceContext& context) {
 
 template <bool Transposed>
 Values lower_conv(LoweringContext& context) {
-  const Value weights = in_groups(context[1], 0, context.integer("group", 1));
+  const Value weights = in_groups(context[1], context.integer("group", 1));
   return {convolved(context[0], Transposed ? moved_axis(weights, 1, 2) : weights, context[2],
                     sliding_of(filter_axes(context, 1, Transposed), Transposed))};
 }
@@ -24,8 +24,7 @@ Value windows_of(Value x, const Sliding& sliding) {
   Spec padded = x.spec();
   for (int64_t a = 0; a < count; ++a) {
     const ConvAxis& axis = sliding.axes[a];
-    padded.shape[2 + a] = max(axis.pad + x.shape[2 + a],
-                              (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1);
+    padded.shape[2 + a] = max(axis.pad + x.shape[2 + a], axis.reach());
   }
   const auto inside = [&](Value whole) {
     for (int64_t a = 0; a < count; ++a) whole = sliced(whole, 2 + a, sliding.axes[a].pad, x.shape[2 + a]);
@@ -50,10 +49,10 @@ Values conv_gradient(const Backprop& back) {
   Sliding spreading{sliding.axes, true};
   for (int64_t a = 0; a < count; ++a) spreading.axes[a].output = x.shape[2 + a];
   const Value by_channel = moved_axis(back.dy[0], 0, 1);
-  Value dy = in_groups(by_channel, 0, groups);
+  Value dy = in_groups(by_channel, groups);
   for (int64_t a = 0; a <= count; ++a) dy = unsqueezed(dy, 2);
-  return {convolved(back.dy[0], moved_axis(in_groups(back[1], 0, groups), 1, 2), {}, spreading),
-          reshaped(contraction(dy, unsqueezed(in_groups(windows_of(x, sliding), 0, groups), 1), count + 1),
+  return {convolved(back.dy[0], moved_axis(in_groups(back[1], groups), 1, 2), {}, spreading),
+          reshaped(contraction(dy, unsqueezed(in_groups(windows_of(x, sliding), groups), 1), count + 1),
                    back[1].shape),
           moved_axis(back.dy[0], 1, count + 1)};
 }

@@ -114,7 +114,7 @@ Value integer_windows(const Value& x, const Value& zero, const Sliding& sliding)
   for (int64_t a = 0; a < count; ++a) {
     const ConvAxis& axis = sliding.axes[a];
     const auto margin = [&](Size size) { return expanded(zero, sliced(padded, 1 + a, 0, size).shape); };
-    const Size reach = (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+    const Size reach = axis.reach();
     padded = dense(
         concatenated({margin(axis.pad), padded, margin(max(reach - axis.pad - x.shape[2 + a], 0))}, 1 + a));
   }
@@ -144,7 +144,7 @@ Value integer_conv_sums(LoweringContext& context, const IntegerInputs& at) {
   if (groups > 1 && depth <= kExactInFloat32) {
     const Value filters = without_zero(w, along(w_zero, 0, w.rank()), DType::float32);
     return cast_to(
-        convolved(without_zero(x, x_zero, DType::float32), in_groups(filters, 0, groups), {}, sliding),
+        convolved(without_zero(x, x_zero, DType::float32), in_groups(filters, groups), {}, sliding),
         DType::int32);
   }
   Sizes rows = context.output_shape();

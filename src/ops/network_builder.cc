@@ -5,11 +5,7 @@
 
 namespace rondel::ops {
 
-graph::ValueId NetworkBuilder::new_value() {
-  if (network.values >= graph::kMaxValues)
-    fail("the graph has more values than the limit of ", graph::kMaxValues);
-  return network.values++;
-}
+graph::ValueId NetworkBuilder::new_value() { return graph::add_value(network); }
 
 graph::ValueId NetworkBuilder::input(Port port) {
   network.inputs.push_back(std::move(port));

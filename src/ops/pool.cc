@@ -50,11 +50,9 @@ Values lower_average_pool(LoweringContext& context) {
   // Along an axis where every window is whole, one window stands for all.
   for (size_t a = 0; a < axes.size(); ++a) {
     ConvAxis& axis = sliding.axes[a];
-    const Size reach = (axis.kernel - 1) * axis.dilation + 1;
-    if (axis.pad != 0 || axis.output == 0 || (axis.output - 1) * axis.stride + reach > counted[a + 2])
-      continue;
+    if (axis.pad != 0 || axis.output == 0 || axis.reach() > counted[a + 2]) continue;
     axis.output = 1;
-    counted[a + 2] = reach;
+    counted[a + 2] = (axis.kernel - 1) * axis.dilation + 1;
   }
   return {cast_to(sums / pooled(Function::add, filled(context.builder, 1, {x.dtype, counted}), sliding),
                   context.dtype(0))};

@@ -109,10 +109,10 @@ Dims convolved_shape(InferenceContext& context, size_t weights, size_t bias, boo
   return slid_shape(context, channels, axes);
 }
 
-Value in_groups(const Value& x, int64_t axis, int64_t groups) {
+Value in_groups(const Value& x, int64_t groups) {
   Sizes shape = x.shape;
-  shape[axis] /= groups;
-  shape.insert(shape.begin() + axis, groups);
+  shape[0] /= groups;
+  shape.insert(shape.begin(), groups);
   return reshaped(x, shape);
 }
 

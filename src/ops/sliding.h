@@ -23,8 +23,8 @@ std::vector<SlidingAxis> sliding_axes(InferenceContext& context, const Dims& ker
 std::vector<SlidingAxis> filter_axes(InferenceContext& context, size_t weights, bool transposed);
 // Checks a convolution's inputs, and returns the shape of its output.
 Dims convolved_shape(InferenceContext& context, size_t weights, size_t bias, bool transposed);
-// Splits `axis` of x into [groups, size / groups].
-Value in_groups(const Value& x, int64_t axis, int64_t groups);
+// Splits the first axis of x into [groups, size / groups].
+Value in_groups(const Value& x, int64_t groups);
 // The axis rule for input 0, for an op that keeps the batch and the channels apart.
 AxisEffect sliding_along(InferenceContext& context, const std::vector<SlidingAxis>& axes,
                          const AxisPlace& place, bool transposed = false);

@@ -14,7 +14,7 @@ namespace rondel::plan {
 
 class WeightCache;
 
-// Those of the steps that the results need, that write to a port, or that write nothing and so only check.
+// Dead-code elimination: keeps the steps that the results need, that write to a port, or that only check.
 std::vector<Step*> live_steps(const std::vector<Step*>& steps, const Values& results);
 
 // A compiled function: a whole model, a loop's body or a branch.

@@ -96,11 +96,13 @@ Size traced_cast(Size code, DType from, DType to) {
 Size traced_function(const Instruction& instruction, const Sizes& operands, const Value& result,
                      Evaluate evaluate) {
   const DType dtype = result.dtype;
-  // Deciding a comparison adds a guard. Sizes seldom cross theirs, but each element of a setting might.
+  // Evaluating a comparison now adds a guard, and each other outcome needs a new plan. That is rare for
+  // sizes, but likely for the values of an input, so only comparisons of sizes are evaluated.
   const bool may_decide = result.buffer->depends_on == Dependence::sizes;
   const Size a = operands[0];
   const Size b = operands.back();
-  // Sizes can be simplified if their arithmetic is spelt out. Beyond this it might overflow, and must wrap.
+  // Operands within int32 become Size expressions, which can be simplified. Larger ones might overflow, where
+  // a Size throws and the op must wrap around.
   const auto is_moderate = [](Size each) { return each >= INT32_MIN && each <= INT32_MAX; };
   if (dtype == DType::int64 && std::ranges::all_of(operands, is_moderate)) {
     switch (instruction.function) {

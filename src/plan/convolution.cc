@@ -208,7 +208,8 @@ Value convolved_floats(Value x, const Value& weights, const Value& bias, const S
     const auto padded = [&] {
       return shifted(x, 2, axis.pad, axis.output + (axis.kernel - 1) * axis.dilation);
     };
-    // One input is only scaled, which the convolution that it is added to can take over.
+    // With one input channel and a kernel of 1 this is an elementwise multiply. As a Map, it can be fused
+    // into a narrow convolution that its result is added to.
     if (inputs == 1 && axis.kernel == 1 && !bias) {
       Value scaled = builder.allocate(DType::float32, y.shape);
       builder.emit<Map>(

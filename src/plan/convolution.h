@@ -15,6 +15,9 @@ struct ConvAxis {
   // How many outputs come before the first, modulo twice the dilation, where a stream computes a block of
   // them.
   Size phase = 0;
+
+  // The positions from the start of the first window to the end of the last, padding included.
+  Size reach() const { return (output - 1) * stride + (kernel - 1) * dilation + 1; }
 };
 
 // How a window slides over all the spatial axes.

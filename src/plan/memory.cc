@@ -64,8 +64,9 @@ class Gaps {
 
 // Places the buffers, which are in the order of their births, from the byte `start` on. Returns their end.
 //
-// They are fitted for the example's sizes. That decides which lies on which, and each place is then the end
-// of the buffers beneath it. So buffers that live at the same time overlap at no size.
+// The buffers are first packed at the example's sizes, which fixes their order in memory. Each offset is then
+// the largest end among the live buffers below it, as an expression of the open sizes. So buffers that live
+// at the same time never overlap, whatever the sizes.
 Size place_buffers(const std::vector<Buffer*>& buffers, std::unordered_map<const Buffer*, Life>& lives,
                    Size start) {
   struct Fitted {

@@ -13,7 +13,8 @@ namespace {
 
 constexpr size_t kMostFunctions = 8;
 
-// How a kernel can read a value [batch, channels, time], if it can: whether it is the same at all times.
+// For a value [batch, channels, time]: true if it is broadcast along time, false if it is contiguous along
+// time, and empty if the kernel cannot read it.
 std::optional<bool> is_uniform(const Value& x) {
   if (x.dtype != DType::float32 || x.rank() != 3) return {};
   if (x.shape[2] == 1 || are_kept_equal(x.strides[2], 0)) return true;

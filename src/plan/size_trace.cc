@@ -64,7 +64,7 @@ Sizes SizeTrace::add_input(const TensorView& example) {
 Size SizeTrace::element(int64_t input, Size index) {
   const Size value =
       node(SizeOp::element, input, plain(index), read_element(examples_[input], index.example()));
-  // Even if planning then fails, the program must show that it has read data that was missing.
+  // Keeps this read in the SizeProgram, so that reads_missing_data reports it even if planning fails.
   if (examples_[input].data == nullptr) bound(value);
   return value;
 }

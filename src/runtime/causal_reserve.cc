@@ -20,13 +20,8 @@ constexpr int64_t kMostSteps = 1 << 26;
 void CausalStream::reserve(const ByName<Shape>& largest) {
   for (const auto& [name, shape] : largest) port_index(inputs, name, "input");
   std::vector<Shape> shapes;
-  for (const Port& port : inputs) {
-    const std::optional<Shape> shape =
-        largest.contains(port.name) ? largest.at(port.name) : fixed_shape(port);
-    if (!shape)
-      fail("reserve: input ", excerpt(port.name), " is ", type_of(port), ", and needs a largest shape");
-    shapes.push_back(*shape);
-  }
+  for (const Port& port : inputs)
+    shapes.push_back(largest.contains(port.name) ? largest.at(port.name) : shape_to_reserve(port));
   std::vector<TensorView> frame;
   for (const Port& port : inputs) frame.push_back({nullptr, port.dtype, shapes[frame.size()]});
   gather_inputs(frame, false);

@@ -378,7 +378,8 @@ graph::ValueId CausalStream::appended_to(size_t argument) const {
   return conversion().rings[extra / 2].frames;
 }
 
-// Only the numbers of frames differ between steps. They decide nothing, once every node has some.
+// Steps differ only in their numbers of frames, and those change the batching only when an argument becomes
+// empty or stops being so.
 bool CausalStream::is_batched_as(const std::vector<Shape>& shapes) const {
   const auto are_alike = [](const Shape& shape, const TensorView& view) {
     return (plan::product_of(shape) == 0) == (view.numel() == 0);

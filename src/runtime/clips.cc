@@ -9,7 +9,8 @@
 namespace rondel {
 namespace {
 
-constexpr int64_t kFramesPerPoll = 16;  // each of which polls by itself if it is long
+// Cancellation is polled once in this many frames. A long step also polls by itself.
+constexpr int64_t kFramesPerPoll = 16;
 
 // Takes `count` steps, and returns each output stacked over them. Calls next(i) to set `frame` before step i.
 std::vector<Tensor> run_steps(StreamData& stream, int64_t count, std::span<const TensorView> frame,

@@ -8,7 +8,8 @@ namespace rondel {
 namespace {
 
 constexpr bool kTrue = true;
-constexpr int64_t kTripsPerPoll = 64;  // each of which polls by itself if it is long
+// Cancellation is polled once in this many iterations. A long iteration also polls by itself.
+constexpr int64_t kTripsPerPoll = 64;
 
 bool is_true(const Slot& condition) {
   const TensorView view = condition.view();

@@ -52,8 +52,8 @@ class FrameStream final : public StreamData {
   bool has_state_sizes_ = false;
   bool is_fresh_ = true;                           // the state is the first
   std::vector<std::vector<InputAxis>> sized_for_;  // empty if the state's sizes do not come from the inputs
-  bool is_resized_ =
-      false;  // its sizes did not come from the inputs that it now gets, so a reset sizes it again
+  // Set if the state's sizes did not come from the current inputs, so that it is sized again after a reset.
+  bool is_resized_ = false;
   std::vector<Shape> last_shapes_;  // of `inputs`, in the last step
 };
 

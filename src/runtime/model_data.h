@@ -49,6 +49,8 @@ size_t port_index(const std::vector<Port>& ports, std::string_view name, const c
 
 // The port's shape, unless any size is open.
 std::optional<Shape> fixed_shape(const Port& port);
+// The same for an input that Stream::reserve was given no shape for. Throws if any size is open.
+Shape shape_to_reserve(const Port& port);
 
 // Throws unless the port takes this dtype and shape.
 void check_input(const Port& port, DType dtype, std::span<const int64_t> shape);

@@ -1,5 +1,6 @@
 #include "runtime/packed_weights.h"
 
+#include "rondel/internal/arguments.h"
 #include "runtime/stream_data.h"
 
 namespace rondel {
@@ -19,9 +20,7 @@ NamedTensors packed_at(const ModelData& original, int64_t open_size) {
   std::vector<Shape> shapes(stream.inputs.size());
   std::vector<TensorView> frame;
   for (const Port& port : stream.inputs) {
-    Shape& shape = shapes[frame.size()];
-    for (const SymbolicSize& size : port.shape.value_or(std::vector<SymbolicSize>()))
-      shape.push_back(size.index() == 0 ? std::get<int64_t>(size) : open_size);
+    Shape& shape = shapes[frame.size()] = shape_with(port, open_size);
     frame.push_back({nullptr, port.dtype, shape});
   }
   stream.prepare(frame);

@@ -99,6 +99,20 @@ std::optional<Shape> fixed_shape(const Port& port) {
   return shape;
 }
 
+Shape shape_with(const Port& port, int64_t open_size) {
+  Shape shape;
+  for (const SymbolicSize& size : port.shape.value_or(std::vector<SymbolicSize>()))
+    shape.push_back(size.index() == 0 ? std::get<int64_t>(size) : open_size);
+  return shape;
+}
+
+Shape shape_to_reserve(const Port& port) {
+  const std::optional<Shape> shape = fixed_shape(port);
+  if (!shape)
+    fail("reserve: input ", excerpt(port.name), " is ", type_of(port), ", and needs a largest shape");
+  return *shape;
+}
+
 void check_input(const Port& port, DType dtype, std::span<const int64_t> shape) {
   const auto allows = [](const SymbolicSize& size, int64_t given) {
     return given >= 0 && (size.index() == 1 || size == SymbolicSize(given));

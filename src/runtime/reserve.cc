@@ -65,12 +65,7 @@ void FrameStream::reserve(const ByName<Shape>& largest) {
   }
   std::vector<TensorView> frame;
   for (const Port& port : inputs) {
-    if (!shapes.contains(port.name)) {
-      const std::optional<Shape> shape = fixed_shape(port);
-      if (!shape)
-        fail("reserve: input ", excerpt(port.name), " is ", type_of(port), ", and needs a largest shape");
-      shapes[port.name] = *shape;
-    }
+    if (!shapes.contains(port.name)) shapes[port.name] = shape_to_reserve(port);
     frame.push_back({nullptr, port.dtype, shapes[port.name]});
   }
 

@@ -15,7 +15,8 @@ RingBuffer::RingBuffer(const causal::Ring& ring, int64_t memory_limit)
   reserve(0, 0);
 }
 
-// Each row is moved on its own, so short rows wait longer.
+// How far the live frames may advance before they are copied to the front. With time last that is a memcpy
+// for each row, so it is put off for at least 128 frames.
 int64_t RingBuffer::most_head(int64_t held) const {
   return std::max<int64_t>(held, has_time_last_ ? 128 : 0);
 }
@@ -27,7 +28,8 @@ void RingBuffer::reserve(int64_t held, int64_t frames) {
   // Rows that are an odd number of cache lines long do not compete for the same lines of the cache.
   const int64_t wanted = std::max(needed, capacity_ + capacity_ / 4);
   const int64_t capacity = has_time_last_ ? round_up(wanted, 32) + 16 : wanted;
-  // The last row of an argument seems to go on past its frames.
+  // With time last, `argument` gives a view of whole rows that starts at `head_`, and so ends past the last
+  // row. A spare row keeps that view inside the memory.
   const int64_t nbytes =
       checked_multiply(checked_multiply(rows_ + (has_time_last_ ? 1 : 0), capacity), item_bytes_);
   if (nbytes > memory_limit_)

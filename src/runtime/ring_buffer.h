@@ -1,7 +1,7 @@
 // RingBuffer, the memory of one ring of a stream (see ops/rings.cc).
 //
-// Its frames are read where they lie, and move towards the end as steps add to them. They go back to the
-// start only once that copies no more frames than have come since the last time.
+// Frames are read in place, so the start of the live frames advances at each step. They are copied back to
+// the front once it has advanced by at least their number, which costs at most one copy for each new frame.
 #pragma once
 
 #include "causal/conversion.h"

@@ -135,7 +135,8 @@ bool try_as_batch(const std::vector<StreamData*>& streams, int threads) {
         .run(views, {threads, first.settings.precision}, Model::into(results));
   } catch (const Error&) {
     throw_if_cancelled();
-    return false;  // apart, they show which stream has the bad input, or fit in the memory limit
+    // The caller steps the streams one by one, which names a bad input's stream and needs less memory.
+    return false;
   }
 
   std::erase_if(inputs, [&](const auto& input) { return first.appended_to(input.first) == graph::kAbsent; });

@@ -104,7 +104,8 @@ void StreamData::run() {
   runner->run(arguments, [this](std::span<const TensorView> shapes, std::span<void*> addresses) {
     fit_slots(shapes);
     for (size_t k = 0; k < slots.size(); ++k) addresses[k] = slots[k].data;
-    // The first step takes the memory for the second too.
+    // Slots and result slots are swapped after a step, so both are allocated now and the second step
+    // allocates nothing.
     for (size_t k = 0; k < result_slots.size(); ++k) {
       if (result_slots[k].data == nullptr)
         result_slots[k].fit(shapes[output_places[k]].dtype, shapes[output_places[k]].shape);

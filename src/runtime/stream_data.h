@@ -23,7 +23,8 @@ struct StreamData {
     const StreamData* stream_;
   };
 
-  // Among the candidates for an argument's batch axis.
+  // Special values among the candidates for an argument's batch axis. kSameForAll marks an argument that has
+  // no batch axis, as all the streams share it.
   static constexpr int64_t kSameForAll = -1;
   static constexpr int64_t kAsItsFrames = -2;  // a ring, which has the batch where its frames do
 

@@ -47,10 +47,9 @@ std::vector<graph::ValueId> GraphBuilderState::ids_of(const Terms& terms) const 
 }
 
 graph::ValueId GraphBuilderState::new_value() {
-  if (network.values == graph::kMaxValues)
-    fail("the graph has more values than the limit of ", graph::kMaxValues);
-  infos.set(network.values, {});
-  return network.values++;
+  const graph::ValueId id = graph::add_value(network);
+  infos.set(id, {});
+  return id;
 }
 
 void GraphBuilderState::append(graph::Node node) {

@@ -14,9 +14,9 @@ struct Checkpoint {
   bool is_unfinished = true;              // the run has made some progress, and has more to do
 };
 
-// If `backup` is given, the file that is at `path` is moved there.
+// Unless `backup` is empty, the file that is at `path` is moved there.
 void save_checkpoint(const std::filesystem::path& path, const Metadata& settings, const Trainer& trainer,
-                     const Checkpoint& progress, const std::filesystem::path& backup = {});
+                     const Checkpoint& progress, const std::filesystem::path& backup);
 // Returns the progress, and the trainer's state. Throws unless the file was saved with these settings.
 std::pair<Checkpoint, NamedTensors> load_checkpoint(const std::filesystem::path& path,
                                                     const Metadata& settings);

@@ -7,7 +7,8 @@
 namespace rondel::train {
 namespace {
 
-// Lengths are padded to a multiple of this, so that few sizes need a plan.
+// Batches of uneven sequences are padded to a multiple of this many steps, so that a trainer meets few sizes.
+// It allocates only at a size that is new to it.
 constexpr int64_t kStepGrain = 8;
 
 int64_t rows_in(const Tensor& tensor, const char* name) {

@@ -15,6 +15,9 @@ RONDEL_API DType natural_dtype(const Distribution& distribution);
 // The dtype and shape of a port, as in: float32 [batch, 576]
 RONDEL_API std::string type_of(const Port& port);
 
+// The port's shape, with `open_size` for each size that is open. Empty if its rank is unknown.
+RONDEL_API Shape shape_with(const Port& port, int64_t open_size);
+
 // The files that held the external weights of an ONNX model, which no output may replace.
 RONDEL_API std::vector<std::filesystem::path> external_files_of(const Model& model);
 

@@ -93,7 +93,8 @@ class PackedWeights:
         return packed
 
 
-# A module's own namespace holds whether it is frozen. Pickles have the first two of these names.
+# The keys under which a module's __dict__ holds its frozen state. The first two are pickled with the module,
+# so they must not be renamed.
 _FROZEN, _PRECISION, PACKED = "_rondel_frozen", "_rondel_precision", "_rondel_packed"
 
 

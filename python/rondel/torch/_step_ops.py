@@ -33,7 +33,8 @@ def _extreme(position: Callable[..., Tensor]) -> Callable[..., Any]:
 def with_gradient_of(value: Tensor, source: Tensor) -> Tensor:
     """What a change in place under no_grad leaves: the new values, with the old ones' gradient."""
     zero = source - source.detach()
-    return value + torch.where(zero == 0, zero, 0)  # it is NaN for an infinity
+    # `zero` is NaN where `source` is infinite.
+    return value + torch.where(zero == 0, zero, 0)
 
 
 def _root(variance: Tensor) -> Tensor:

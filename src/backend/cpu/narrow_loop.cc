@@ -9,11 +9,14 @@ namespace {
 constexpr int64_t kMostUnits = 32;  // past which the GEMM has enough independent sums to be as fast
 constexpr int64_t kMostGates = 4;
 constexpr int64_t kFewInputs = 4;
-constexpr int64_t kFewestSteps = 16;                  // that repay laying out the weights
-constexpr int kMostVectors = kNativeVectors ? 3 : 1;  // of units, that are worked on together
-constexpr int64_t kRoom = round_up(kMostUnits, kMostVectors* kLanes);  // for the units, in whole groups
+// With fewer steps, laying out the weights costs more than it saves.
+constexpr int64_t kFewestSteps = 16;
+// The vectors of hidden units in a group, which is computed in one pass.
+constexpr int kMostVectors = kNativeVectors ? 3 : 1;
+// kMostUnits, rounded up to whole groups.
+constexpr int64_t kRoom = round_up(kMostUnits, kMostVectors* kLanes);
 
-// These two take any count. They are not inlined, as no step waits for them.
+// These two copy any number of floats. They are off the path from one h to the next, so are not inlined.
 __attribute__((noinline)) void load_padded(const float* from, int64_t count, int64_t size, float* to) {
   for (int64_t i = 0; i < size; i += kLanes) {
     const int64_t left = count - i;
@@ -54,7 +57,7 @@ __attribute__((noinline)) void lay_out(const Gemm& gemm, int64_t hidden, int64_t
   }
 }
 
-// One row's product with weights from `lay_out`, for the group of units from `first` on.
+// A GEMM of one row by weights from `lay_out`, for the group of hidden units from `first` on.
 template <int Vectors, int Gates>
 RONDEL_INLINE void multiply_row(const float* row, int64_t depth, const float* weights, int64_t first,
                                 Vec (&sums)[Vectors][Gates]) {
@@ -86,7 +89,8 @@ void take_steps(const LayerForward<float>& args, const Gemm& input, const Gemm& 
   const int64_t width = round_up(hidden, group);
   const bool is_whole = width == hidden;
 
-  // The product with a few inputs is done at each step, where it fills the time that the step waits.
+  // With few input features the input GEMM is not hoisted. It does not depend on h, so at each step it
+  // overlaps the latency of the recurrent GEMM.
   const bool has_few_inputs = input.right.depth <= kFewInputs && is_packed_float(input.right);
   alignas(64) float input_weights[(kFewInputs + 1) * gates * kRoom];
   alignas(64) float weights[(kRoom + 1) * gates * kRoom];

@@ -28,9 +28,8 @@ struct KerasLayer {
   ValueId weight(size_t index, const Shape& shape) const {
     return make.constant(tensor(index, shape), make.origin.name + ".weights" + std::to_string(index));
   }
-  ValueId bias(size_t index) const {
-    return index >= weights.size() || weights[index].is<std::monostate>() ? graph::kAbsent
-                                                                          : weight(index, {outputs});
+  ValueId bias() const {
+    return weights.size() < 2 || weights[1].is<std::monostate>() ? graph::kAbsent : weight(1, {outputs});
   }
   // A number that may be in a list of its own.
   int64_t setting(const char* key) const {
@@ -48,7 +47,7 @@ struct KerasLayer {
     const Tensor filters(given.storage(), {outputs, inputs / groups, given.shape()[0]}, DType::float32,
                          {1, outputs, inputs / groups * outputs});
     const ValueId y = causal_conv(make, shaped(make, transposed(make, x), {1, inputs, -1}),
-                                  filters.contiguous(), bias(1), setting("dilation"), groups);
+                                  filters.contiguous(), bias(), setting("dilation"), groups);
     return transposed(make, shaped(make, y, {outputs, -1}));
   }
 
@@ -100,7 +99,7 @@ struct KerasLayer {
   ValueId apply(ValueId x) const {
     const std::string type = layer["type"].text();
     if (type == "dense" || type == "time-distributed-dense")
-      return activated(make("Gemm", {x, weight(0, {inputs, outputs}), bias(1)}));
+      return activated(make("Gemm", {x, weight(0, {inputs, outputs}), bias()}));
     if (type == "conv1d") return activated(conv(x));
     if (type == "lstm" || type == "gru") return recurrent(x, type == "lstm");
     if (type != "prelu" && type != "batchnorm" && type != "activation")

@@ -145,11 +145,7 @@ class Importer {
     return inputs;
   }
 
-  ValueId new_value() {
-    if (network.values == graph::kMaxValues)
-      fail("the graph has more values than the limit of ", graph::kMaxValues);
-    return network.values++;
-  }
+  ValueId new_value() { return graph::add_value(network); }
 
   ValueId add_constant(std::string_view name, Tensor tensor) {
     const ValueId id = new_value();
@@ -321,7 +317,7 @@ class Importer {
 
   TensorReader tensors_;
   std::span<const std::string> weights_as_inputs_;
-  RewriteState rewrites_{network, [this] { return new_value(); }};
+  RewriteState rewrites_{network};
   std::map<std::array<std::string_view, 3>, Message> functions_;
   std::set<std::string> unsupported_;
   int64_t nodes_ = 0;

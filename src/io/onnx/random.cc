@@ -18,7 +18,7 @@ ValueId words(Rewriter& make, const std::vector<uint64_t>& values) {
 ValueId random_state(Rewriter& make) {
   constexpr uint64_t odd_mixer = 0x9E3779B97F4A7C15;
   RewriteState& state = make.state;
-  if (state.seed == graph::kAbsent) state.seed = state.new_value();
+  if (state.seed == graph::kAbsent) state.seed = graph::add_value(state.network);
   const auto own_seed = std::bit_cast<uint64_t>(make.attributes.real("seed", 0));
   ValueId key = words(make, {fold_in({own_seed}, state.network.values).seed});
   ValueIds parts = make.add("Split", {state.seed}, {}, 2).outputs;

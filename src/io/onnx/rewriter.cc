@@ -23,12 +23,12 @@ graph::Node& Rewriter::add(std::string_view op, ValueIds inputs, ByName<Attribut
                    std::move(settings),
                    {},
                    {}};
-  while (std::ssize(made.outputs) < outputs) made.outputs.push_back(state.new_value());
+  while (std::ssize(made.outputs) < outputs) made.outputs.push_back(graph::add_value(state.network));
   return into_.nodes.emplace_back(std::move(made));
 }
 
 ValueId Rewriter::constant(const Tensor& tensor) {
-  const ValueId id = state.new_value();
+  const ValueId id = graph::add_value(state.network);
   state.network.constants[id] = {"", tensor};
   return id;
 }

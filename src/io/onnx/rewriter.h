@@ -13,7 +13,6 @@ using ValueIds = std::vector<ValueId>;
 // What the rewrites of one file share.
 struct RewriteState {
   graph::Network& network;
-  std::function<ValueId()> new_value;
   // The SplitToSequence node that made each such sequence.
   std::map<ValueId, graph::Node> splits = {};
   // For the random ops: the value that stands for the model's seed once one needs it, and the counter of each

@@ -96,7 +96,7 @@ def _magnitude(step: Step, z: Complex) -> Term:
 
 @converts("hypot")
 def _hypotenuse(step: Step, a: Any, b: Any) -> Term:
-    if step.has_gradient:  # which _magnitude lacks where both are of one size
+    if step.has_gradient:  # _magnitude lacks the right gradient where |a| equals |b|
         return step.Sqrt(step.cast(a) * step.cast(a) + step.cast(b) * step.cast(b))
     return _magnitude(step, Complex(step.cast(a), step.cast(b)))
 

@@ -73,7 +73,8 @@ def _trace(
         try:
             program, tests = capture(forward, values, fixed)
         except Exception as error:
-            # An open size cannot be broadcast, and a size that is still 1 may be meant to.
+            # An open size cannot be broadcast. The module may rely on broadcasting an axis of size 1, so fix
+            # those axes and trace again.
             if (
                 ones := {place for place, size in places_of(values).items() if size == 1}
                 - fixed
