@@ -44,8 +44,8 @@ RONDEL_INLINE T odd_series(T x) {
   }
 }
 
-// The natural logarithm of a positive x that is not subnormal.
-template <class T>
+// The natural logarithm of a positive x that is not subnormal. Terms is as for `exp`.
+template <class T, int Terms = (FloatFormat<T>::kIsFloat ? 4 : 10)>
 RONDEL_INLINE T log(T x) {
   using Format = FloatFormat<T>;
   using Bits = typename Format::Bits;
@@ -58,11 +58,12 @@ RONDEL_INLINE T log(T x) {
       bit_cast<T>(bit_cast<Bits>(T{Format::kShift}) + biased) - (Format::kShift + Format::kBias);
   const T s = (m - 1) / (m + 1);  // log m = 2 atanh s
   const T twice = s + s;
-  const T log_m = mul_add(twice * (s * s), odd_series<3, (Format::kIsFloat ? 4 : 10)>(s * s), twice);
+  const T log_m = mul_add(twice * (s * s), odd_series<3, Terms>(s * s), twice);
   return mul_add(exponent, T(std::numbers::ln2), log_m);
 }
 
-template <class T>
+// Terms is the length of the series. Fewer than the default give less than T's precision.
+template <class T, int Terms = (FloatFormat<T>::kIsFloat ? 8 : 14)>
 RONDEL_INLINE T exp(T x) {
   using Format = FloatFormat<T>;
   using Bits = typename Format::Bits;
@@ -70,17 +71,17 @@ RONDEL_INLINE T exp(T x) {
   constexpr auto ln2 = static_cast<T>(std::numbers::ln2);
   constexpr auto ln2_rest =
       static_cast<T>(Format::kIsFloat ? std::numbers::ln2 - ln2 : 2.3190468138462996e-17);
-  const auto to_integer = [](T value) { return (value + Format::kShift) - Format::kShift; };
-  const auto power_of_two = [](T integer) {
-    return bit_cast<T>((bit_cast<Bits>(integer + Format::kShift) + Format::kBias) << Format::kFraction);
-  };
-  const T clamped = x < -limit ? -limit : limit < x ? limit : x;
-  const T k = to_integer(clamped * T(std::numbers::log2e));
-  const T rest = mul_add(k, -ln2_rest, mul_add(k, -ln2, clamped));
-  // In two factors, since 2^k itself may be out of range.
-  const T half = to_integer(k * T(0.5));
-  return factorial_series<0, 1, (Format::kIsFloat ? 8 : 14)>(rest) * power_of_two(half) *
-         power_of_two(k - half);
+  const T shifted = x * T(std::numbers::log2e) + Format::kShift;
+  const T k = shifted - Format::kShift;
+  const T rest = mul_add(k, -ln2_rest, mul_add(k, -ln2, x));
+  // 2^k itself may be out of range, so it comes in two factors. Their biased exponents add up to `both`.
+  const Bits both = bit_cast<Bits>(shifted) + 2 * Format::kBias;
+  const Bits first = both >> 1U;
+  const T y = factorial_series<0, 1, Terms>(rest) * bit_cast<T>(first << Format::kFraction) *
+              bit_cast<T>((both - first) << Format::kFraction);
+  // Clamping x instead would make g++ fold each step above for both limits, and select after each.
+  const T capped = limit < x ? T(__builtin_inff()) : y;
+  return x < -limit ? T(0) : capped;
 }
 
 template <class T>

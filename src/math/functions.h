@@ -166,15 +166,29 @@ RONDEL_INLINE T log_of_one_plus(T x) {
   return sum == 1 ? x : log(sum) * (x / (sum - 1));
 }
 
+// base^b, for a base that is not negative. It is worked in float64 to about 1e-11, so that the result is exact
+// wherever it is representable.
+RONDEL_INLINE float power_of_size(float base, float b) {
+  // No float is subnormal as a double.
+  const auto logarithm = log<double, 6>(base);
+  const auto size = static_cast<float>(exp<double, 10>(b * logarithm));
+  const bool is_ordinary = (base > 0) & (base < kInfinity<float>);
+  const float extreme = (base > 0) == (b > 0) ? kInfinity<float> : 0;
+  const float unusual = (base != base) | (b != b) ? kNan<float> : extreme;  // NOLINT(misc-redundant-expression)
+  return (b == 0) | (base == 1) ? 1 : is_ordinary ? size : unusual;
+}
+
+RONDEL_INLINE double power_of_size(double base, double b) {
+  return exp(b == 0 ? 0 : base == 1 ? 0 : b * log_of_any(base));
+}
+
 template <class T>
 RONDEL_INLINE T power(T a, T b) {
-  const double base = magnitude(a);
-  // In float64, so that a float32 result is exact wherever it is representable.
-  const double exponent = b == 0 ? 0 : base == 1 ? 0 : b * log_of_any(base);
-  auto size = static_cast<T>(exp(exponent));
+  const T base = magnitude(a);
+  T size = power_of_size(base, b);
   const T fraction = b == round_down(b) ? T(0) : T(1);
   if constexpr (std::is_same_v<T, double>) {
-    // For the same exactness, small whole powers use repeated multiplication.
+    // For exactness, small whole powers use repeated multiplication.
     double product = 1;
     double square = base;
     double rest = b;
