@@ -98,10 +98,6 @@ foreach(isa portable avx2 avx512 neon)
   endif()
 endforeach()
 
-if(RONDEL_COMPILE_LOOPS)
-  target_compile_definitions(rondel_plan PRIVATE RONDEL_COMPILES_LOOPS)
-endif()
-
 # NVTX is headers alone, and needs no CUDA library.
 find_path(RONDEL_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h HINTS /usr/local/cuda/include $ENV{CUDA_HOME}/include)
 if(RONDEL_NVTX_INCLUDE_DIR AND CMAKE_SYSTEM_NAME STREQUAL Linux AND NOT RONDEL_RUNTIME_ONLY)

@@ -13,7 +13,7 @@ namespace rondel {
 struct AudioOptions {
   StreamOptions stream = {};
   // The most samples that the model gets at once. A longer block is cut into pieces.
-  int64_t max_block = 512;
+  int64_t max_block = 512;  // at most 1,048,576
   // The outputs to give as audio. By default, all whose shapes allow that.
   std::optional<std::vector<std::string>> outputs = {};
   // Called with all the model's outputs after each of its steps, such as a probability for each frame.

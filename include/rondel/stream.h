@@ -73,7 +73,8 @@ class RONDEL_API Stream {
 
   // The names and dtypes of the state's tensors. Inputs that are state are in the order of their names.
   const std::vector<Port>& state_ports() const;
-  // A copy of the state, by the names of state_ports(). Empty while the state's sizes are not known.
+  // A copy of the state, by the names of state_ports(), which are left out while their sizes are not known.
+  // With random ops it also has the number of the call, as "rondel.call".
   NamedTensors state() const;
   // Restores what `state` gave, from any stream of this model.
   void set_state(const NamedTensors& state);

@@ -20,11 +20,12 @@ class Framing:
     `context` is the padding in front of the clip: by default `window - hop` samples, or half a window with
     `stft`. `rate` is the sample rate that the model expects. If the model takes spectra, `stft` names the
     window function that an audio stream applies: "hann", "sqrt-hann", "hamming" or "rectangular".
+    For a model that takes samples along a time axis, give only `rate`.
     """
 
     __module__ = "rondel"
-    window: int
-    hop: int
+    window: int = 0
+    hop: int = 0
     context: int | None = None
     rate: int | None = None
     stft: str | None = None

@@ -22,7 +22,9 @@ struct Instruction {
   float beta = 0;
 
   // The operands that the function takes.
-  RONDEL_INLINE std::span<const uint8_t> inputs() const { return {operands, size_t(math::operand_count(function))}; }
+  RONDEL_INLINE std::span<const uint8_t> inputs() const {
+    return {operands, size_t(math::operand_count(function))};
+  }
   RONDEL_INLINE std::span<uint8_t> inputs() { return {operands, size_t(math::operand_count(function))}; }
 };
 

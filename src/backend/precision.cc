@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cctype>
 #include <cmath>
 
 #include "base/fail.h"
 #include "rondel/internal/arguments.h"
+#include "rondel/internal/text.h"
 
 namespace rondel {
 namespace {
@@ -19,9 +19,7 @@ std::atomic<Precision> process_precision{Precision::ieee};
 std::string_view to_string(Precision precision) { return kNames[static_cast<size_t>(precision)]; }
 
 Precision parse_precision(std::string_view name) {
-  const auto* const found = std::ranges::find_if(kNames, [&](std::string_view each) {
-    return std::ranges::equal(name, each, {}, [](unsigned char letter) { return std::tolower(letter); });
-  });
+  const auto* const found = std::ranges::find(kNames, lower_case(name));
   if (found == std::end(kNames))
     fail("precision is ", excerpt(name), ", expected one of: ieee, fp16, bf16, int8, and on a GPU tf32");
   return static_cast<Precision>(found - kNames);

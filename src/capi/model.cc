@@ -1,7 +1,7 @@
 // The C interface to models.
 #include "base/build_options.h"
-#include "base/paths.h"
 #include "capi/common.h"
+#include "rondel/internal/text.h"
 
 using namespace rondel;
 using namespace rondel::capi;

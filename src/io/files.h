@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "base/paths.h"
+#include "rondel/internal/text.h"
 #include "rondel/io.h"
 
 namespace rondel {

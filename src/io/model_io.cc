@@ -4,7 +4,6 @@
 
 #include "base/build_options.h"
 #include "base/checksum.h"
-#include "base/paths.h"
 #include "graph/low_precision.h"
 #include "io/amps/import.h"
 #include "io/model_file.h"
@@ -12,6 +11,7 @@
 #include "ops/table.h"
 #include "rondel/internal/arguments.h"
 #include "rondel/internal/file_bytes.h"
+#include "rondel/internal/text.h"
 #include "runtime/model_data.h"
 #include "runtime/packed_weights.h"
 

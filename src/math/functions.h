@@ -166,15 +166,16 @@ RONDEL_INLINE T log_of_one_plus(T x) {
   return sum == 1 ? x : log(sum) * (x / (sum - 1));
 }
 
-// base^b, for a base that is not negative. It is worked in float64 to about 1e-11, so that the result is exact
-// wherever it is representable.
+// base^b, for a base that is not negative. It is worked in float64 to about 1e-11, so that the result is
+// exact wherever it is representable.
 RONDEL_INLINE float power_of_size(float base, float b) {
   // No float is subnormal as a double.
   const auto logarithm = log<double, 6>(base);
   const auto size = static_cast<float>(exp<double, 10>(b * logarithm));
   const bool is_ordinary = (base > 0) & (base < kInfinity<float>);
   const float extreme = (base > 0) == (b > 0) ? kInfinity<float> : 0;
-  const float unusual = (base != base) | (b != b) ? kNan<float> : extreme;  // NOLINT(misc-redundant-expression)
+  const float unusual =
+      (base != base) | (b != b) ? kNan<float> : extreme;  // NOLINT(misc-redundant-expression)
   return (b == 0) | (base == 1) ? 1 : is_ordinary ? size : unusual;
 }
 

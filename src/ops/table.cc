@@ -11,7 +11,7 @@ namespace ops {
 #define RONDEL_OP_FILES(X) \
   X(rare_activations) X(binary) X(cast) X(check) X(concat) X(conv) X(cumulative) X(einsum) X(expand) X(fourier) \
   X(gather) X(identity) X(if) X(loop) X(masks) X(quantize) X(integer_gemm) X(sequence) X(transcendental) \
-  X(matmul) X(normalization) X(pad) X(pool) X(random) X(range) X(recurrent) X(reduce) X(reshape) \
+  X(matmul) X(non_zero) X(normalization) X(pad) X(pool) X(random) X(range) X(recurrent) X(reduce) X(reshape) \
   X(resize) X(scatter) X(shape) X(slice) X(softmax) X(split) X(recurrent_stack) X(top) X(transpose) X(unary)
 // clang-format on
 

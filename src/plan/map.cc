@@ -136,8 +136,7 @@ std::unique_ptr<Map> Map::joined(std::span<Map* const> members, const Values& ke
     const Value& result = member->operands[0];
     Instruction instruction =
         member->is_copy() ? Instruction{Function::identity, 0, {1}} : member->instructions_[0];
-    for (uint8_t& slot : instruction.inputs())
-      slot = slot_of(member->operands[slot]);
+    for (uint8_t& slot : instruction.inputs()) slot = slot_of(member->operands[slot]);
     if (kept.size() + inputs.size() > kMaxOperands || instructions.size() == kMaxInstructions) return nullptr;
     const size_t k = std::ranges::find(kept, result) - kept.begin();
     const size_t source = instruction.operands[0] - kMaxOperands;
@@ -166,8 +165,7 @@ void Map::emit_batched(const Values& batched) const {
   if (is_copy()) return copy_into(batched[0], batched[1]);
   Values inputs;
   const Instruction& instruction = instructions_[0];  // the only one, before fusion
-  for (const uint8_t slot : instruction.inputs())
-    inputs.push_back(batched[slot]);
+  for (const uint8_t slot : instruction.inputs()) inputs.push_back(batched[slot]);
   batched[0].builder().emit<Map>(batched[0], inputs, instruction);
 }
 

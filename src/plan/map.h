@@ -57,8 +57,8 @@ class Map : public Step {
     Size size;
     Sizes strides;
   };
-  // How the kernel reaches a block of an operand: it is contiguous, it is read where it lies in some other layout,
-  // or it goes through a contiguous copy, which is cast if the operand has another dtype.
+  // How the kernel reaches a block of an operand: it is contiguous, it is read where it lies in some other
+  // layout, or it goes through a contiguous copy, which is cast if the operand has another dtype.
   enum class Access : uint8_t { flat, in_place, copied };
 
   Map(const Values& results, const Values& inputs) : Step(results, inputs), dtype_(results[0].dtype) {}

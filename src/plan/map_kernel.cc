@@ -27,7 +27,8 @@ std::vector<int> passes_of(std::span<const Instruction> instructions, bool compi
   for (size_t i = instructions.size(); i-- > 0;) {
     if (is_compiled(i)) passes[i] = latest[i] / 2 * 2;
     for (const uint8_t slot : instructions[i].inputs()) {
-      if (slot >= kMaxOperands) latest[slot - kMaxOperands] = std::min(latest[slot - kMaxOperands], passes[i]);
+      if (slot >= kMaxOperands)
+        latest[slot - kMaxOperands] = std::min(latest[slot - kMaxOperands], passes[i]);
     }
   }
   return passes;
@@ -35,8 +36,8 @@ std::vector<int> passes_of(std::span<const Instruction> instructions, bool compi
 
 }  // namespace
 
-MapKernel::MapKernel(std::span<const Instruction> instructions, std::span<const uint8_t> stored, size_t operands,
-                 Evaluate interpreter, bool compiles)
+MapKernel::MapKernel(std::span<const Instruction> instructions, std::span<const uint8_t> stored,
+                     size_t operands, Evaluate interpreter, bool compiles)
     : operands_(operands), interpreter_(interpreter) {
   const std::vector<int> passes = passes_of(instructions, compiles);
   std::vector<uint8_t> order(instructions.size());
@@ -77,7 +78,8 @@ void MapKernel::assign_slots(std::span<const uint8_t> stored, const std::vector<
       if (slot < kMaxOperands) continue;
       const size_t source = slot - kMaxOperands;
       slot = code_[source].result;
-      if (slot >= operands_ && !is_local[source] && last_read[source] == i && std::ranges::count(spare, slot) == 0)
+      if (slot >= operands_ && !is_local[source] && last_read[source] == i &&
+          std::ranges::count(spare, slot) == 0)
         spare.push_back(slot);
     }
     if (const auto found = std::ranges::find(stored, i); found != stored.end()) {

@@ -1,7 +1,7 @@
 // MapKernel, a map's instructions in the form that runs on one block of elements.
 //
-// Runs of cheap float32 instructions become compiled loops where the build and the CPU allow it. The others are
-// interpreted, one instruction at a time over the whole block.
+// Runs of cheap float32 instructions become compiled loops where the build and the CPU allow it. The others
+// are interpreted, one instruction at a time over the whole block.
 #pragma once
 
 #include "backend/x86/loop_compiler.h"
@@ -20,10 +20,10 @@ class MapKernel {
   static constexpr size_t kMaxSlots = kMaxOperands + kMaxInstructions + 1;
 
   MapKernel() = default;
-  // The operand k, for each k below stored.size(), is the result of the instruction stored[k]. Loops are compiled
-  // only if `compiles` is set.
+  // The operand k, for each k below stored.size(), is the result of the instruction stored[k]. Loops are
+  // compiled only if `compiles` is set.
   MapKernel(std::span<const Instruction> instructions, std::span<const uint8_t> stored, size_t operands,
-          Evaluate interpreter, bool compiles);
+            Evaluate interpreter, bool compiles);
 
   // The blocks of scratch that it needs, which are the slots after the operands.
   int64_t registers() const { return registers_; }
@@ -32,8 +32,8 @@ class MapKernel {
   // Whether it makes a single pass over a block.
   bool is_one_pass() const { return passes_.size() == 1 && (passes_[0].is_compiled || code_.size() == 1); }
 
-  // Lets interpreted instructions read these operands as one number, where they can. Returns, for each operand,
-  // whether they still need it as a dense block.
+  // Lets interpreted instructions read these operands as one number, where they can. Returns, for each
+  // operand, whether they still need it as a dense block.
   std::vector<bool> take_as_numbers(const std::vector<bool>& is_number);
   // Adds the compiled loops to `code`, which must outlive this kernel, given the layout of each operand.
   void compile(std::vector<x86::Layout> layouts, MachineCode& code);
@@ -53,8 +53,8 @@ class MapKernel {
     for (const Pass& pass : passes_) {
       if (pass.is_compiled) {
         if (lookahead != nullptr) lookahead->advance(count);
-        machine_code_->at<x86::LoopFunction>(pass.offset)(block.slots, block.row_strides, block.rows, block.columns,
-                                                         pass.constants.data());
+        machine_code_->at<x86::LoopFunction>(pass.offset)(block.slots, block.row_strides, block.rows,
+                                                          block.columns, pass.constants.data());
         continue;
       }
       const size_t together = lookahead == nullptr ? pass.count : 1;

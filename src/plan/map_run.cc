@@ -62,7 +62,6 @@ std::vector<Map::Loop> Map::loop_nest() const {
   return loops;
 }
 
-
 // How an operand lies within a block, if a compiled loop can walk it there.
 std::optional<Layout> Map::layout_of(size_t operand, const Loop& rows, const Loop& columns) {
   const auto steps_by = [&](const Loop& loop, Size stride) {
@@ -95,7 +94,7 @@ void Map::prepare_with(MachineCode* machine_code) {
   if (!is_copy()) {
     if (writes == 1) stored_instructions_.assign(1, instructions_.size() - 1);
     kernel_ = MapKernel(instructions_, stored_instructions_, operands.size(),
-                       number_kernels(kernels_, dtype_).evaluate, compiles);
+                        number_kernels(kernels_, dtype_).evaluate, compiles);
   }
   const int64_t copies = choose_accesses(rows, columns, compiles ? machine_code : nullptr);
   is_flat_ = result.rank() <= 1 && copies == 0;
@@ -173,7 +172,8 @@ void Map::run_flat(const Frame& frame, Interval elements) const {
   alignas(64) std::byte registers[kRegisterBytes];
   void* slots[MapKernel::kMaxSlots];
   const size_t operand_count = addresses.size();
-  for (int64_t i = 0; i < kernel_.registers(); ++i) slots[operand_count + i] = registers + i * block_ * item_size_;
+  for (int64_t i = 0; i < kernel_.registers(); ++i)
+    slots[operand_count + i] = registers + i * block_ * item_size_;
   for (int64_t done = elements.begin; done < elements.end;) {
     for (size_t k = 0; k < operand_count; ++k)
       slots[k] = at<std::byte>(frame, k) + (stored_[k].access == Access::flat ? done * item_size_ : 0);

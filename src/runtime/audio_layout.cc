@@ -17,6 +17,13 @@ void check_holds_audio(const Port& port, bool takes_spectra) {
        takes_spectra ? ", and spectra need floats" : ", and audio needs floats or int16");
 }
 
+// Along a single axis, the two parts of a spectrum might alternate or come in halves.
+void check_parts(const Port& port, const Shape& frame) {
+  if (std::ranges::count(frame, 2) == 0)
+    fail(excerpt(port.name), " is ", bracketed(frame),
+         " a frame, which does not show where the real and imaginary parts are; give them an axis of size 2");
+}
+
 }  // namespace
 
 AudioStreamData::AudioStreamData(const Model& model, const AudioOptions& options)
@@ -31,8 +38,9 @@ AudioStreamData::AudioStreamData(const Model& model, const AudioOptions& options
         "the model needs a time axis (time=, --time), or a window and a hop (framing=, --window), to take "
         "audio");
   if (is_by_sample_) framing_.window = framing_.hop = 1;
-  if (!framing_.stft.empty()) spectra_.emplace(framing_);
   add_inputs();
+  if (!framing_.stft.empty())
+    spectra_.emplace(framing_);  // after the checks, as a long window takes much memory
 
   const std::vector<Port>& ports = stream.outputs();
   for (const std::string& name : options.outputs.value_or(std::vector<std::string>()))
@@ -53,9 +61,11 @@ AudioStreamData::AudioStreamData(const Model& model, const AudioOptions& options
 void AudioStreamData::add_inputs() {
   StreamData& data = StreamData::of(stream);
   if (data.inputs.empty()) fail("the model has no input that is neither state nor fixed");
+  const bool takes_spectra = !framing_.stft.empty();
+  const int64_t bins = framing_.window / 2 + 1;
   ByName<Shape> largest;
   for (Port port : data.inputs) {
-    check_holds_audio(port, spectra_.has_value());
+    check_holds_audio(port, takes_spectra);
     Input& input = inputs_.emplace_back(Input{port.dtype, {}, {}});
     if (data.streaming.time.contains(port.name)) input.time_axis = data.streaming.time.at(port.name);
     if (!data.streaming.time.empty() && !input.time_axis)
@@ -70,11 +80,12 @@ void AudioStreamData::add_inputs() {
     const int64_t count = plan::product_of(input.shape);
     if (is_by_sample_ && count != 1)
       fail("input ", excerpt(port.name), " is ", type_of(declared), ", and audio has one value at a time");
-    if (!spectra_ && count != framing_.window)
+    if (!takes_spectra && count != framing_.window)
       fail("the window has ", framing_.window, " samples, and the model takes ", bracketed(input.shape));
-    if (spectra_ && count != spectra_->bins() && count != 2 * spectra_->bins())
-      fail("the window gives ", spectra_->bins(), " complex bins or magnitudes, and the model takes ",
+    if (takes_spectra && count != bins && count != 2 * bins)
+      fail("the window gives ", bins, " complex bins or magnitudes, and the model takes ",
            bracketed(input.shape));
+    if (takes_spectra && count != bins) check_parts(port, input.shape);
     if (is_by_sample_) input.shape[*input.time_axis] = max_block_;
     if (input.dtype != DType::float32) input.converted.fit(input.dtype, input.shape);
     largest[input_names.emplace_back(port.name)] = input.shape;
@@ -121,6 +132,7 @@ void AudioStreamData::add_output(size_t index, bool is_asked_for) {
                   " to be joined again");
   if (!is_asked_for && !plan::is_floating(port.dtype) && port.dtype != DType::int16) return;
   check_holds_audio(port, spectra_.has_value());
+  if (spectra_) check_parts(port, output.shape);
   output.length = spectra_ ? framing_.window : count;
   // A sample is whole once the last frame that covers it has come. The first frame may wait for its
   // reflection.

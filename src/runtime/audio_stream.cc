@@ -1,16 +1,25 @@
 #include <cmath>
 
+#include "rondel/internal/arguments.h"
 #include "runtime/audio_stream_data.h"
 #include "runtime/state_bytes.h"
 
 namespace rondel {
 namespace {
 
-constexpr float kInt16Scale = 32768;
 constexpr const char* kCountsName = "rondel.audio.counts";
 constexpr const char* kSamplesName = "rondel.audio.samples";
 
 }  // namespace
+
+void scale_to_int16(std::span<float> samples, std::string_view input) {
+  for (float& sample : samples) {
+    if (std::abs(sample) > 1)
+      fail("the audio reaches ", std::abs(sample), " times full scale, which input ", excerpt(input),
+           " cannot hold");
+    sample = std::min(std::nearbyint(sample * kInt16Scale), kInt16Scale - 1);
+  }
+}
 
 void AudioStreamData::check_channels(size_t inputs, size_t outputs) const {
   if (inputs != inputs_.size() || outputs != outputs_.size())
@@ -42,12 +51,7 @@ void AudioStreamData::step(int64_t frames, bool is_reported) {
     if (spectra_) spectra_->analyse(cut.data(), input.shape, values.data());
     views_[i].data = values.data();
     if (input.dtype == DType::float32) continue;
-    for (float& value : input.dtype == DType::int16 ? values : std::span<float>()) {
-      if (std::abs(value) > 1)
-        fail("the audio reaches ", std::abs(value), " times full scale, which input ",
-             excerpt(input_names[i]), " cannot hold");
-      value = std::min(std::nearbyint(value * kInt16Scale), kInt16Scale - 1);
-    }
+    if (input.dtype == DType::int16) scale_to_int16(values, input_names[i]);
     cast_values(DType::float32, reinterpret_cast<std::byte*>(values.data()), std::ssize(values), input.dtype,
                 input.converted.data);
     views_[i].data = input.converted.data;

@@ -28,7 +28,9 @@ void CausalStream::reserve(const ByName<Shape>& largest) {
   const int64_t most = fit_inputs();
   const auto [period, settled] = conversion().repetition;
   const int64_t positions = settled + period;
-  if (most > causal::kMostFrames || positions * std::min(most, positions + 3 * period) > kMostSteps)
+  if (most > causal::kMostFrames)
+    fail("reserve: the block has ", most, " frames, past the limit of ", causal::kMostFrames);
+  if (positions * std::min(most, positions + 3 * period) > kMostSteps)
     fail("reserve: the block and the model's delay allow more kinds of step than the limit of ", kMostSteps);
 
   runner->keep_plans();

@@ -3,6 +3,12 @@
 #include "runtime/stream_data.h"
 
 namespace rondel {
+namespace {
+
+// In the state of a model that has random ops: the number of the next call, as uint64.
+constexpr const char* kCallName = "rondel.call";
+
+}  // namespace
 
 Stream::Stream(const Model& model, const StreamOptions& options) : data_(StreamData::make(model, options)) {}
 Stream::Stream(Stream&& other) noexcept = default;
@@ -59,13 +65,22 @@ NamedTensors Stream::state() const {
     const std::string& name = data_->state_ports[copies.size()].name;
     copies[name] = view.clone();
   }
+  if (data_->call_number != nullptr) copies[kCallName] = Tensor::borrow(data_->call_number, {}).clone();
   return copies;
 }
 
-void Stream::set_state(const NamedTensors& state) {
-  if (state.empty()) return reset();
+void Stream::set_state(const NamedTensors& given) {
   const StreamData::Turn turn(*data_);
-  const std::vector<Port>& ports = data_->state_ports;
+  NamedTensors state = given;
+  std::optional<uint64_t> call_number;
+  if (data_->call_number != nullptr && state.contains(kCallName)) {
+    const Tensor number = state.extract(kCallName).mapped();
+    if (!number.defined() || number.numel() != 1 || number.dtype() != DType::uint64)
+      fail("the state ", excerpt(kCallName), " is not one uint64");
+    Tensor::borrow(&call_number.emplace(), number.shape()).copy_from(number);
+  }
+  const std::span<const Port> ports =
+      std::span(data_->state_ports).first(state.empty() ? 0 : data_->state_ports.size());
   for (const auto& [name, value] : state) {
     if (std::ranges::count(ports, name, &Port::name) == 0) fail("the stream has no state ", excerpt(name));
   }
@@ -79,7 +94,8 @@ void Stream::set_state(const NamedTensors& state) {
     dense.emplace_back(Tensor::empty(value.shape(), value.dtype())).copy_from(value);
     views.push_back(view_of(dense.back()));
   }
-  data_->restore(views);
+  state.empty() ? data_->reset() : data_->restore(views);
+  if (call_number) *data_->call_number = *call_number;
 }
 
 size_t Stream::state_bytes() const {

@@ -1,9 +1,9 @@
 // The sizes that a model leaves open and a stream needs: those of a frame of audio, and of the first state.
 // Each is inferred from the graph or the settings; if it cannot be, an error asks the caller for it.
 #include <algorithm>
-#include <cctype>
 
 #include "rondel/internal/arguments.h"
+#include "rondel/internal/text.h"
 #include "runtime/frame_stream.h"
 
 namespace rondel {
@@ -11,8 +11,7 @@ namespace {
 
 bool is_named_batch(const SymbolicSize& size, const std::vector<Port>& states) {
   if (size.index() == 0 || std::get<1>(size).empty()) return false;
-  std::string name = std::get<1>(size);
-  std::ranges::transform(name, name.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  const std::string name = lower_case(std::get<1>(size));
   return name.find("batch") != std::string::npos || std::ranges::any_of(states, [&](const Port& state) {
            return state.shape && std::ranges::count(*state.shape, size) > 0;
          });
@@ -100,7 +99,8 @@ void size_audio_frame(Port& port, const Framing& framing, const std::vector<Port
   const bool has_parts = framing.stft.empty() || std::ranges::count(shape, SymbolicSize(2)) > 0;
   if (left > 1 && !candidates.empty() && (candidates.size() > 1 || !has_parts)) {
     fail("input ", excerpt(port.name), " is ", type_of(port),
-         ", in which a frame could lie in several ways; ", "give its shape in shapes= (--shape)");
+         ", in which a frame could lie in several ways; give the shape of one frame in shapes= (--shape)",
+         has_parts ? "" : ", with an axis of 2 if it takes real and imaginary parts");
   }
   for (const size_t axis : open) shape[axis] = std::ranges::count(candidates, axis) > 0 ? left : 1;
 }

@@ -1,5 +1,5 @@
 #include "rondel/storage.h"
-#include "base/paths.h"
+#include "rondel/internal/text.h"
 
 #include <algorithm>
 #include <cstring>

@@ -8,8 +8,8 @@
 #include "base/checksum.h"
 #include "base/fail.h"
 #include "base/interval.h"
-#include "base/paths.h"
 #include "rondel/internal/file_bytes.h"
+#include "rondel/internal/text.h"
 #include "train/checkpoint.h"
 
 namespace rondel::train {

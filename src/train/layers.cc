@@ -1,10 +1,10 @@
 // The built-in layers, on the interface that users have for their own.
-#include <cctype>
 #include <cmath>
 
 #include "base/fail.h"
 #include "rondel/internal/arguments.h"
 #include "rondel/internal/rnn_modes.h"
+#include "rondel/internal/text.h"
 #include "rondel/rnn.h"
 #include "train/tracer.h"
 
@@ -41,12 +41,6 @@ Attributes recurrent_attributes(const RnnConfig& config) {
           {"layer_norm", int64_t{config.layer_norm}},
           {"dropout", config.dropout},
           {"recurrent_dropout", config.recurrent_dropout}};
-}
-
-std::string in_lower_case(std::string_view text) {
-  std::string lower;
-  for (const unsigned char letter : text) lower += static_cast<char>(std::tolower(letter));
-  return lower;
 }
 
 // For a convolution that carries state: returns x with the `past` steps in front, and keeps the last steps as
@@ -128,15 +122,13 @@ Layer dropout(double p) {
 }
 
 Layer activation(std::string_view op, Attributes attributes) {
-  return {in_lower_case(op),
-          [op = std::string(op), attributes = std::move(attributes)](Context& /*context*/, const Term& x) {
-            return apply_op(op, {x}, attributes);
-          }};
+  return {lower_case(op), [op = std::string(op), attributes = std::move(attributes)](
+                              Context& /*context*/, const Term& x) { return apply_op(op, {x}, attributes); }};
 }
 
 Layer recurrent(const RnnConfig& config, bool c_sequence) {
   const std::string_view mode = to_string(config.mode);
-  const std::string name = in_lower_case(mode.substr(0, mode.find('_')));  // RNN_TANH is an "rnn"
+  const std::string name = lower_case(mode.substr(0, mode.find('_')));  // RNN_TANH is an "rnn"
   if (c_sequence && !has_c(config.mode)) fail(name, ": only an LSTM has a c_sequence");
   return {
       name, [=](Context& context, const Term& x) {

@@ -95,6 +95,17 @@ TEST_F(CInterface, ARunAStepAndABatchAgreeAndStateMoves) {
   EXPECT_EQ(floats_in(tensors[0]), first);
 }
 
+TEST_F(CInterface, ManyFramesInOneCallAreSteps) {
+  for (rondel_stream*& stream : streams) ASSERT_EQ(rondel_stream_create(model, &stream), RONDEL_OK);
+  const int64_t shape[] = {1, sampler.shape[0], sampler.shape[1]};
+  const rondel_tensor frames{frame.data, RONDEL_FLOAT32, 3, shape};
+  const std::vector<float> expected = step(streams[0]);
+  ASSERT_EQ(rondel_stream_run_frames(streams[1], &frames, 1, &results), RONDEL_OK);
+  ASSERT_EQ(rondel_results_get(results, &tensors, &count), RONDEL_OK);
+  EXPECT_EQ(floats_in(tensors[0]), expected);
+  EXPECT_EQ(step(streams[1]), step(streams[0]));
+}
+
 TEST_F(CInterface, RecordsHowAModelStreams) {
   const std::string bytes = read_file(RONDEL_TEST_DATA "/sampler.onnx");
   rondel_model_free(model);
@@ -174,6 +185,14 @@ TEST_F(CInterface, PlaysAnAmpInPlace) {
   const Tensor expected =
       Model::load(kAmpPath).run({{"input", Tensor::borrow(samples.data(), {40})}}).at("output");
   float* const channel = samples.data();
+  size_t nbytes = 0;
+  ASSERT_EQ(rondel_audio_state_bytes(audio, &nbytes), RONDEL_OK);
+  std::vector<std::byte> first_state(nbytes);
+  ASSERT_EQ(rondel_audio_save_state(audio, first_state.data(), nbytes), RONDEL_OK);
+  std::vector<float> noise = samples;
+  float* const other = noise.data();
+  EXPECT_EQ(rondel_audio_process(audio, &other, &other, noise.size(), nullptr), RONDEL_OK);
+  ASSERT_EQ(rondel_audio_load_state(audio, first_state.data(), nbytes), RONDEL_OK);
   int64_t steps = 0;
   EXPECT_EQ(rondel_audio_process(audio, &channel, &channel, samples.size(), &steps), RONDEL_OK);
   EXPECT_EQ(steps, 3);

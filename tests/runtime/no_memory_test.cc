@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "base/checksum.h"
+#include "rondel/audio_stream.h"
 #include "rondel/rnn.h"
 #include "rondel/train.h"
 #include "support/allocations.h"
@@ -62,6 +63,29 @@ TEST(NoMemory, WhileAModelLoadsAndStreams) {
                            return result;
                          });
   }
+}
+
+TEST(NoMemory, WhileAnAmpIsConvertedAndPlayed) {
+  const Tensor clip = Generator(1).draw(Normal{}, {20});
+  fail_each_allocation([] { return Model::load(RONDEL_TEST_DATA "/amp.nam"); },
+                       [&](const Model& model) {
+                         const TensorView block = view_of(clip);
+                         return Stream(model).step({&block, 1})[0].clone();
+                       });
+}
+
+TEST(NoMemory, InTheGradientOfAScan) {
+  const auto step = [mix = layers::linear(4)](layers::Context& context, const Terms& state,
+                                              const Term& frame) {
+    const Term h = apply_op("Tanh", {context.call(mix, state[0] * frame + frame)});
+    return Terms{h, h};
+  };
+  fail_each_allocation(
+      [&] { return train::Trainer(layers::scan({4}, step).initialize(x), {.update = {train::Sgd{0.1}}}); },
+      [](train::Trainer& trainer) {
+        if (trainer.steps() == 0) trainer.step({x, x});
+        return trainer.layer().parameters().begin()->second.clone();
+      });
 }
 
 TEST(NoMemory, WhileAModelIsSaved) {

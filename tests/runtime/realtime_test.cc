@@ -1,6 +1,8 @@
 // A stream's step is safe on an audio thread.
 #include <gtest/gtest.h>
+#include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -13,8 +15,10 @@
 #include "rondel/rnn_stream.h"
 #include "rondel/rondel.h"
 #include "support/allocations.h"
+#include "support/children.h"
 #include "support/sampler.h"
 #include "support/training.h"
+#include "system/process.h"
 
 namespace {
 int locks = 0;
@@ -164,6 +168,35 @@ TEST_F(RealTime, AStepMakesNoSystemCall) {
   ASSERT_EQ(waitpid(child, &status, 0), child);
   if (WIFEXITED(status) && WEXITSTATUS(status) == unsupported)
     GTEST_SKIP() << "strict seccomp is not available";
+  EXPECT_EQ(status, 0);
+}
+
+TEST(NoExecutableMemory, GivesTheSameBits) {
+  constexpr int unsupported = 77;
+  const Tensor x = Generator(1).draw(Normal{}, {2, 3, 20});
+  const auto result = [&] {
+    return layers::layer_norm().initialize(x).to_model().run({{"x", x}}).begin()->second;
+  };
+  const Tensor expected = result();
+  const pid_t child = fork();
+  if (child == 0) {
+    // Refuses mprotect with PROT_EXEC, as SELinux or systemd's MemoryDenyWriteExecute may.
+    sock_filter rules[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                           BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_mprotect, 0, 3),
+                           BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, args[2])),
+                           BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, PROT_EXEC, 0, 1),
+                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+                           BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+    const sock_fprog filter{std::size(rules), rules};
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+        prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) != 0)
+      _exit(unsupported);
+    const bool is_refused = system::map_executable("\xC3") == nullptr;
+    _exit(is_refused && std::ranges::equal(result().values(), expected.values()) ? 0 : 1);
+  }
+  const int status = testing::wait_for(child);
+  if (WIFEXITED(status) && WEXITSTATUS(status) == unsupported)
+    GTEST_SKIP() << "seccomp filters are not available";
   EXPECT_EQ(status, 0);
 }
 

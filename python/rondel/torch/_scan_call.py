@@ -17,7 +17,15 @@ class _Tree:
 
     def __init__(self, value: Any, name: str) -> None:
         self.name = name
-        leaves, self.spec = _pytree.tree_flatten(value)
+        # The usual two forms skip pytree, which takes longer than a small step, and leaves cycles of
+        # references.
+        self.spec: Any
+        if isinstance(value, Tensor):
+            leaves, self.spec = [value], Tensor
+        elif type(value) is tuple and all(isinstance(each, Tensor) for each in value):
+            leaves, self.spec = list(value), tuple
+        else:
+            leaves, self.spec = _pytree.tree_flatten(value)
         self.tensors: list[Tensor] = [leaf for leaf in leaves if leaf is not None]
         self.is_present = [leaf is not None for leaf in leaves]
         for k, leaf in enumerate(self.tensors):
@@ -26,7 +34,10 @@ class _Tree:
 
     def with_tensors(self, tensors: Sequence[Any]) -> Any:
         given = iter(tensors)
-        return self.spec.unflatten([next(given) if is_present else None for is_present in self.is_present])
+        leaves = [next(given) if is_present else None for is_present in self.is_present]
+        if self.spec is Tensor:
+            return leaves[0]
+        return tuple(leaves) if self.spec is tuple else self.spec.unflatten(leaves)
 
     def path(self, index: int) -> str:
         places = _pytree.tree_flatten_with_path(self.with_tensors(range(len(self.tensors))))[0]
@@ -35,7 +46,7 @@ class _Tree:
     def tensors_like(self, value: Any) -> list[Tensor]:
         """The tensors that a step returned, in this tree's order. They must have its shapes and dtypes."""
         other = _Tree(value, self.name)
-        if other.spec != self.spec or other.is_present != self.is_present:
+        if (other.spec, other.is_present) != (self.spec, self.is_present):
             # A list may stand for a tuple, and the keys of a dict may come in another order.
             by_path = {other.path(k): tensor for k, tensor in enumerate(other.tensors)}
             paths = list(map(self.path, range(len(self.tensors))))

@@ -1,5 +1,5 @@
-// Encodes the few x86-64 instructions that loop_compiler.cc needs. The encodings are those of Intel's Software
-// Developer's Manual, volume 2, chapter 2.
+// Encodes the few x86-64 instructions that loop_compiler.cc needs. The encodings are those of Intel's
+// Software Developer's Manual, volume 2, chapter 2.
 #pragma once
 
 #include <cstdint>

@@ -23,7 +23,9 @@ constexpr int kNoSlot = -1;
 
 enum Constant : uint8_t { kSign, kOne, kFirstParameter };
 
-bool has_parameters(Function function) { return function == Function::clamp || function == Function::affine; }
+bool has_parameters(Function function) {
+  return function >= Function::clamp && function <= Function::hard_swish;
+}
 bool has_row_stride(Layout layout) { return layout == Layout::column || layout == Layout::rows; }
 
 class LoopCompiler {
@@ -74,8 +76,8 @@ class LoopCompiler {
 
   bool is_local(size_t slot) const { return slot >= layouts_.size(); }
 
-  // The other slots have their addresses worked out at each use, which costs most for those with a row stride.
-  // Returns the registers that it has pushed.
+  // The other slots have their addresses worked out at each use, which costs most for those with a row
+  // stride. Returns the registers that it has pushed.
   std::vector<Gpr> keep_pointers_in_registers() {
     std::vector<Gpr> spare(std::begin(kCalleeSaved), std::end(kCalleeSaved));
     if (!has_rows_) spare.insert(spare.end(), {kStrides, kRows, kColumn, kRow});
@@ -123,7 +125,8 @@ class LoopCompiler {
     for (size_t i = 0; i < instructions_.size(); ++i) {
       const Instruction& instruction = instructions_[i];
       std::array<int, 3> inputs{};
-      std::ranges::transform(instruction.inputs(), inputs.begin(), [&](uint8_t slot) { return load(slot, i); });
+      std::ranges::transform(instruction.inputs(), inputs.begin(),
+                             [&](uint8_t slot) { return load(slot, i); });
       for (const uint8_t slot : instruction.inputs()) {
         if (slot == instruction.result || next_read(slot, i + 1) == kNever) forget(slot);
       }
@@ -153,9 +156,11 @@ class LoopCompiler {
         op(vmaxps, kScratch, constant(kScratch, parameter), a);
         return op(vminps, y, constant(kMask, parameter + 1), kScratch);
       case Function::affine:
-        constant(kScratch, parameter);
-        op(vfmadd213ps, kScratch, a, constant(kMask, parameter + 1));
-        return op(vmovups_load, y, 0, kScratch);
+        return op(vmovups_load, y, 0, affine(a, parameter));
+      case Function::hard_sigmoid:
+        return op(vmovups_load, y, 0, hard_sigmoid(a, parameter));
+      case Function::hard_swish:
+        return op(vmulps, y, a, hard_sigmoid(a, parameter));
       case Function::add:
         return op(vaddps, y, a, b);
       case Function::multiply:
@@ -189,6 +194,20 @@ class LoopCompiler {
 
   int constant(int to, int index) { return op(vbroadcastss, to, 0, Rm::at(kConstants, 4 * index)), to; }
   int zero() { return op(vxorps, kScratch, kScratch, kScratch), kScratch; }
+
+  int affine(int x, int parameter) {
+    constant(kScratch, parameter);
+    op(vfmadd213ps, kScratch, x, constant(kMask, parameter + 1));
+    return kScratch;
+  }
+
+  int hard_sigmoid(int x, int parameter) {
+    affine(x, parameter);
+    op(vxorps, kMask, kMask, kMask);
+    op(vmaxps, kScratch, kMask, kScratch);
+    op(vminps, kScratch, constant(kMask, kOne), kScratch);
+    return kScratch;
+  }
 
   int mask(Predicate predicate, int a, int b) {
     op(vcmpps, kMask, a, b);
@@ -285,9 +304,9 @@ class LoopCompiler {
 
 bool can_compile(Function function) {
   using enum Function;
-  constexpr Function cheap[] = {identity, negate,  absolute, relu,     square_root,   clamp,
-                                affine,   add,     multiply, subtract, divide,        maximum,
-                                minimum,  equal,   less,     leaky,    less_or_equal, where};
+  constexpr Function cheap[] = {
+      identity, negate,   absolute, relu,    square_root, clamp, affine, hard_sigmoid,  hard_swish, add,
+      multiply, subtract, divide,   maximum, minimum,     equal, less,   less_or_equal, leaky,      where};
   return std::ranges::count(cheap, function) > 0;
 }
 

@@ -1,9 +1,9 @@
 // Compiles a run of cheap elementwise instructions to one AVX2 loop, which keeps the values between them in
 // registers. The interpreter stores and reloads each one, which takes several times as long as an addition.
 //
-// The loop gives the bits of math::apply, since each function here is one exactly rounded operation or a select.
-// Costly functions, such as tanh, gain little and stay with the interpreter. The code depends only on the
-// functions and the slots: sizes, addresses and a model's numbers are all data.
+// The loop gives the bits of math::apply, since it takes the same exactly rounded steps. Costly functions,
+// such as tanh, gain little and stay with the interpreter. The code depends only on the functions and the
+// slots: sizes, addresses and a model's numbers are all data.
 #pragma once
 
 #include <string>

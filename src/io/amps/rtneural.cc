@@ -131,10 +131,19 @@ ValueId with_gain(NetworkBuilder& make, ValueId x, Field decibels) {
               {x, make("Pow", {make.number(10), make.number(static_cast<float>(decibels.number() / 20))})});
 }
 
+// A rate such as "48000" or "48000.0". strtod alone would take "44.1k" for 44.1.
+double rate_in(const std::string& text) {
+  const size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  const std::string_view rest = std::string_view(text).substr(digits);
+  if (digits == 0 || !(rest.empty() || (rest[0] == '.' && rest.find_first_not_of('0', 1) == rest.npos)))
+    fail("the sample rate is ", excerpt(text), ", expected a whole number of hertz");
+  return std::strtod(text.c_str(), nullptr);
+}
+
 void set_any_rate(NetworkBuilder& make, std::initializer_list<Field> places) {
   for (const Field rate : places) {
     if (rate.is<int64_t>() || rate.is<double>()) set_rate(make, rate.number());
-    if (rate.is<std::string>()) set_rate(make, std::strtod(rate.text().c_str(), nullptr));
+    if (rate.is<std::string>()) set_rate(make, rate_in(rate.text()));
   }
 }
 

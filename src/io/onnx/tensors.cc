@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/paths.h"
 #include "io/files.h"
 #include "io/onnx/fields.h"
 #include "rondel/cast.h"
 #include "rondel/internal/dtype_info.h"
+#include "rondel/internal/text.h"
 #include "system/files.h"
 
 namespace rondel::onnx {

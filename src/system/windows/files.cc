@@ -4,7 +4,7 @@
 #include <system_error>
 
 #include "base/fail.h"
-#include "base/paths.h"
+#include "rondel/internal/text.h"
 #include "system/windows/win32.h"
 
 namespace rondel::system {

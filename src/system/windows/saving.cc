@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "base/fail.h"
-#include "base/paths.h"
+#include "rondel/internal/text.h"
 #include "system/windows/win32.h"
 
 namespace rondel::system {
@@ -58,7 +58,12 @@ class Replacement {
     if (FlushFileBuffers(handle_of(file)) == 0) fail_with_last_error("save", label_);
     file = {};
     if (!backup.empty()) rename(target_, backup);
-    rename(temporary_, target_);
+    try {
+      rename(temporary_, target_);
+    } catch (const Error&) {
+      if (!backup.empty()) MoveFileExW(backup.c_str(), target_.c_str(), MOVEFILE_WRITE_THROUGH);
+      throw;
+    }
   }
 
   File file;

@@ -173,6 +173,7 @@ def keras(**layer):
         (keras(type="dense", activation="gelu"), 'activation "gelu"'),
         (keras(type="conv1d", strides=[2]), "stride of 1"),
         (keras(type="dense", weights=[[[1, 2]]]), "2 items along axis 1, expected 1"),
+        (keras(type="activation") | {"samplerate": "44.1k"}, 'sample rate is "44.1k"'),
         ({"weight": [1]}, "it is JSON, and not a model"),
     ],
 )

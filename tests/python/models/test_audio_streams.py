@@ -154,3 +154,19 @@ def test_a_published_denoiser_gives_its_own_result(corpus):
         torch.view_as_complex(torch.from_numpy(spectra[:, 0, :, 0])).T, 512, 256, window=window
     )
     np.testing.assert_allclose(clean, expected[: len(clean)], atol=1e-5)
+
+
+@pytest.mark.parametrize(("shape", "result"), [([1, 66], [33, 2]), ([33, 2], [1, 66])])
+def test_a_spectrum_needs_an_axis_for_its_two_parts(shape, result):
+    model = effect(shape, lambda g, x: g.Reshape(x, np.array(result)))
+    with pytest.raises(rondel.Error, match=r"is \[1, 66\] a frame.*an axis of size 2"):
+        model.audio_stream(rondel.Streaming(framing=rondel.Framing(64, 32, stft="hann")))
+
+
+def test_a_model_of_samples_records_only_its_rate(tmp_path):
+    model = effect([1, 1, "n"], filtered)
+    model.streaming = rondel.Streaming(time={"x": 2}, framing=rondel.Framing(rate=16000))
+    model.save(tmp_path / "effect.rondel")
+    loaded = rondel.load(tmp_path / "effect.rondel")
+    assert loaded.streaming.framing.rate == 16000
+    np.testing.assert_array_equal(played(loaded.audio_stream(), CLIP), played(opened("samples"), CLIP))

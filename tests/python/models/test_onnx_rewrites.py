@@ -137,6 +137,8 @@ def test_noise_follows_the_seed_and_the_number_of_the_call(tmp_path):
             np.testing.assert_array_equal(result["normal"], expected)
     streams[0].reset()
     np.testing.assert_array_equal(streams[0].step(feeds)["normal"], calls[0])
+    streams[1].set_state(streams[0].get_state())
+    np.testing.assert_array_equal(streams[1].step(feeds)["normal"], calls[1])
 
 
 def test_each_iteration_of_a_loop_has_new_noise():
