@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/build_options.h"
-
 namespace rondel::plan {
 namespace {
 

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "backend/x86/loop_compiler.h"
+#include "base/build_options.h"
 #include "plan/lookahead.h"
 #include "plan/machine_code.h"
 
@@ -46,12 +47,12 @@ class MapKernel {
   };
   // Returns false if an integer was divided by zero. `lookahead` may be null.
   bool run(const Block& block, Lookahead* lookahead) const {
-    alignas(64) std::byte spills[x86::kSpillBytes];
+    alignas(64) std::byte spills[kCompilesLoops ? x86::kSpillBytes : 1];
     block.slots[operands_ + registers_] = spills;
     const int64_t count = block.rows * block.columns;
     bool is_sound = true;
     for (const Pass& pass : passes_) {
-      if (pass.is_compiled) {
+      if (kCompilesLoops && pass.is_compiled) {
         if (lookahead != nullptr) lookahead->advance(count);
         machine_code_->at<x86::LoopFunction>(pass.offset)(block.slots, block.row_strides, block.rows,
                                                           block.columns, pass.constants.data());

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "backend/number_loops.h"
-#include "base/build_options.h"
 #include "cast/cast_values.h"
 #include "plan/map.h"
 #include "threading/cancellation.h"

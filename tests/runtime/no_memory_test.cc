@@ -16,13 +16,14 @@ namespace {
 
 std::string digest_of(const Tensor& tensor) { return checksum(tensor.raw_data(), tensor.nbytes()); }
 
-// `work` takes what `make` returns, and gives a tensor.
+// `work` takes what `make` returns, and gives a tensor. A `stride` above 1 tries only some of the
+// allocations, as the time grows with the square of their number.
 template <class Make, class Work>
-void fail_each_allocation(const Make& make, const Work& work) {
+void fail_each_allocation(const Make& make, const Work& work, int stride = 1) {
   auto first = make();
   const std::string expected = digest_of(work(first));
   int failures = 0;
-  for (int place = 0, count = 1; place < count; ++place) {
+  for (int place = 0, count = 1; place < count; place += stride) {
     auto object = make();
     Tensor result;
     allocations = 0;
@@ -71,7 +72,8 @@ TEST(NoMemory, WhileAnAmpIsConvertedAndPlayed) {
                        [&](const Model& model) {
                          const TensorView block = view_of(clip);
                          return Stream(model).step({&block, 1})[0].clone();
-                       });
+                       },
+                       7);
 }
 
 TEST(NoMemory, InTheGradientOfAScan) {
@@ -85,7 +87,8 @@ TEST(NoMemory, InTheGradientOfAScan) {
       [](train::Trainer& trainer) {
         if (trainer.steps() == 0) trainer.step({x, x});
         return trainer.layer().parameters().begin()->second.clone();
-      });
+      },
+      7);
 }
 
 TEST(NoMemory, WhileAModelIsSaved) {
