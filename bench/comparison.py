@@ -26,6 +26,7 @@ class Work(NamedTuple):
 
     timed: Callable[[], Sequence[Any]]
     compared: Callable[[], Sequence[Any]] | None = None  # None to compare the outputs of `timed`
+    before: Callable[[], object] = lambda: None  # runs before each call of `timed`, and is not timed
 
 
 class Result(NamedTuple):
@@ -63,7 +64,7 @@ def _prepare(prepare: Prepare, case: Any, engine: str, threads: int) -> bool:
 
 def _seconds() -> float:
     assert _work is not None
-    return best_median(_work.timed, seconds=0.1)
+    return best_median(_work.timed, seconds=0.1, before=_work.before)
 
 
 def _outputs() -> list[NDArray[Any]]:
@@ -109,7 +110,8 @@ def print_row(*cells: object) -> None:
 def gain_of(name: str, row: dict[str, Result], precision: str = "ieee") -> float:
     """The fastest peer's time divided by Rondel's. Exits if Rondel's outputs differ from the first peer's."""
     ours, peers = row["Rondel"], [result for engine, result in row.items() if engine != "Rondel"]
-    if not (distance := ours.distance(peers[0])) < TOLERANCES[precision]:
+    tolerance = TOLERANCES["int8" if name.endswith("int8") else precision]  # such a file is quantised itself
+    if not (distance := ours.distance(peers[0])) < tolerance:
         raise SystemExit(f"{name}: the results differ by {distance:.1e}")
     return min(peer.seconds for peer in peers) / ours.seconds
 

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import infer
+import lengths
+import loops
 import models
 from cases import CASES, Case
 from chart import Groups, draw
@@ -33,10 +35,14 @@ def inference(title: str, cases: Sequence[Case]) -> Suite:
 SUITES = [
     Suite("A frame of a stream", models.compare_streams),
     Suite("A call of a model", models.compare_calls),
+    Suite("Four calls at new lengths", lengths.compare_lengths),
     inference("Inference of a layer", [*infer.STEPS, *CASES]),
     inference("DeepBench", infer.DEEPBENCH),
     Suite(
         "A training step", partial(compare_on_both, train.prepare, CASES, ["PyTorch", "Rondel"]), CASES, True
+    ),
+    Suite(
+        "A loop of single steps", partial(compare_on_both, loops.prepare, loops.LOOPS, ["PyTorch", "Rondel"])
     ),
 ]
 
@@ -62,7 +68,7 @@ if __name__ == "__main__":
     parser.add_argument("--chart", type=Path, default=Path(__file__).parent.parent / "docs/gains.svg")
     args = parser.parse_args()
     if args.only:
-        parser.error("for some of the cases, run infer, train or models")
+        parser.error("for some of the cases, run models, lengths, infer, train or loops")
     print_row("Case", *ENGINES, "Gain", "Of the floor", f"Rondel, {args.threads} threads", "Gain")
     print("|---" + "|--:" * (len(ENGINES) + 4) + "|")
     groups: Groups = {suite.title: print_suite(suite, args) for suite in SUITES}

@@ -1,75 +1,97 @@
-"""Times calls and training steps at lengths that have not come before, beside the same work repeated."""
+"""Times published models at lengths that they have not met, after one call at the greatest."""
 
 import argparse
-import time
-from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from comparison import Results, Work, compare_on_both, flags, report
 from engines import session
-from models import MODELS
 
 import rondel
-from rondel import layers, train
 
-ROUNDS = 7
-# For each model, the axis of its inputs that holds the length, and the lengths to try.
-LENGTHS = {"DeepFilterNet3 encoder": (2, range(20, 100, 7)), "PP-OCR CRNN": (3, range(60, 320, 23))}
-Call = Callable[[Any], object]
+CALLS = 4  # in one timing, at lengths spread over the case's range
+N = -1  # stands for the length in a shape
 
 
-def new_and_repeated(make: Callable[[], Call], longest: Any, items: Sequence[Any]) -> tuple[float, float]:
-    """The mean milliseconds for an item that is new and for one met before, after one call on the longest."""
-    times = np.full((2, len(items)), np.inf)
-    for _ in range(ROUNDS):
-        call = make()
-        call(longest)
-        for passed in times:
-            for k, item in enumerate(items):
-                start = time.perf_counter()
-                call(item)
-                passed[k] = min(passed[k], time.perf_counter() - start)
-    new, repeated = 1e3 * times.mean(axis=1)
-    return float(new), float(repeated)
+class Published(NamedTuple):
+    name: str
+    file: str
+    lengths: range
+    shapes: dict[str, list[int]]
+    values: tuple[float, float] = (-1, 1)  # the range of the inputs
+
+    def feeds(self, dtypes: dict[str, Any], length: int) -> dict[str, Any]:
+        random = np.random.default_rng(length)
+        return {
+            name: random.uniform(*self.values, [length if n == N else n for n in shape]).astype(dtypes[name])
+            for name, shape in self.shapes.items()
+        }
 
 
-def model_call(path: Path, engine: str) -> Call:
-    return rondel.load(path, threads=1).run if engine == "Rondel" else partial(session(path, 1).run, None)
+MODELS = [
+    Published("AECMOS", "wild/aecmos_16k.onnx", range(300, 901), {"input": [1, 3, N, 160], "h0": [4, 1, 64]}),
+    Published("BeatNet", "wild/beatnet.onnx", range(100, 501), {"input": [1, N, 272]}),
+    Published(
+        "DeepFilterNet3 encoder",
+        "deepfilternet3/enc.onnx",
+        range(20, 101),
+        {"feat_erb": [1, 1, N, 32], "feat_spec": [1, 2, N, 96]},
+    ),
+    Published("G2P encoder", "wild/g2p_id_encoder.onnx", range(3, 31), {"input_1": [1, N, 28]}),
+    Published(
+        "NSNet2",
+        "wild/plc_nsnet2.onnx",
+        range(100, 501),
+        {"input": [N, 1, 805], "h01": [1, 1, 134], "h02": [1, 1, 100]},
+    ),
+    Published(
+        "PLCMOS",
+        "wild/plcmos_v2.onnx",
+        range(300, 901),
+        {"degraded_audio": [1, 1, N, 257], "rater_embed": [1, 64]},
+    ),
+    Published("Pose GRU", "wild/pose_gru.onnx", range(10, 91), {"input": [1, N, 34]}),
+    Published(
+        "PP-OCR CRNN", "ppocr-crnn/en_number_mobile_v2.0_rec_infer.onnx", range(60, 321), {"x": [1, 3, 32, N]}
+    ),
+    Published("tract's BiLSTM", "wild/tract_bidi.onnx", range(20, 301), {"input": [1, N]}, (97, 123)),
+    Published(
+        "pyannote, int8",
+        "wild/pyannote_q.onnx",
+        range(32000, 160001),
+        {"input_values": [1, 1, N]},
+        (-0.1, 0.1),
+    ),
+    Published("Tashkeel, int8", "wild/tashkeel_rawi_int8.onnx", range(20, 301), {"input": [1, N]}, (4, 20)),
+]
 
 
-def tagger_step() -> Call:
-    net = layers.chain(layers.embedding(64, 1000), layers.lstm(64, bidirectional=True), layers.linear(17))
-    trainer = train.Trainer(net.initialize(np.zeros((1, 1), np.int64)), train.cross_entropy, threads=1)
-    return lambda batch: trainer.step(batch[0], batch[1], lengths=batch[2])
-
-
-def sentences(steps: int) -> tuple[Any, Any, Any]:
-    random = np.random.default_rng(steps)
-    words, tags = (random.integers(0, classes, (32, steps)) for classes in (1000, 17))
-    return words, tags, random.integers(steps // 2, steps + 1, 32)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="of the published models")
-    folder = parser.parse_args().folder
-    print("| Case | ONNX Runtime | Rondel | Rondel, repeated |\n|---|--:|--:|--:|")
-    for case in (case for case in MODELS if case.name in LENGTHS):
-        axis, lengths = LENGTHS[case.name]
-        longest = case.feeds(folder)
-        feeds = [{name: x.take(range(length), axis) for name, x in longest.items()} for length in lengths]
-        theirs, ours = (
-            new_and_repeated(partial(model_call, folder / case.file, engine), longest, feeds)
-            for engine in ("ONNX Runtime", "Rondel")
-        )
-        print(f"| {case.name} | {theirs[0]:.3g} | {ours[0]:.3g} | {ours[1]:.3g} |")
-    new, repeated = new_and_repeated(
-        tagger_step, sentences(46), [sentences(steps) for steps in range(5, 46, 3)]
+def prepare(folder: Path, case: Published, engine: str, threads: int) -> Work:
+    path = folder / case.file
+    dtypes = {port.name: port.dtype for port in rondel.load(path).inputs}
+    *calls, longest = (
+        case.feeds(dtypes, case.lengths[k * (len(case.lengths) - 1) // CALLS]) for k in range(CALLS + 1)
     )
-    print(f"| A training step of a BiLSTM tagger | | {new:.3g} | {repeated:.3g} |")
+    opened: Any = None
+
+    def run(feeds: dict[str, Any]) -> Any:
+        return opened.run(feeds).values() if engine == "Rondel" else opened.run(None, feeds)
+
+    def load_again() -> None:
+        nonlocal opened
+        opened = rondel.load(path, threads=threads) if engine == "Rondel" else session(path, threads)
+        run(longest)
+
+    return Work(lambda: [output for feeds in calls for output in run(feeds)], before=load_again)
+
+
+def compare_lengths(args: argparse.Namespace) -> tuple[Results, Results]:
+    return compare_on_both(partial(prepare, args.folder), MODELS, ["ONNX Runtime", "Rondel"], args)
 
 
 if __name__ == "__main__":
-    main()
+    parser = flags(__doc__)
+    parser.add_argument("folder", type=Path, help="holds the files that MODELS names")
+    report(compare_lengths(parser.parse_args())[1])

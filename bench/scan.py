@@ -1,8 +1,6 @@
-"""Times a training step through each cell of own_cells.py: as a loop, compiled, and with rt.scan."""
+"""Times a training step through each cell of own_cells.py: as a loop, in JAX, and with rt.scan."""
 
-import argparse
 import importlib
-import os
 from collections.abc import Callable
 from functools import partial
 from types import SimpleNamespace
@@ -10,14 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from comparison import Work, compare_on_both, flags, report
 from own_cells import CELLS, Cell
-from timing import best_median
 from torch._higher_order_ops.scan import scan as prototype_scan
 
 import rondel.torch as rt
 
 SHARED_NAMES = ["clip", "concatenate", "einsum", "exp", "maximum", "minimum", "sqrt", "tanh", "where"]
-Work = Callable[[], object]
 
 
 def arrays_of(cell: Cell) -> tuple[list[Any], list[Any]]:
@@ -66,11 +63,11 @@ def on_torch(scan: Any, cell: Cell, compiles_step: bool = False) -> Work:
     step = torch.compile(step) if compiles_step else step
     state = tuple(torch.zeros(shape) for shape in cell.state)
 
-    def run() -> object:
+    def run() -> list[Any]:
         y = scan(step, state, inputs)[1]
-        return torch.autograd.grad(y, [*parameters, *inputs], y.detach())
+        return [y.detach(), *torch.autograd.grad(y, [*parameters, *inputs], y.detach())]
 
-    return run
+    return Work(run)
 
 
 def on_jax(cell: Cell) -> Work:
@@ -87,10 +84,10 @@ def on_jax(cell: Cell) -> Work:
 
     def forward_and_backward(*arguments: Any) -> Any:
         y, backward = jax.vjp(forward, *arguments)
-        return y, backward(y)
+        return jax.tree.leaves([y, backward(y)])
 
     compiled, arguments = jax.jit(forward_and_backward), jax.tree.map(jax.numpy.asarray, arrays_of(cell))
-    return lambda: jax.block_until_ready(compiled(*arguments))
+    return Work(lambda: jax.block_until_ready(compiled(*arguments)))
 
 
 ENGINES: dict[str, Callable[[Cell], Work]] = {
@@ -102,21 +99,15 @@ ENGINES: dict[str, Callable[[Cell], Work]] = {
 }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cells", nargs="*", choices=[*CELLS, []], help="by default, all")
-    os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])  # JAX has no other setting for its threads
-    torch.set_num_threads(1)
-    print(f"| Cell | {' | '.join(ENGINES)} |\n|---|{'--:|' * len(ENGINES)}")
-    for name in parser.parse_args().cells or CELLS:
-        times = []
-        for make in ENGINES.values():
-            try:
-                times.append(f"{best_median(make(CELLS[name]), 2, 0.15) * 1e3:.3g}")
-            except Exception as error:  # a peer is missing, or cannot trace this cell
-                times.append(type(error).__name__)
-        print(f"| {name} | {' | '.join(times)} |", flush=True)
+def prepare(case: Any, engine: str, _threads: int) -> Work:
+    return ENGINES[engine](CELLS[case.name])
 
 
 if __name__ == "__main__":
-    main()
+    parser = flags(__doc__)
+    parser.add_argument("--peers", nargs="+", choices=list(ENGINES)[:-1], default=["Loop", "JAX"])
+    args = parser.parse_args()
+    cases = [SimpleNamespace(name=name) for name in CELLS]
+    alone, shared = compare_on_both(prepare, cases, [*args.peers, "Rondel"], args)
+    for results in [alone, shared][: min(args.threads, 2)]:
+        report(results)
