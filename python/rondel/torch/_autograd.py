@@ -30,13 +30,13 @@ def gradients_of(
 ) -> Gradients:
     upstream = [None if gradient is None or gradient._is_zerotensor() else gradient for gradient in upstream]
     if torch.is_grad_enabled() or not all(g is None or torch._C._has_storage(g) for g in upstream):
-        return _gradients_by_loop(call, upstream, wanted)
+        return _gradients_by_autograd(call, upstream, wanted)
     if tape.dim() == 1 and len(tape) == 0:  # captured with gradients off, so the forward pass kept nothing
-        return _gradients_by_loop(call, upstream, wanted)
+        return _gradients_by_autograd(call, upstream, wanted)
     return kernel(call, tape, upstream, wanted)
 
 
-def _gradients_by_loop(call: Call, upstream: Gradients, wanted: Sequence[bool]) -> Gradients:
+def _gradients_by_autograd(call: Call, upstream: Gradients, wanted: Sequence[bool]) -> Gradients:
     """Recomputes the call as a loop of PyTorch ops, and differentiates that.
 
     This serves create_graph, batched gradients (which have no memory to pass to a kernel), and a call that

@@ -25,7 +25,7 @@ _WEIGHTS = len(Spec._fields)  # the index of `weights`, the first tensor argumen
 
 # A CUDA graph would replay one call's dropout masks, and reading the seed or the lengths waits for the GPU.
 _TAGS = [torch.Tag.cudagraph_unsafe] if IS_RECENT else []
-_OPTIONS: dict[str, Any] = {"mutates_args": (), "tags": _TAGS} if IS_RECENT else {"mutates_args": ()}
+_OPTIONS: dict[str, Any] = {"mutates_args": ()} | ({"tags": _TAGS} if _TAGS else {})
 
 _library = torch.library.Library("rondel", "DEF")
 _library.define(

@@ -72,8 +72,8 @@ def _can_join(axes: Sequence[Any], tensors: Sequence[Any]) -> bool:
     return tensors[_BATCH_SIZES] is None and tensors[0].numel() > 0 and set(axes[TENSOR_FIELDS:]) == {None}
 
 
-def _gradients_by_loop(settings: _Settings, *arguments: Any) -> tuple[Tensor | None, ...]:
-    """What _Backward gives, from PyTorch's own ops, which any transform can follow."""
+def _gradients_by_vjp(settings: _Settings, *arguments: Any) -> tuple[Tensor | None, ...]:
+    """What _Backward gives, from torch.func.vjp of PyTorch's own ops, which any transform can follow."""
     upstream, call = arguments[:_OUTPUTS], settings.call(arguments[_OUTPUTS:])
 
     def loop(x: Tensor, h: Any, c: Any, *weights: Tensor) -> Outputs:
@@ -121,7 +121,7 @@ class RondelRnnTransformed(_Saving):
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         needs = ctx.needs_input_grad[1:]
         settings = _Settings(ctx.settings.spec, (*needs[:3], *needs[TENSOR_FIELDS:]))
-        differentiate = _Backward.apply if transforms_fit_kernels() else _gradients_by_loop
+        differentiate = _Backward.apply if transforms_fit_kernels() else _gradients_by_vjp
         found = differentiate(settings, *upstream, *ctx.saved_tensors)
         return None, *found[:3], *[None] * (TENSOR_FIELDS - 3), *found[3:]
 
@@ -148,7 +148,7 @@ class _Backward(_Saving):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
-        gradients = functools.partial(_gradients_by_loop, ctx.settings)
+        gradients = functools.partial(_gradients_by_vjp, ctx.settings)
         return None, *_pulled_back(gradients, ctx.saved_tensors, ctx.needs_input_grad[1:], upstream)
 
     @staticmethod
