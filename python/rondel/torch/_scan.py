@@ -17,7 +17,7 @@ from rondel.torch._recording import Recording, Slot, recording, traits, users_li
 from rondel.torch._routing import is_captured, is_transformed, reason_to_decline
 from rondel.torch._scan_call import ScanCall, StepFunction
 from rondel.torch._step_graph import StepGraph, UnfusableError
-from rondel.torch._unrecorded import Unrecorded
+from rondel.torch._unrecorded import Unrecorded, holders
 
 _MOST_KEPT = 256  # fused loops
 # Which of these ops PyTorch uses depends on strides and on what needs a gradient, and so differs between
@@ -102,9 +102,9 @@ def _fuse(
     call: ScanCall, first: _RecordedStep, done: list[list[Tensor]], wants_gradient: list[bool]
 ) -> FusedScan:
     """Makes the fused loop. Records one more step to check the first, and appends its results to `done`."""
-    line, watch, states = users_line(), Unrecorded(), len(call.state)
-    second = _RecordedStep(call, first.results[:states], min(1, call.steps - 1), watch)
-    done.extend([second.results][: call.steps - 1])
+    line, watch, states = users_line(), Unrecorded(call.function), len(call.state)
+    second = _RecordedStep(call, first.results[:states], 1, watch)
+    done.append(second.results)
     if second.ops.problem:
         raise UnfusableError(*second.ops.problem)
     graph = StepGraph(second.ops, second.slots)
@@ -120,8 +120,8 @@ def _fuse(
 
 
 def _run(call: ScanCall) -> Sequence[Tensor]:
-    # An outer scan fuses an inner loop with its own step.
-    if call.steps == 0 or getattr(recording, "is_on", False):
+    # Fusing takes two calls of the step. An outer scan fuses an inner loop with its own step.
+    if call.steps < 2 or getattr(recording, "is_on", False):
         return call.loop()
     if reason := "PyTorch is tracing" if is_captured() else _reason_against([*call.state, *call.sequences]):
         _warn(reason, users_line())
@@ -145,6 +145,7 @@ def _run(call: ScanCall) -> Sequence[Tensor]:
         tuple(wants_gradient),
         first.slots,
         first.ops.autograd_marks(),
+        holders(first.ops),
         *first.ops.ops,
     )
     fused = _known.pop(key, None)
@@ -190,8 +191,8 @@ def scan(
     ```
 
     Each of `state`, `inputs` and `y` is a tensor, or a tuple or dict of tensors. `step` is any function or
-    module, and what it closes over gets its gradient. It is called only once or twice, so all that changes
-    from step to step must be in `state` or `inputs`.
+    module, and what it closes over gets its gradient. To be fused, it must keep all that changes from step
+    to step in `state` or `inputs`.
 
     `lengths` [batch] gives the steps of each sequence: past them the state stays and y is zero. `resets`
     [steps, batch] marks the steps before which the state is zeroed. With either, the batch is the first axis

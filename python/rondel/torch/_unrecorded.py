@@ -1,6 +1,7 @@
 """Finds what a step does that its ATen ops do not show, and that a fused loop would therefore leave out."""
 
 import random
+import sys
 from collections.abc import Container
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 
 from rondel.torch._recording import Recording, Slot, traits, users_line
+from rondel.torch._snapshot import Snapshot
 from rondel.torch._step_graph import UnfusableError
 
 _READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
@@ -25,10 +27,11 @@ def _random_states() -> Any:
 class Unrecorded(TorchFunctionMode):
     """Watches one recorded call of a step. `check` then raises UnfusableError for anything that it found."""
 
-    def __init__(self) -> None:
+    def __init__(self, step: Any) -> None:
         super().__init__()
         self._calls: list[tuple[Any, Tensor, str]] = []
         self._random_states = _random_states()
+        self._python_state = Snapshot(step, "step")
 
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _READERS or func in _EDITS:
@@ -44,7 +47,19 @@ class Unrecorded(TorchFunctionMode):
                 raise UnfusableError(reason, line)
         if _random_states() != self._random_states:
             raise UnfusableError("it draws from Python's or NumPy's random numbers", users_line())
+        if name := self._python_state.change():
+            raise UnfusableError(f"it keeps state outside `state`, as it changes {name}", users_line())
         _check_gradients(recorded)
+
+
+def holders(recorded: Recording) -> tuple[int, ...]:
+    """The number of references to each tensor that a step took or made.
+
+    It is part of a fused loop's key, so that a step is checked again once it starts to keep tensors, as it
+    does when a hook is added to collect them.
+    """
+    captures = set(recorded.captures)
+    return tuple([sys.getrefcount(each) for k, each in enumerate(recorded.tensors) if k not in captures])
 
 
 def _check_gradients(recorded: Recording) -> None:
