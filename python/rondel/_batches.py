@@ -15,7 +15,7 @@ def as_values(values: Any, dtype: Any = None) -> Tensor:
     """A contiguous Tensor of `dtype`. Without one, integers become int64 and all else float32."""
     if np.ma.is_masked(values):
         raise Error("an array has masked values; fill them in, and give `mask` or `lengths`")
-    array = as_tensor(values).numpy()
+    array = as_tensor(values, is_kept=True).numpy()
     return as_tensor(
         np.asarray(array, dtype or (np.int64 if array.dtype.kind in "iu" else np.float32), order="C")
     )

@@ -1,5 +1,6 @@
 """Making Tensors from other libraries' arrays, and casting between dtypes."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,43 @@ _DLPACK_CUDA = 2
 _DEFAULT_STREAM = 1  # DLPack's number for CUDA's legacy default stream
 
 
+def _anchored(array: Any) -> Any:
+    """The array, or for a PyTorch tensor on the CPU, an alias whose memory PyTorch can no longer free.
+
+    PyTorch's export keeps only the tensor alive, and not the memory that it has at that time.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(array, torch.Tensor) or not array.is_cpu or array.requires_grad:
+        return array
+    if not torch._C._has_storage(array):
+        return array
+    storage = array.untyped_storage()
+    # A view by NumPy makes the storage refuse to be resized.
+    torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    # share_memory_ frees the storage's memory all the same, so a second storage becomes its owner.
+    if (
+        hasattr(storage, "_swap_data_ptr_")
+        and not storage.is_shared()
+        and not hasattr(storage, "_rondel_owner")
+    ):
+        owner = torch._C._construct_storage_from_data_pointer(
+            storage.data_ptr(), array.device, storage.nbytes()
+        )
+        storage._rondel_owner = owner
+        storage._swap_data_ptr_(owner)
+    return array.detach()  # which keeps this storage, though `set_` or `.data =` gives the tensor another
+
+
 def from_dlpack(array: Any) -> Tensor:
-    """A Tensor that shares the memory of a NumPy array, a PyTorch tensor, or any other DLPack exporter."""
+    """A Tensor that shares the memory of a NumPy array, a PyTorch tensor, or any other DLPack exporter.
+
+    As after `numpy()`, a PyTorch tensor on the CPU can then no longer grow by `resize_`.
+    """
+    return borrow(_anchored(array))
+
+
+def borrow(array: Any) -> Tensor:
+    """Like `from_dlpack`, for the time of one call. It leaves a PyTorch tensor free to move afterwards."""
     if isinstance(array, Tensor):
         return array
     if not hasattr(array, "__dlpack__"):
@@ -31,12 +67,15 @@ def from_dlpack(array: Any) -> Tensor:
     return _core.import_array(capsule)
 
 
-def as_tensor(values: Any) -> Tensor:
-    """Like `from_dlpack`, but copies what it cannot share: lists, numbers, or another byte order."""
+def as_tensor(values: Any, is_kept: bool = False) -> Tensor:
+    """Like `borrow`, but copies what it cannot share: lists, numbers, or another byte order.
+
+    `is_kept` is for a Tensor that outlives the call, and makes it like `from_dlpack`.
+    """
     if isinstance(values, Tensor):
         return values
     if hasattr(values, "__dlpack__") and not isinstance(values, np.ndarray):
-        return from_dlpack(
+        return (from_dlpack if is_kept else borrow)(
             values.detach().resolve_conj().resolve_neg() if hasattr(values, "resolve_neg") else values
         )
     array = np.asarray(values)
@@ -46,7 +85,7 @@ def as_tensor(values: Any) -> Tensor:
         raise Error(f"the values have dtype {array.dtype}, expected numbers")
     if not (array.dtype.isnative and array.flags.aligned) or any(s % array.itemsize for s in array.strides):
         array = array.astype(array.dtype.newbyteorder("="))
-    return from_dlpack(array)
+    return borrow(array)
 
 
 def cast(

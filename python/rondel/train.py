@@ -97,7 +97,7 @@ class Optimizer:
         schedule: Schedule | None = None,
         threads: int | None = None,
     ) -> None:
-        tensors = {name: as_tensor(value) for name, value in parameters.items()}
+        tensors = {name: as_tensor(value, is_kept=True) for name, value in parameters.items()}
         self._kept: list[Any] = []
         self._optimizer = _core.Optimizer(
             tensors, _update(rule, clip_norm, schedule, self._kept), threads or 0

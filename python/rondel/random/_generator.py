@@ -12,7 +12,7 @@ import numpy as np
 
 from rondel import _core
 from rondel._core import Error, Tensor
-from rondel._exchange import as_tensor, cast, from_dlpack
+from rondel._exchange import as_tensor, borrow, cast
 
 Shape = int | Sequence[int] | None
 
@@ -31,7 +31,7 @@ os.register_at_fork(after_in_child=_renew_locks)
 
 def _to_overwrite(out: Any) -> Tensor:
     """A Tensor over `out`, which the caller is about to write into."""
-    tensor = from_dlpack(out)
+    tensor = borrow(out)
     if (torch := sys.modules.get("torch")) and isinstance(out, torch.Tensor) and not out.is_inference():
         torch.autograd.graph.increment_version(out)  # so that autograd notices, if it saved the old values
     return tensor
@@ -207,7 +207,7 @@ class Generator:
         if np.ndim(p) == 0:
             return self._draw(_core.Bernoulli(float(p)), shape, **where)
         each = as_tensor(p)
-        dtype = where.get("dtype") if where.get("out") is None else from_dlpack(where["out"]).dtype
+        dtype = where.get("dtype") if where.get("out") is None else borrow(where["out"]).dtype
         if dtype is not None and each.device == "cpu" and each.dtype != Tensor.empty(0, dtype).dtype:
             each = cast(each, dtype)
         if where.get("out") is None:
