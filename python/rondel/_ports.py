@@ -12,6 +12,7 @@ from rondel._core import Error, Tensor
 from rondel._exchange import as_tensor
 
 Arrays = dict[str, NDArray[Any]]
+_WIDENINGS = (("float16", "float32"), ("bfloat16", "float32"), ("int32", "int64"))
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ def refuse_names(feeds: dict[Any, Any], names: list[str]) -> None:
 def as_input(value: Any, name: str, dtype: str) -> Tensor:
     """Converts one input. Python numbers and lists take `dtype`; an array's own is checked later.
 
-    Half-precision floats are widened for a float32 input, which loses nothing.
+    Half-precision floats are widened for a float32 input, and int32 for an int64 one, which loses nothing.
     """
     try:
         if isinstance(value, int | float | list | tuple):
@@ -67,7 +68,7 @@ def as_input(value: Any, name: str, dtype: str) -> Tensor:
         raise Error(f"input {name!r}: {error}") from error
     if tensor.device != "cpu":
         raise Error(f"input {name!r} is on {tensor.device}, and whole models run on the cpu only")
-    if dtype == "float32" and tensor.dtype in ("float16", "bfloat16"):
+    if (tensor.dtype, dtype) in _WIDENINGS:
         return _core.cast(tensor, dtype, None, 0, 1)
     return tensor.contiguous()
 

@@ -1,6 +1,7 @@
 """An exported model is right at every size that it accepts, and exporting disturbs nothing."""
 
 import math
+import queue
 import threading
 
 import numpy as np
@@ -105,11 +106,11 @@ def test_padding_does_not_cut_a_sequence_short():
 
 def test_other_threads_compute_as_usual_during_an_export():
     stock, frozen = nn.LSTM(64, 64), rt.freeze(nn.GRU(64, 64), "int8")
-    x, lengths, found = torch.randn(5, 3, 64), torch.tensor([5, 2, 1]), []
+    x, lengths, found = torch.randn(5, 3, 64), torch.tensor([5, 2, 1]), queue.SimpleQueue()
 
     def work():
         y = pad_packed_sequence(stock(pack_padded_sequence(x, lengths))[0])[0]
-        found.append((y.detach(), frozen(x)[0], module.training))
+        found.put((y.detach(), frozen(x)[0], module.training))
 
     def forward(x, gru):
         thread = threading.Thread(target=work)
@@ -120,9 +121,10 @@ def test_other_threads_compute_as_usual_during_an_export():
     module = Function(forward, nn.GRU(6, 2))
     work()
     rt.export(module, (torch.randn(4, 2, 6),))
-    assert len(found) > 5
-    for each in found:
-        torch.testing.assert_close(each, found[0], rtol=0, atol=1e-6)
+    first = found.get()
+    assert found.qsize() > 5
+    while not found.empty():
+        torch.testing.assert_close(found.get(), first, rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -162,3 +164,28 @@ def test_rounding_changes_no_small_value_and_no_count(function):
     x = torch.logspace(-20, 0, 11)
     (ours,) = rt.export(Function(function), (x[:7],)).run({"x": x}).values()
     np.testing.assert_allclose(ours, function(x), rtol=1e-6, strict=True)
+
+
+calls = 0
+
+
+def counting_in_a_global(x):
+    global calls
+    calls += 1
+    return x * (1 if calls < 1000 else 2)
+
+
+def test_python_state_that_acts_only_after_many_calls_is_refused():
+    count, generator = [0], np.random.default_rng(0)
+
+    def counting_in_a_closure(x):
+        count[0] += 1
+        return x * (1 if count[0] < 1000 else 2)
+
+    for name, function in [
+        ("calls", counting_in_a_global),
+        (r"count\[0\]", counting_in_a_closure),
+        ("generator", lambda x: x * (1 if generator.random() < 0.9999 else 2)),
+    ]:
+        with pytest.raises(rondel.Error, match=f"^{name} changes from call to call"):
+            rt.export(Function(function), (torch.ones(5, 2),))

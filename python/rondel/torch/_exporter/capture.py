@@ -1,15 +1,18 @@
 """Tracing a module into an FX graph with symbolic sizes, and noting the tests of sizes that it makes."""
 
+import contextlib
 import functools
 import operator
 import sys
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import sympy
 import torch
 from torch import Tensor, nn
 from torch.export import Dim
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, free_unbacked_symbols
 
 from rondel.torch._exporter.examples import Arguments, map_tensors
 from rondel.torch._exporter.guards import Place
@@ -77,6 +80,22 @@ def capture(
 
     The sizes of all axes but the `fixed` ones are symbolic.
     """
+    # A packed batch may have no steps at all, unless the module needs one, as it does to pool over them.
+    with contextlib.suppress(GuardOnDataDependentSymNode):
+        program, tests = _capture(module, values, fixed, may_be_empty=True)
+        results = program.graph.output_node().all_input_nodes
+        if _has_sizes_from_values(results) or not _has_sizes_from_values(program.graph.nodes):
+            return program, tests
+    return _capture(module, values, fixed, may_be_empty=False)
+
+
+def _has_sizes_from_values(nodes: Iterable[torch.fx.Node]) -> bool:
+    return any(isinstance(x := node.meta.get("val"), Tensor) and free_unbacked_symbols(x) for node in nodes)
+
+
+def _capture(
+    module: nn.Module, values: Arguments, fixed: Collection[Place], may_be_empty: bool
+) -> tuple[torch.export.ExportedProgram, list[Any]]:
     tests: list[Any] = []
     sizes: Any = torch.export.ShapesCollection()
 
@@ -94,8 +113,11 @@ def capture(
     # Without this setting, a size that happens to be 1 would be fixed at 1.
     with torch.fx.experimental._config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         with Patches() as patches, torch.fx.traceback.preserve_node_meta():
-            patch_functions(patches)
+            patch_functions(patches, may_be_empty)
             _record_tests(patches, tests)
             traced = torch.export.export(module, (values,), dynamic_shapes=sizes, strict=False)
-        program: torch.export.ExportedProgram = traced.run_decompositions(decompositions)
+        with warnings.catch_warnings():
+            # PyTorch warns of its own use of a class that it has deprecated.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+            program: torch.export.ExportedProgram = traced.run_decompositions(decompositions)
     return program, tests

@@ -21,10 +21,12 @@ from rondel.torch._exporter.examples import (
     with_noise,
 )
 from rondel.torch._exporter.guards import Place
+from rondel.torch._exporter.packed_data import refuse_as_output
 from rondel.torch._exporter.stand_ins import StandIns
 from rondel.torch._exporter.state import find_state, refuse
 from rondel.torch._exporter.twin import Twin, name_of
 from rondel.torch._routing import is_compiling
+from rondel.torch._snapshot import Snapshot
 
 State = dict[str, Tensor]
 Outputs = dict[str, Any]
@@ -77,7 +79,7 @@ class Forward(nn.Module):
         self.initial: State = {}
         self.growing: set[Place] = set()
         self.has_special_start = False
-        self._refuse_randomness()
+        self._refuse_other_changes()
 
     def varied_example(self, seed: int) -> Arguments:
         """A copy of the example, with other values for each seed if the module takes them."""
@@ -116,14 +118,21 @@ class Forward(nn.Module):
             outputs, state = self._step(self.settled, arguments, state)
         return outputs | {next_of(name): value for name, value in state.items()}
 
-    def _refuse_randomness(self) -> None:
-        state = self._held(self.settled)
+    def _refuse_other_changes(self) -> None:
+        """Refuses random results, and Python state that is not the module's own, which may act much later."""
+        state, python_state = self._held(self.settled), Snapshot(self.settled.module, "self")
         first, second = (self._later_step(self.example, state) for _ in range(2))
         for name in first:
             if not _are_close({name: first[name]}, {name: second[name]}):
                 refuse(
                     name, "not through state; pass random values as arguments, or take a distribution's mode"
                 )
+        if changed := python_state.change():
+            refuse(
+                changed,
+                "only the module's own tensors and numbers can be state. Keep it as one of those, or if "
+                "it is only a log, turn that off for the export",
+            )
 
     def choose_start(self, arguments: Arguments) -> set[Place]:
         """Works out the state's first values, and returns those of its axes that the module fixes.
@@ -183,6 +192,7 @@ class Forward(nn.Module):
                 if self.has_special_start
                 else self._later_step(arguments, state)
             )
+        refuse_as_output(results)
         for name, value in state.items():
             for axis, (size, after) in enumerate(zip(value.shape, results[next_of(name)].shape, strict=True)):
                 if is_compiling() and (name, axis) not in self.growing:

@@ -17,6 +17,7 @@ from torch.nn.utils import rnn
 from rondel._core import Error
 from rondel.torch import _ops
 from rondel.torch._call import Call, Spec
+from rondel.torch._exporter.packed_data import marked, unmarked
 from rondel.torch._exporter.patches import Patches
 from rondel.torch._interception import MODES, spec_of_layer_op
 from rondel.torch._module import cell_parts, join_state, parts_of, split_state
@@ -49,9 +50,8 @@ def _pack(
 ) -> rnn.PackedSequence:
     """Replaces pack_padded_sequence in a trace. The data stays padded, and becomes time-major."""
     lengths = _lengths(lengths)
-    return tuple.__new__(
-        rnn.PackedSequence, (input.transpose(0, 1) if batch_first else input, lengths, None, None)
-    )
+    data = marked(input.transpose(0, 1) if batch_first else input)
+    return tuple.__new__(rnn.PackedSequence, (data, lengths, None, None))
 
 
 def _pad(
@@ -59,20 +59,27 @@ def _pad(
     batch_first: bool = False,
     padding_value: float = 0.0,
     total_length: int | None = None,
+    *,
+    may_be_empty: bool,
 ) -> tuple[Tensor, Tensor]:
     """Replaces pad_packed_sequence in a trace, for the padded PackedSequence that `_pack` makes."""
-    data, lengths = sequence[:2]
+    data, lengths = unmarked(sequence.data), sequence.batch_sizes
+    live = torch.arange(data.shape[0])[:, None] < lengths
+    data = torch.where(live[(..., *[None] * (data.dim() - 2))], data, data.new_full((), padding_value))
+    longest: Any = nn.functional.pad(lengths, (0, 1)).max()  # which is 0 for an empty batch
     if total_length is None:
-        longest: Any = lengths.max().item()
-        torch._check(longest >= 1)
+        torch._assert_async(longest <= data.shape[0], "no length is past the steps")
+        if not may_be_empty:
+            torch._assert_async(longest > 0, "some length is above 0, as the module needs a step")
+        longest = longest.item()
+        torch._check(longest >= (0 if may_be_empty else 1))
         torch._check(longest <= data.shape[0])
         data = data.narrow(0, 0, longest)
     else:
         if not statically_known_true(total_length >= data.shape[0]):
-            torch._assert_async(lengths.max() <= total_length, "no length is past total_length")
-        data = nn.functional.pad(data, [0, 0] * (data.dim() - 1) + [0, total_length - data.shape[0]])
-    live = torch.arange(data.shape[0])[:, None] < lengths
-    data = torch.where(live[(..., *[None] * (data.dim() - 2))], data, data.new_full((), padding_value))
+            torch._assert_async(longest <= total_length, "no length is past total_length")
+        pads = [0, 0] * (data.dim() - 1) + [0, total_length - data.shape[0]]
+        data = nn.functional.pad(data, pads, value=padding_value)
     return data.transpose(0, 1) if batch_first else data, lengths
 
 
@@ -111,7 +118,7 @@ def _layer(
     return_c_sequence: bool = False,
 ) -> Any:
     is_packed = isinstance(input, rnn.PackedSequence)
-    x, lengths = input[:2] if is_packed else (input, lengths)
+    x, lengths = (unmarked(input.data), input.batch_sizes) if is_packed else (input, lengths)
     call = _call_of(*parts, x, hx)
     call = call._replace(
         spec=call.spec._replace(return_c_sequence=return_c_sequence),
@@ -127,7 +134,7 @@ def _layer(
         call = _changed(call, lambda each: each.transpose(0, 1), "x", "resets")
     y, h, c, c_sequence = (each.squeeze(1) if is_single and each is not None else each for each in _run(call))
     sequences = [
-        each.transpose(0, 1) if is_swapped else input._replace(data=each) if is_packed else each
+        each.transpose(0, 1) if is_swapped else input._replace(data=marked(each)) if is_packed else each
         for each in (y, c_sequence)
         if each is not None
     ]
@@ -174,10 +181,11 @@ OPS: dict[str, Callable[..., Any]] = {
 }
 
 
-def patch_layers(patches: Patches) -> None:
+def patch_layers(patches: Patches, may_be_empty: bool) -> None:
+    """With `may_be_empty`, the trace allows for a packed batch whose lengths are all 0."""
     for each in (*DROP_INS, *DROP_INS.values()):
         patches.attribute(each, "forward", _forward)
     for owner, name in ((torch._subclasses.FakeTensor, "tolist"), (Tensor, "numpy")):
         patches.attribute(owner, name, _keeping_lengths(getattr(owner, name)))
     patches.function(rnn.pack_padded_sequence, _pack)
-    patches.function(rnn.pad_packed_sequence, _pad)
+    patches.function(rnn.pad_packed_sequence, functools.partial(_pad, may_be_empty=may_be_empty))

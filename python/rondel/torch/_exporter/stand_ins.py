@@ -9,7 +9,7 @@ from torch.distributions import Distribution
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-from rondel.torch._exporter import recurrent
+from rondel.torch._exporter import packed_data, recurrent
 from rondel.torch._exporter.patches import Patches
 from rondel.torch._exporter.script import patch_script_functions
 
@@ -108,12 +108,14 @@ class StandIns(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = "" if hasattr(func, "__code__") else getattr(func, "_opname", getattr(func, "__name__", ""))
-        return (_METHODS.get(func) or _BY_NAME.get(name, func))(*args, **(kwargs or {}))
+        result = (_METHODS.get(func) or _BY_NAME.get(name, func))(*args, **(kwargs or {}))
+        packed_data.follow(getattr(func, "__name__", name), args, kwargs, result)
+        return result
 
 
-def patch_functions(patches: Patches) -> None:
+def patch_functions(patches: Patches, may_be_empty: bool) -> None:
     """Replaces what StandIns cannot reach: Python functions, and the ops that PyTorch's own call."""
-    recurrent.patch_layers(patches)
+    recurrent.patch_layers(patches, may_be_empty)
     patch_script_functions(patches)
     patches.attribute(torch, "max_pool1d", _max_pool)
     # A distribution checks its parameters' values unless it is told not to.
