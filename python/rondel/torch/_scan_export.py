@@ -64,6 +64,11 @@ def run(call: ScanCall) -> Sequence[Tensor]:
         slots = list(map(recorded.slot, recorded.call(call.step, arguments[:states], arguments[states:])))
         if recorded.problem:
             raise Error("a scan cannot be exported: {}, at {}".format(*recorded.problem))
+        if any(each.is_complex() for each in recorded.tensors):
+            raise Error(
+                "a scan with complex values cannot be exported; write its step on the real and imaginary "
+                "parts, as two real tensors"
+            )
         step = StepGraph(recorded, slots)
     if step.noise:
         raise Error("a scan that samples noise cannot be exported; pass the noise in with its inputs")
@@ -71,6 +76,14 @@ def run(call: ScanCall) -> Sequence[Tensor]:
     captures = [recorded.tensors[place] for place in recorded.captures]
     results: list[Tensor] = _scan(len(_export.steps) - 1, [*call.state, *call.sequences, *captures])
     return results
+
+
+def first_sequence(node: Any) -> Tensor:
+    """The tracer's value for the first input of a traced scan."""
+    index, tensors = node.args
+    _, states, _ = _export.steps[index]
+    sequence: Tensor = tensors[states].meta["val"]
+    return sequence
 
 
 @converts("scan")

@@ -99,6 +99,16 @@ def _quotient(step: Step, a: Any, b: Any, rounding_mode: str | None = None) -> A
     return a / b
 
 
+# Python's roundings of a size. The cast to an integer truncates.
+_ROUNDINGS: dict[Any, str] = {math.ceil: "Ceil", math.floor: "Floor", round: "Round", math.trunc: "Identity"}
+
+
+@converts(*_ROUNDINGS)
+def _rounded_size(step: Step, x: Any, digits: int | None = None) -> Any:
+    refuse_if(digits, "rounding to decimal places")
+    return step.cast(getattr(step, _ROUNDINGS[step.node.target])(step.cast(x, torch.float64)))
+
+
 # The ops by which PyTorch checks values at run time, such as that one_hot's classes are in range.
 ASSERTIONS = ("_assert_async", "_assert_scalar")
 

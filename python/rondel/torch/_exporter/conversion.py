@@ -13,6 +13,7 @@ from rondel._core import Error, Term
 from rondel.graph import GraphBuilder
 from rondel.torch._aten import Complex, Step, converter_for, dtype_name, op_name
 from rondel.torch._aten.elementwise import ASSERTIONS
+from rondel.torch._exporter.axes import symbol_names
 from rondel.torch._exporter.control_flow import is_marker, nested
 from rondel.torch._exporter.forward import as_array
 from rondel.torch._exporter.guards import Guards
@@ -73,22 +74,9 @@ class Conversion:
         self.guards = Guards(program, self.sizes, tests)
         self.guards.add_checks(self.graph, self.inputs)
 
-    def _symbol_names(self) -> dict[str, str]:
-        """The names "steps" and "batch", keyed by the tracer's symbols for a recurrent layer's axes."""
-        names: dict[str, str] = {}
-        for node in self.program.graph.find_nodes(op="call_function", target=torch.ops.rondel.rnn.default):
-            sequence = node.meta["val"][0]
-            for size, name in zip(sequence.shape, ("steps", "batch"), strict=False):
-                if name not in names.values():
-                    names.setdefault(str(size), name)
-        return names
-
     def _add_inputs(self, names: list[str]) -> None:
-        stored, symbols, constants = (
-            {**self.program.state_dict, **self.program.constants},
-            self._symbol_names(),
-            {},
-        )
+        stored, constants = {**self.program.state_dict, **self.program.constants}, {}
+        symbols = symbol_names(self.program.graph)
         for node, spec in zip(
             self.program.graph.find_nodes(op="placeholder"),
             self.program.graph_signature.input_specs,

@@ -12,6 +12,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from rondel._core import Error
 from rondel._model import Model
 from rondel.torch._explain import modules_of
+from rondel.torch._exporter.axes import pairs
 from rondel.torch._exporter.capture import capture
 from rondel.torch._exporter.checks import check_call, check_calls_in_a_row
 from rondel.torch._exporter.control_flow import patch_control_flow
@@ -103,10 +104,15 @@ def _warn_of_fixed_axes(forward: Forward, conversion: Conversion, fixed: set[Pla
         f"{name} at {sizes[name, axis]} along axis {axis}"
         for name, axis in that_may_differ(forward.example, forward.run, places)
     ]
+    found += [
+        f"{name} to between {span[0]} and {span[-1]} along axis {axis}"
+        for (name, axis), span in conversion.guards.confined().items()
+    ]
     if found:
         warnings.warn(
-            f"the module's code fixes sizes of {', '.join(found)}. Python's loops, len() and math's "
-            "functions do that, and rondel.torch.scan does not. If it is meant, say so in fixed_axes",
+            f"the module's code fixes sizes of {', '.join(found)}. Python's loops, len(), int() and "
+            "tests of a size do that; rondel.torch.scan, math.ceil and // do not. If it is meant, say so in "
+            "fixed_axes",
             stacklevel=3,
         )
 
@@ -145,6 +151,9 @@ def export(
         fixed, sizes = _places_named(fixed_axes or {}, example), places_of(example)
         traced = without_ones(example, forward.run, fixed)
         conversion = _trace(forward, traced, fixed, precisions)
+        if parts := pairs(conversion.program.graph, conversion.guards):
+            fixed |= parts
+            conversion = _trace(forward, traced, fixed, precisions)
         given = places_of(forward.run(example)[0])
         if not conversion.guards.hold_at(
             {each: given[place] for each, place in conversion.guards.places.items()}

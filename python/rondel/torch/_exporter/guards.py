@@ -5,6 +5,7 @@ PyTorch's ops make many more, mostly to ask whether a size is 1, which changes t
 values. Keeping those would make the model refuse a batch of one, so they are left out.
 """
 
+import bisect
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 import sympy
 import torch
+from torch.utils._sympy.functions import Mod, PythonMod
 from torch.utils._sympy.numbers import int_oo
 from torch.utils._sympy.value_ranges import ValueRanges
 
@@ -66,6 +68,14 @@ def _term(expression: Any, graph: GraphBuilder, sizes: Mapping[Any, Term]) -> Te
         if len(parts) == 1
         else functools.reduce(functools.partial(op, _OPS[kind]), parts)
     )
+
+
+def _all_hold(conditions: Iterable[Any], values: Mapping[Any, int]) -> bool:
+    numbers = {symbol: sympy.Integer(value) for symbol, value in values.items()}
+    try:
+        return all(each.xreplace(numbers) for each in conditions)
+    except ZeroDivisionError:
+        return False
 
 
 class Guards:
@@ -143,11 +153,7 @@ class Guards:
 
     def hold_at(self, values: Mapping[Any, int]) -> bool:
         """Whether every condition holds for these values of the symbols."""
-        numbers = {symbol: sympy.Integer(value) for symbol, value in values.items()}
-        try:
-            return all(each.xreplace(numbers) for each in self.conditions)
-        except ZeroDivisionError:
-            return False
+        return _all_hold(self.conditions, values)
 
     def pinned(self) -> set[Place]:
         """The places whose size is symbolic, though the conditions allow only the example's.
@@ -165,6 +171,34 @@ class Guards:
 
         return {self.places[symbol] for symbol, size in self.example.items() if is_pinned(symbol, size)}
 
+    def _span(self, condition: Any) -> range | None:
+        """The sizes that a condition on one size allows, if they are a short run around the example's."""
+        if len(condition.free_symbols) != 1 or not condition.free_symbols <= self.example.keys():
+            return None
+        (symbol,) = condition.free_symbols
+        size = self.example[symbol]
+
+        def holds(n: int) -> bool:
+            return _all_hold([condition], {symbol: n})
+
+        # A limit that the code states is narrow only near the example. An equation comes from int().
+        far = size * (1024 if isinstance(condition, sympy.Eq) else 2)
+        if holds(far) or condition.has(sympy.Mod, Mod, PythonMod):
+            return None
+        first = bisect.bisect(range(size), False, lo=1, key=holds)
+        end = bisect.bisect(range(far), False, lo=size, key=lambda n: not holds(n))
+        return range(first, end) if end - first > 1 else None
+
+    def confined(self) -> dict[Place, range]:
+        """The open places that take only a short run of sizes, with those sizes."""
+        found: dict[Place, range] = {}
+        for condition in self.conditions:
+            if span := self._span(condition):
+                place = self.places[next(iter(condition.free_symbols))]
+                other = found.get(place, span)
+                found[place] = range(max(span.start, other.start), min(span.stop, other.stop))
+        return found
+
     def add_checks(self, graph: GraphBuilder, inputs: Mapping[str, Term]) -> None:
         """Adds a rondel.Check node for each condition, and for each input size that depends on others."""
 
@@ -180,6 +214,8 @@ class Guards:
             with sympy.evaluate(False):
                 shown = condition.xreplace(names)
             text = f"{shown.lhs} {shown.rel_op} {shown.rhs}" if shown.is_Relational else str(shown)
+            if isinstance(condition, sympy.Eq) and (span := self._span(condition)):
+                text = f"{span[0]} <= {next(iter(names.values()))} <= {span[-1]}"
             holds = _term(condition, graph, {symbol: size_at(place) for symbol, place in used.items()})
             op("rondel.Check", holds, message=f"sizes have {text}, as on the branch that was traced")
 
