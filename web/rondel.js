@@ -11,6 +11,7 @@ const DTYPES = [
 
 // rondel_tensor and rondel_port have one layout: a pointer, a dtype, a 64-bit rank, and a pointer to the sizes.
 const RECORD_BYTES = 24;
+const RATE_FIELD = 3; // of the 64-bit fields of rondel_framing
 
 // The smallest module with an instruction of relaxed SIMD.
 const RELAXED_PROBE = new Uint8Array([
@@ -20,6 +21,13 @@ const RELAXED_PROBE = new Uint8Array([
 
 export class RondelError extends Error {
   name = "RondelError";
+}
+
+// The engine's advice names settings as Python and the command spell them, such as `shapes= (--shape)`.
+function withOptionNames(message) {
+  return message
+    .replace(/\S+ \(--independent\)/, 'the option "independent"')
+    .replace(/\b(time|state|shapes|framing)=(?:, --\w+| \(--\w+\))?/g, 'the option "$1"');
 }
 
 async function bytesOf(source) {
@@ -115,7 +123,7 @@ class Engine {
 
   // Throws unless the status is RONDEL_OK. Returns the first word that the call wrote to `out`.
   check(status) {
-    if (status !== 0) throw new RondelError(this.text(this.c.rondel_last_error()));
+    if (status !== 0) throw new RondelError(withOptionNames(this.text(this.c.rondel_last_error())));
     return this.words[this.out >>> 2];
   }
 
@@ -261,18 +269,29 @@ export class Model {
     if (precision) engine.check(engine.withText(precision, (text) => c.rondel_model_set_precision(model, text)));
     if (!framing) return;
     const { window = 0, hop = window, stft, rate = 0 } = framing;
+    if (Object.keys(framing).every((key) => key === "rate")) {
+      return this.#withFraming((fields) => {
+        engine.longs[(fields >>> 3) + RATE_FIELD] = BigInt(rate);
+        engine.check(c.rondel_model_set_framing(model, fields));
+      });
+    }
     const context = framing.context ?? (stft ? Math.floor(window / 2) : window - hop);
     engine.withText(stft ?? "", (name) =>
       engine.withBytes(longs([window, hop, context, rate, name]), (fields) => engine.check(c.rondel_model_set_framing(model, fields))),
     );
   }
 
-  get rate() {
+  // Calls `use` with the address of a copy of the model's rondel_framing.
+  #withFraming(use) {
     const engine = this.#engine;
     return engine.withBytes(new Uint8Array(40), (fields) => {
       engine.check(engine.c.rondel_model_get_framing(this.#handle, fields));
-      return Number(engine.longs[(fields >>> 3) + 3]) || null;
+      return use(fields);
     });
+  }
+
+  get rate() {
+    return this.#withFraming((fields) => Number(this.#engine.longs[(fields >>> 3) + RATE_FIELD]) || null);
   }
 
   get allocations() {

@@ -6,20 +6,22 @@ const element = (id) => document.getElementById(id);
 const TICK = 30; // milliseconds between the columns of the plot
 const COLUMNS = 200;
 
-let modelBytes;
+let modelFile; // its name and its bytes
 let model; // what the worklet needs, and what the page has learnt by trying it
 let soundBytes;
 let playing;
+const errors = { model: "", sound: "", playing: "" };
 
-// Runs an action, and shows any error on the page.
-async function attempt(subject, action) {
-  element("error").textContent = "";
+// Runs an action, and shows its error, if any, in place of the last error of the same kind.
+async function attempt(kind, subject, action) {
+  errors[kind] = errors.playing = "";
   try {
     await action();
   } catch (error) {
-    stop();
-    element("error").textContent = `${subject}: ${error.message}`;
+    errors[kind] = `${subject}: ${error.message}`;
+    if (kind === "playing") stop();
   }
+  element("error").textContent = Object.values(errors).filter(Boolean).join("\n");
   showButtons();
 }
 
@@ -30,33 +32,41 @@ function showButtons() {
 }
 
 async function prepareModel() {
-  stop();
   model = undefined;
+  stop();
   element("status").textContent = "";
-  if (!modelBytes) return;
-  const setup = { module: await compile(), bytes: modelBytes, options: JSON.parse(element("options").value || "{}") };
-  const trial = new Model(setup.module, setup.bytes, setup.options);
-  model = { setup, rate: trial.rate, givesSound: trial.audioStream().outputChannels > 0 };
-  element("status").textContent = `Ready, at ${model.rate ?? "any"} Hz`;
+  const setup = { module: await compile(), bytes: await modelFile.bytes };
+  try {
+    setup.options = JSON.parse(element("options").value || "{}");
+    const trial = new Model(setup.module, setup.bytes, setup.options);
+    const givesSound = trial.audioStream().outputChannels > 0;
+    if (trial.rate === null) throw new Error('it records no sample rate; give one as in the option "framing": {"rate": 16000}');
+    model = { setup, rate: trial.rate, givesSound };
+  } catch (error) {
+    if (!(error instanceof SyntaxError) && !error.message.includes('option "')) throw error;
+    element("options").parentElement.open = true;
+    throw new Error(`${error.message}. The Options box takes these, as JSON.`);
+  }
+  element("status").textContent = `Ready, at ${model.rate} Hz${model.givesSound ? "" : ". It gives values, and no sound"}`;
 }
 
 function takeModel(file) {
-  return attempt(file.name, async () => {
-    element("model-name").textContent = file.name;
-    modelBytes = await file.arrayBuffer();
-    await prepareModel();
-  });
+  if (modelFile && modelFile.name !== file.name) element("options").value = ""; // they were the last model's
+  modelFile = { name: file.name, bytes: file.arrayBuffer() };
+  element("model-name").textContent = file.name;
+  return attempt("model", file.name, prepareModel);
 }
 
+// A file that is not sound leaves the last sound in place.
 function takeSound(file) {
-  return attempt(file.name, async () => {
-    element("sound-name").textContent = file.name;
-    soundBytes = undefined;
+  return attempt("sound", file.name, async () => {
     const bytes = await file.arrayBuffer();
     await new OfflineAudioContext(1, 1, 48000).decodeAudioData(bytes.slice(0)).catch(() => {
-      throw new Error("this browser cannot play it as sound");
+      throw new Error("this browser cannot play it as sound. A model must be a .rondel, .onnx, .nam or .json file; " +
+        "rondel.torch.export makes one from PyTorch");
     });
     soundBytes = bytes;
+    element("sound-name").textContent = file.name;
   });
 }
 
@@ -72,12 +82,18 @@ function stop() {
 // The context runs at the model's rate, and the browser resamples to and from it.
 async function start(sourceIn) {
   stop();
-  const context = new AudioContext({ sampleRate: model.rate ?? undefined });
+  const context = new AudioContext({ sampleRate: model.rate });
   const run = (playing = { context });
-  await context.audioWorklet.addModule("rondel/processor.js");
-  const node = new AudioWorkletNode(context, "rondel", { processorOptions: model.setup, channelCount: 1, channelCountMode: "explicit" });
-  const source = await sourceIn(context, run);
+  let source;
+  // Another model, or Stop, may end the run during either wait, and close its context.
+  try {
+    await context.audioWorklet.addModule("rondel/processor.js");
+    if (playing === run) source = await sourceIn(context, run);
+  } catch (error) {
+    if (playing === run) throw error;
+  }
   if (playing !== run) return run.microphone?.getTracks().forEach((track) => track.stop());
+  const node = new AudioWorkletNode(context, "rondel", { processorOptions: model.setup, channelCount: 1, channelCountMode: "explicit" });
   const [before, after] = [0, 1].map(() => new AnalyserNode(context, { fftSize: 1024 }));
   source.connect(before).connect(node).connect(after);
   // The microphone's own sound would only howl.
@@ -85,11 +101,12 @@ async function start(sourceIn) {
 
   const columns = [];
   node.port.onmessage = ({ data }) => {
-    if (data.error) return attempt("The model", () => Promise.reject(new Error(data.error)));
-    columns.push({ input: peakOf(before), result: model.givesSound ? peakOf(after) : data.value, load: data.load });
+    if (playing !== run) return;
+    if (data.error) return attempt("playing", "The model", () => Promise.reject(new Error(data.error)));
+    columns.push({ input: peakOf(before), result: model.givesSound ? peakOf(after) : data.value || 0, load: data.load });
     columns.splice(0, columns.length - COLUMNS);
     const load = columns.reduce((sum, column) => sum + column.load, 0) / columns.length;
-    const value = model.givesSound ? "" : `, probability ${(data.value || 0).toFixed(2)}`;
+    const value = model.givesSound ? "" : `, first output value ${(data.value || 0).toFixed(2)}`;
     element("status").textContent = `CPU load ${(100 * load).toFixed(1)}%${value}`;
     draw(columns);
   };
@@ -119,7 +136,9 @@ function draw(columns) {
   if (model.givesSound) return wave("result", "#1f6fb4", step / 2);
   Object.assign(pen, { strokeStyle: "#1f6fb4", lineWidth: 4 });
   pen.beginPath();
-  columns.forEach((column, k) => pen.lineTo(k * step, height * (0.97 - 0.94 * (column.result || 0))));
+  const values = columns.map((column) => column.result);
+  const [least, most] = [Math.min(0, ...values), Math.max(1, ...values)];
+  values.forEach((value, k) => pen.lineTo(k * step, height * (0.97 - (0.94 * (value - least)) / (most - least))));
   pen.stroke();
 }
 
@@ -137,15 +156,14 @@ async function microphone(context, run) {
 
 element("model").onchange = ({ target }) => target.files[0] && takeModel(target.files[0]);
 element("sound").onchange = ({ target }) => target.files[0] && takeSound(target.files[0]);
-element("options").onchange = () => attempt("The options", prepareModel);
-element("play").onclick = () => attempt("Playing", () => start(soundFile));
-element("microphone").onclick = () => attempt("The microphone", () => start(microphone));
+element("options").onchange = () => modelFile && attempt("model", modelFile.name, prepareModel);
+element("play").onclick = () => attempt("playing", "Playing", () => start(soundFile));
+element("microphone").onclick = () => attempt("playing", "The microphone", () => start(microphone));
 element("stop").onclick = stop;
 document.ondragover = (event) => event.preventDefault();
 document.ondrop = async (event) => {
   event.preventDefault();
   for (const file of [...event.dataTransfer.files]) {
     await (/\.(rondel|onnx|nam|json)$/i.test(file.name) ? takeModel(file) : takeSound(file));
-    if (element("error").textContent) break;
   }
 };

@@ -13,6 +13,9 @@ from pages import FILES, snippets
 from playwright.sync_api import expect
 from webassembly import CASES, VARIANTS, in_node, in_page, make_site, native_stream, open_page
 
+import rondel
+from rondel.graph import GraphBuilder, op
+
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
@@ -116,3 +119,99 @@ def test_the_page_explains_a_bad_file(field, cause, page):
     )
     expect(page.locator("#error")).to_contain_text("<b>notes.onnx: ")
     expect(page.locator("#error")).to_contain_text(cause)
+
+
+@pytest.fixture(scope="module")
+def files(site):
+    """Small models and other files to drop, by name."""
+
+    def save(name, shape, function, **streaming):
+        graph = GraphBuilder()
+        x = graph.input("x", shape, "float32")
+        model = graph.model({"x": x}, {"y": function(x)})
+        model.streaming = rondel.Streaming(**streaming)
+        model.save(site / name)
+        return site / name
+
+    def tanh(x):
+        return op("Tanh", x)
+
+    (site / "weights.pt").write_bytes(b"PK, and no sound")
+    frames = rondel.Framing(64, 64, rate=16000)
+    made = [
+        save("good.rondel", [1, 64], tanh, framing=frames),
+        save("raw.rondel", [1, "samples"], tanh),
+        save("rateless.rondel", [1, 64], tanh, framing=rondel.Framing(64, 64)),
+        save("vector.rondel", [1, 64], lambda x: op("Slice", x, [0], [5], [1]) * 0 + 2.75, framing=frames),
+        site / "weights.pt",
+    ]
+    return {path.stem: path for path in made} | {"sound": site / FILES["noisy.wav"]}
+
+
+@pytest.fixture
+def drop(page, files):
+    """Drops files on the page as a user does. The page's scripts must throw nothing."""
+    browser, thrown = page.context.new_cdp_session(page), []
+    page.on("pageerror", lambda error: thrown.append(error))
+
+    def drop_files(*names):
+        data = {"items": [], "files": [str(files[name].resolve()) for name in names], "dragOperationsMask": 1}
+        for event in "dragEnter", "dragOver", "drop":
+            browser.send("Input.dispatchDragEvent", {"type": event, "x": 300, "y": 100, "data": data})
+
+    yield drop_files
+    assert not thrown
+
+
+def give_options(page, options):
+    page.fill("#options", json.dumps(options))
+    page.locator("#options").blur()
+
+
+def test_a_model_that_needs_options_keeps_the_sound_and_its_error(page, drop, files):
+    drop("raw", "sound")
+    expect(page.locator("#sound-name")).to_have_text(files["sound"].name)
+    expect(page.locator("#error")).to_contain_text(
+        'raw.rondel: the model needs a time axis (the option "time")'
+    )
+    expect(page.locator("#error")).to_contain_text("Options box")
+    expect(page.locator("#error")).not_to_contain_text("--")
+    give_options(page, {"time": {"x": 1}, "framing": {"rate": 8000}})
+    expect(page.locator("#play")).to_be_enabled()
+    expect(page.locator("#error")).to_be_empty()
+    drop("good")
+    expect(page.locator("#status")).to_contain_text("16000 Hz")
+    expect(page.locator("#options")).to_have_value("")
+
+
+def test_the_page_asks_for_a_missing_rate(page, drop):
+    drop("sound", "rateless")
+    expect(page.locator("#error")).to_contain_text("no sample rate")
+    expect(page.locator("#play")).to_be_disabled()
+    give_options(page, {"framing": {"rate": 8000}})
+    expect(page.locator("#status")).to_have_text("Ready, at 8000 Hz")
+
+
+def test_a_file_that_is_neither_leaves_the_model_and_the_sound(page, drop, files):
+    drop("good", "sound", "weights")
+    expect(page.locator("#error")).to_contain_text("rondel.torch.export")
+    expect(page.locator("#sound-name")).to_have_text(files["sound"].name)
+    expect(page.locator("#play")).to_be_enabled()
+
+
+def test_a_model_may_be_dropped_while_another_plays_or_starts(page, drop):
+    drop("vector", "sound")
+    page.click("#play")
+    expect(page.locator("#status")).to_contain_text("first output value 2.75")
+    drop("good")
+    expect(page.locator("#status")).to_have_text("Ready, at 16000 Hz")
+    page.evaluate("""() => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File(["no model"], "bad.onnx"));
+        play.click();
+        document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
+    }""")
+    page.wait_for_timeout(500)
+    expect(page.locator("#error")).to_contain_text("bad.onnx: ")
+    expect(page.locator("#error")).not_to_contain_text("Playing")
+    expect(page.locator("#stop")).to_be_disabled()
