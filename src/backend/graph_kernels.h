@@ -198,7 +198,7 @@ struct GraphKernels {
   NumberKernels floats;
   const WideKernels* wide;
   CopyGrid copy_words;  // for elements of 4 bytes
-  bool has_avx2;        // so the loops of x86/loop_compiler.h may run beside these kernels
+  bool has_avx2;        // so the loops of plan/x86 may run beside these kernels
 
   int64_t (*packed_size)(int64_t depth, int64_t columns, Precision precision);
   void (*pack)(const RightMatrix& right, float* packed);

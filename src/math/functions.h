@@ -172,11 +172,12 @@ RONDEL_INLINE float power_of_size(float base, float b) {
   // No float is subnormal as a double.
   const auto logarithm = log<double, 6>(base);
   const auto size = static_cast<float>(exp<double, 10>(b * logarithm));
-  const bool is_ordinary = (base > 0) & (base < kInfinity<float>);
-  const float extreme = (base > 0) == (b > 0) ? kInfinity<float> : 0;
-  const float unusual =
-      (base != base) | (b != b) ? kNan<float> : extreme;  // NOLINT(misc-redundant-expression)
-  return (b == 0) | (base == 1) ? 1 : is_ordinary ? size : unusual;
+  const float limit = (base > 0) == (b > 0) ? kInfinity<float> : 0;  // for a base of 0 or infinity
+  const float at_extreme = __builtin_isunordered(base, b) ? kNan<float> : limit;
+  const float finite = base < kInfinity<float> ? size : at_extreme;
+  const float positive = base > 0 ? finite : at_extreme;
+  const float by_exponent = b == 0 ? 1 : positive;
+  return base == 1 ? 1 : by_exponent;
 }
 
 RONDEL_INLINE double power_of_size(double base, double b) {

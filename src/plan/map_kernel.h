@@ -4,10 +4,10 @@
 // are interpreted, one instruction at a time over the whole block.
 #pragma once
 
-#include "backend/x86/loop_compiler.h"
 #include "base/build_options.h"
 #include "plan/lookahead.h"
 #include "plan/machine_code.h"
+#include "plan/x86/loop_compiler.h"
 
 namespace rondel::plan {
 

@@ -176,6 +176,8 @@ class Recording(TorchDispatchMode):
         return None
 
     def __torch_dispatch__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.namespace == "profiler":  # the ranges of record_function
+            return func(*args, **(kwargs or {}))
         name, mutates, is_random = traits[func]
         if self._numbers_vary and (name in _ARITHMETIC or name in _FILLS):
             arguments = tuple([self._operand(name, args[0], each) for each in args])

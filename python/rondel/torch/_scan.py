@@ -60,6 +60,7 @@ class _RecordedStep:
         # Views, since one tensor may be two states, or a state that the step also closes over.
         arguments = [*(each.view_as(each) for each in state), *call.frames(count)]
         self.ops = Recording(arguments, numbers_vary=True, keeps_lines=watch is not None)
+        self.watch = watch
         with watch or contextlib.nullcontext():
             self.results = self.ops.call(call.step, arguments[: len(state)], arguments[len(state) :])
         self.slots = tuple(map(self.ops.slot, self.results))
@@ -101,15 +102,17 @@ def _code_of(function: Any) -> Any:
 def _fuse(
     call: ScanCall, first: _RecordedStep, done: list[list[Tensor]], wants_gradient: list[bool]
 ) -> FusedScan:
-    """Makes the fused loop. Records one more step to check the first, and appends its results to `done`."""
-    line, watch, states = users_line(), Unrecorded(call.function), len(call.state)
-    second = _RecordedStep(call, first.results[:states], 1, watch)
-    done.append(second.results)
+    """Makes the fused loop. Records any second step to check the first, and appends its results to `done`."""
+    line, states, second = users_line(), len(call.state), first
+    if call.steps > 1:
+        second = _RecordedStep(call, first.results[:states], 1, Unrecorded(call.function))
+        done.append(second.results)
     if second.ops.problem:
         raise UnfusableError(*second.ops.problem)
     graph = StepGraph(second.ops, second.slots)
-    watch.check(second.ops, graph.varying_places)
-    if not first.is_repeated_by(second):
+    assert second.watch is not None
+    second.watch.check(second.ops, graph.varying_places)
+    if second is not first and not first.is_repeated_by(second):
         raise UnfusableError(
             "the step does other things at its second call, so it keeps state outside `state`", line
         )
@@ -120,13 +123,15 @@ def _fuse(
 
 
 def _run(call: ScanCall) -> Sequence[Tensor]:
-    # Fusing takes two calls of the step. An outer scan fuses an inner loop with its own step.
-    if call.steps < 2 or getattr(recording, "is_on", False):
+    # An outer scan fuses an inner loop with its own step.
+    if call.steps == 0 or getattr(recording, "is_on", False):
         return call.loop()
     if reason := "PyTorch is tracing" if is_captured() else _reason_against([*call.state, *call.sequences]):
         _warn(reason, users_line())
         return call.loop()
-    first = _RecordedStep(call, call.state, 0)
+    # A lone step is not repeated, so it may change Python's state, and its loop serves no longer call.
+    is_lone = call.steps == 1
+    first = _RecordedStep(call, call.state, 0, Unrecorded(None) if is_lone else None)
     done = [first.results]
     reason = _reason_against(first.captures)
     if problem := first.ops.problem or (reason and (reason, users_line())):
@@ -140,6 +145,7 @@ def _run(call: ScanCall) -> Sequence[Tensor]:
     key = (
         _code_of(call.function),
         call.reverse,
+        is_lone,
         len(call.state),
         kinds,
         tuple(wants_gradient),

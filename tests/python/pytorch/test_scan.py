@@ -88,7 +88,7 @@ def test_a_wide_cell_gives_the_same_bits_on_threads_and_in_pieces():
         results.append(with_gradients(rt.scan(step, state, x), x, *cell.parameters()))
     assert all(torch.equal(a, b) for other in results[1:] for a, b in zip(other, results[0], strict=True))
     pieces = []
-    for piece in x.split([2, 19, 9]):
+    for piece in x.split([1, 20, 9]):
         state, y = rt.scan(step, state, piece)
         pieces.append(y)
     assert torch.equal(torch.cat(pieces), results[0][2])

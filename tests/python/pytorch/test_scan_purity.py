@@ -225,3 +225,38 @@ def test_a_profiler_in_reach_is_not_state():
     cell = nn.GRUCell(3, 3)
     with torch.profiler.profile() as cell.profiler:
         rt.scan(lambda h, x: (cell(x, h), h), H, XS)
+
+
+def test_a_lone_step_is_called_once_and_its_loop_serves_no_longer_call():
+    seen = []
+
+    def step(h, x):
+        seen.append(h)
+        return h + x, h * x
+
+    assert rt.scan(step, torch.ones(2), torch.ones(1, 2))[0].tolist() == [2, 2]
+    assert len(seen) == 1
+    with pytest.warns(UserWarning, match="changes seen"):
+        rt.scan(step, torch.ones(2), torch.ones(5, 2))
+    assert len(seen) == 6
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_step_with_a_profiler_range_fuses():
+    def step(h, x):
+        with torch.profiler.record_function("cell"):
+            return h + x, h
+
+    assert rt.scan(step, torch.ones(2), torch.ones(5, 2))[0].tolist() == [6, 6]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["GRUCell", "RNNCell"])
+@torch.no_grad()
+def test_a_frozen_cell_fuses(kind):
+    cell, x = rt.freeze(getattr(torch.nn, kind)(3, 4)), torch.randn(5, 2, 3)
+    expected = torch.zeros(2, 4)
+    for frame in x:
+        expected = cell(frame, expected)
+    found, _ = rt.scan(lambda h, frame: (cell(frame, h), None), torch.zeros(2, 4), x)
+    torch.testing.assert_close(found, expected)

@@ -1,10 +1,10 @@
-#include "backend/x86/loop_compiler.h"
+#include "plan/x86/loop_compiler.h"
 
 #include <algorithm>
 #include <array>
 #include <optional>
 
-#include "backend/x86/assembler.h"
+#include "plan/x86/assembler.h"
 
 namespace rondel::x86 {
 namespace {
