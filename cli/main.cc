@@ -5,6 +5,7 @@
 
 #include "commands/commands.h"
 #include "rondel/trace.h"
+#include "support/escape.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "system/system.h"

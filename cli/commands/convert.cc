@@ -6,6 +6,7 @@
 #include "commands/run.h"
 #include "rondel/audio_stream.h"
 #include "rondel/cast.h"
+#include "support/escape.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "system/system.h"

@@ -7,6 +7,7 @@
 #include "forecast/report.h"
 #include "ports/outputs.h"
 #include "rondel/cast.h"
+#include "support/escape.h"
 #include "support/files.h"
 #include "support/text.h"
 

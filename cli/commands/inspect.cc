@@ -6,6 +6,7 @@
 #include "commands/commands.h"
 #include "rondel/internal/arguments.h"
 #include "rondel/internal/dtype_info.h"
+#include "support/escape.h"
 #include "support/json.h"
 #include "support/text.h"
 

@@ -5,6 +5,7 @@
 
 #include "commands/training.h"
 #include "csv/rows.h"
+#include "support/escape.h"
 #include "support/files.h"
 #include "support/json.h"
 #include "support/text.h"

@@ -8,6 +8,7 @@
 
 #include "commands/timing.h"
 #include "rondel/internal/peaks.h"
+#include "support/escape.h"
 #include "support/json.h"
 
 namespace rondel::cli {

@@ -7,6 +7,7 @@
 #include "rondel/cast.h"
 #include "rondel/internal/arguments.h"
 #include "rondel/internal/dtype_info.h"
+#include "support/escape.h"
 #include "support/progress.h"
 #include "support/text.h"
 

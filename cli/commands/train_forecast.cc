@@ -9,6 +9,7 @@
 #include "forecast/cycles.h"
 #include "forecast/network.h"
 #include "forecast/report.h"
+#include "support/escape.h"
 #include "support/json.h"
 #include "support/text.h"
 

@@ -6,6 +6,7 @@
 #include <csignal>
 #include <iostream>
 
+#include "support/escape.h"
 #include "support/files.h"
 #include "support/progress.h"
 #include "support/text.h"

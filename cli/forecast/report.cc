@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "forecast/baselines.h"
+#include "support/escape.h"
 #include "support/text.h"
 
 namespace rondel::cli {

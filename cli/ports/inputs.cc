@@ -11,6 +11,7 @@
 #include "rondel/internal/dtype_info.h"
 #include "rondel/internal/file_bytes.h"
 #include "rondel/random.h"
+#include "support/escape.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "system/system.h"

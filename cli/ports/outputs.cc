@@ -6,6 +6,7 @@
 #include "ports/inputs.h"
 #include "rondel/cast.h"
 #include "rondel/internal/file_bytes.h"
+#include "support/escape.h"
 #include "support/files.h"
 #include "support/json.h"
 #include "support/text.h"

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "support/escape.h"
 #include "support/text.h"
 
 namespace rondel::cli {

@@ -1,4 +1,4 @@
-// Numbers and names as text. Names come from untrusted files, so they are escaped for each output format.
+// Numbers and names as text.
 #pragma once
 
 #include <iomanip>
@@ -31,14 +31,6 @@ struct Character {
 };
 // Decodes the first character of `text`, which must not be empty.
 Character first_character(std::string_view text);
-
-// The text with a "?" for each control character, and for each byte that is not UTF-8.
-std::string printable(std::string_view text);
-// The text as a CSV cell: quoted if need be, and never read as a formula by a spreadsheet.
-std::string csv_text(std::string_view text);
-
-// The text with XML's special characters escaped.
-std::string xml_text(std::string_view text);
 
 // Parses a number. Returns nothing unless it is the whole text, bar spaces around it.
 std::optional<double> number_in(std::string_view text);
