@@ -11,8 +11,6 @@ struct Layout {
   std::string name_of(size_t column) const;
   // The column's number and name, for messages.
   std::string label_of(size_t column) const;
-  // The cells of a row that make up its time, as one text.
-  std::string time_in(const Row& row) const;
 
   char separator = ',';
   Row header = {.line = 0, .cells = {}};  // its line is 0 if there is none
@@ -26,6 +24,9 @@ struct Layout {
 };
 
 Layout find_layout(std::string_view text, const SeriesOptions& options);
+
+// A column's name in the form in which names are compared.
+std::string name_key(const std::string& name);
 
 // Empty if the row ends before this column.
 const std::string& cell_in(const Row& row, size_t column);

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "csv/amounts.h"
+#include "csv/time_columns.h"
 #include "support/text.h"
 
 namespace rondel::cli {
@@ -47,7 +48,7 @@ class RecordReader {
     if (row.line <= layout_.header.line || row.cells == layout_.header.cells) return;
     amounts_.clear();
     for (const size_t column : layout_.values) amounts_.push_back(amount_of(cell_in(row, column)));
-    const std::string time = layout_.times.empty() ? "" : layout_.time_in(row);
+    const std::string time = layout_.times.empty() ? "" : time_in(layout_, row);
     if (const std::string reason = reason_against(row, time); !reason.empty()) return skip(row, reason);
     if (!first_skipped_.empty() && !records_.lines.empty()) fail(first_skipped_);
     note_skipped("above");
@@ -140,7 +141,7 @@ class RecordReader {
   // A row that is not data may stand above the data if it has no numbers, and below it even as a total.
   void skip(const Row& row, const std::string& reason) {
     if (row.cells[0].starts_with('#') && is_name(row.cells[0])) return;
-    const bool is_label = layout_.times.empty() || is_name(layout_.time_in(row));
+    const bool is_label = layout_.times.empty() || is_name(time_in(layout_, row));
     if (has_number() && (records_.lines.empty() || !is_label)) fail(reason);
     if (first_skipped_.empty()) std::tie(first_skipped_, skipped_from_) = std::pair(reason, row.line);
     skipped_to_ = row.line;
