@@ -8,15 +8,6 @@
 namespace rondel::cli {
 namespace {
 
-void run_once(const Model& model, Given& given, const Prepare& prepare) {
-  const Delivery delivery = prepare(model.outputs(), false);
-  shape_tables(given, model.inputs(), model.streaming());
-  const NamedTensors outputs = model.run(given.tensors);
-  Results results{model.outputs(), {}};
-  for (const Port& port : model.outputs()) results.tensors.push_back(outputs.at(port.name));
-  delivery.deliver(results);
-}
-
 Delivery to_files(const Flags& flags, const Model& model, const std::vector<Port>& ports, bool by_frame) {
   std::vector<Port> states;
   for (const auto& [input, output] : model.streaming().state)
@@ -47,6 +38,17 @@ Delivery to_files(const Flags& flags, const Model& model, const std::vector<Port
 
 }  // namespace
 
+void run_once(const Model& model, Given given, const Prepare& prepare, const ToAudio& to_audio) {
+  const Delivery delivery = prepare(model.outputs(), false);
+  shape_tables(given, model.inputs(), model.streaming());
+  const NamedTensors outputs = model.run(given.tensors);
+  Results results{model.outputs(), {}};
+  results.tensors.reserve(model.outputs().size());
+  for (const Port& port : model.outputs()) results.tensors.push_back(outputs.at(port.name));
+  if (to_audio) results.to_audio = [&](const std::string& name) { return to_audio(name, outputs.at(name)); };
+  delivery.deliver(results);
+}
+
 void run_on(const Flags& flags, const Model& model, Given given, const Prepare& prepare) {
   const Streaming& streaming = model.streaming();
   const bool has_audio = !given.audio.empty();
@@ -58,7 +60,7 @@ void run_on(const Flags& flags, const Model& model, Given given, const Prepare& 
     if (!flags.load_state.empty() || !flags.save_state.empty())
       fail("the model has no state to load or to save");
     return has_audio ? run_once_on_audio(flags, model, std::move(given), prepare)
-                     : run_once(model, given, prepare);
+                     : run_once(model, std::move(given), prepare);
   }
   if (has_audio) fail("the model has state, so the audio must be cut into frames: give --window and --hop");
   run_on_frames(flags, model, given, prepare);

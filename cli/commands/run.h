@@ -19,6 +19,11 @@ using Prepare = std::function<Delivery(const std::vector<Port>& ports, bool by_f
 // once.
 void run_on(const Flags& flags, const Model& model, Given given, const Prepare& prepare);
 
+// Turns the output of that name into audio.
+using ToAudio = std::function<Audio(const std::string& name, const Tensor& output)>;
+// Runs the model on whole inputs, and delivers its outputs.
+void run_once(const Model& model, Given given, const Prepare& prepare, const ToAudio& to_audio = {});
+
 // In run_audio.cc: streams audio, or gives it to the model whole.
 void run_on_audio(const Flags& flags, const Model& model, const Given& given, const Prepare& prepare);
 void run_once_on_audio(const Flags& flags, const Model& model, Given given, const Prepare& prepare);

@@ -190,25 +190,19 @@ void run_on_audio(const Flags& flags, const Model& model, const Given& given, co
 
 void run_once_on_audio(const Flags& flags, const Model& model, Given given, const Prepare& prepare) {
   const Clips clips(flags, model, given);
-  const Delivery delivery = prepare(model.outputs(), false);
   for (const auto& [name, audio] : clips.inputs) {
     const std::vector<float> samples = audio.read(0, audio.size());
     given.tables[name] = samples_for(*std::ranges::find(model.inputs(), name, &Port::name),
                                      Tensor::borrow(samples.data(), {1, audio.size()}).clone());
   }
-  shape_tables(given, model.inputs(), model.streaming());
-  const NamedTensors outputs = model.run(given.tensors);
-  Results results{model.outputs(), {}};
-  results.to_audio = [&](const std::string& name) {
-    const Tensor clip = samples_from(name, outputs.at(name)).clone();
+  run_once(model, std::move(given), prepare, [&](const std::string& name, const Tensor& output) {
+    const Tensor clip = samples_from(name, output).clone();
     if (clip.numel() > 1 && std::ranges::max(clip.shape()) != clip.numel())
       fail("it is ", shape_text(clip.shape()), ", which is not one channel of audio");
     Audio audio = clips.blank();
     clips.append(audio, clip.values());
     return clips.restored(audio);
-  };
-  for (const Port& port : model.outputs()) results.tensors.push_back(outputs.at(port.name));
-  delivery.deliver(results);
+  });
 }
 
 }  // namespace rondel::cli
