@@ -5,6 +5,7 @@
 #include <set>
 
 #include "commands/training.h"
+#include "csv/layout.h"
 #include "forecast/baselines.h"
 #include "forecast/cycles.h"
 #include "forecast/network.h"
@@ -16,13 +17,28 @@
 namespace rondel::cli {
 namespace {
 
+constexpr int64_t kHiddenSize = 64;
+constexpr double kLearningRate = 2e-3;
+
+// The defaults of an architecture.
+struct Recipe {
+  std::string_view name;  // as a checkpoint records it
+  Architecture architecture;
+  double dropout;
+  const char* loss;
+  int64_t most_examples;  // in an epoch, counting each target of a window
+};
+constexpr Recipe kSegRnn{"segrnn", Architecture::segrnn, 0.1, "absolute", 200'000};
+constexpr Recipe kGru{"gru", Architecture::gru, 0, "squared", INT64_MAX};
+constexpr Recipe kFirstRelease{"", kGru.architecture, kGru.dropout, kGru.loss, kGru.most_examples};
+
 // The targets and then the other columns, each once.
 Forecaster columns_asked_for(const Flags& flags) {
   Forecaster forecaster{flags.reading};
   std::set<std::string> seen;
   for (const auto* const names : {&flags.targets, &flags.columns}) {
     for (const std::string& name : *names) {
-      if (seen.insert(trimmed(case_folded(name))).second) forecaster.reading.columns.push_back(name);
+      if (seen.insert(name_key(name)).second) forecaster.reading.columns.push_back(name);
     }
     if (names == &flags.targets) forecaster.targets = forecaster.columns();
   }
@@ -81,17 +97,16 @@ std::array<std::vector<Window>, 3> cut_windows(const Flags& flags, const Parts& 
   return windows;
 }
 
-// What defines the run, so that a checkpoint of another is refused. `architecture` is absent from one of
-// release 0.1.
+// What defines the run, so that a checkpoint of another is refused.
 Metadata run_settings(const Flags& flags, const Forecaster& forecaster, const SeriesFile& file,
-                      double learning_rate, const std::string& architecture) {
+                      const Recipe& recipe) {
   std::vector<std::string> names = file.names;
   for (std::string& name : names) name = lower_case(name);
   Metadata settings{{"columns", json_list(names)},
                     {"lookback", joined(forecaster.lookback)},
                     {"horizon", joined(forecaster.horizon)},
-                    {"learning rate", joined(learning_rate)},
-                    {"model", architecture}};
+                    {"learning rate", joined(flags.learning_rate.value_or(kLearningRate))},
+                    {"model", std::string(recipe.name)}};
   if (forecaster.targets > 1) settings["targets"] = joined(forecaster.targets);
   if (!forecaster.quantiles.empty()) settings["quantiles"] = Json(forecaster.quantiles).dump();
   if (flags.split != Flags().split) settings["split"] = Json(flags.split).dump();
@@ -107,92 +122,118 @@ Tensor all_values(const SeriesFile& file) {
   return Tensor::borrow(values.data(), {std::ssize(values)}).clone();
 }
 
-// The defaults of each architecture.
-struct Recipe {
-  Architecture architecture;
-  int64_t hidden_size;
-  double dropout;
-  double learning_rate;
-  const char* loss;
-  int64_t most_examples;  // in an epoch, counting each target of a window
-};
+// The network that the flags ask for, or else that of the run that is resumed.
+Recipe recipe_for(const Flags& flags) {
+  const std::optional<std::string> resumed = resumed_setting(flags, "model");
+  // A checkpoint of release 0.1 names no model, and is of the GRU.
+  if (resumed == "" && lower_case(flags.architecture) != "segrnn") return kFirstRelease;
+  const std::string name = flags.architecture.empty() ? resumed.value_or("segrnn") : flags.architecture;
+  return lower_case(name) == "gru" ? kGru : kSegRnn;
+}
+
+// Reads the file, and records in the forecaster how later files are to be read.
+SeriesFile read_training_file(const Flags& flags, Forecaster& forecaster) {
+  SeriesOptions& reading = forecaster.reading;
+  SeriesFile file = read_series(flags.data, reading);
+  // The names are stored folded, so that the model is the same however they are typed.
+  for (auto* const names : {&reading.columns, &reading.ids, &reading.dates}) {
+    for (std::string& each : *names) each = name_key(each);
+  }
+  reading.ignores_gaps = file.ignores_gaps;
+  if (file.has_times && !file.ignores_gaps) reading.interval = file.interval;
+  return file;
+}
+
+// The steps in a segment of SegRNN: a season if the history has two, and otherwise a quarter of the history.
+int64_t segment_for(int64_t lookback, int64_t season) {
+  constexpr int64_t longest = 48;
+  const bool fits_seasons = season >= 4 && season <= longest && 2 * season <= lookback;
+  return fits_seasons ? season : std::min((lookback + 3) / 4, longest);
+}
+
+// Whether any history that is trained on lacks a value.
+bool has_holes(const Tensor& values, std::span<const Window> training, int64_t lookback) {
+  return std::ranges::any_of(values.values(), [](float value) { return std::isnan(value); }) ||
+         std::ranges::any_of(training, [&](const Window& each) { return each.origin < lookback; });
+}
+
+// Sets the batch size, the epochs and the patience for a number of training windows.
+void size_the_run(const Flags& flags, int64_t windows, int64_t largest_batch, train::FitOptions& options) {
+  options.batch_size = flags.batch_size.value_or(std::clamp<int64_t>(windows / 8, 8, largest_batch));
+  // A short series has few steps in an epoch, so it gets more epochs and more patience.
+  options.epochs = flags.epochs.value_or(std::clamp<int64_t>(1000 * options.batch_size / windows, 10, 200));
+  options.patience = flags.patience.value_or(std::max<int64_t>(3, 300 * options.batch_size / windows));
+}
+
+train::Trainer trainer_for(const Flags& flags, const Recipe& recipe, const ForecastNetwork& network,
+                           const train::Dataset& data, int64_t batch_size) {
+  train::UpdateOptions update{train::AdamW{flags.learning_rate.value_or(kLearningRate)}, 1};
+  if (recipe.architecture == Architecture::segrnn) {
+    // The rate falls with the steps taken, and not towards a last epoch, so that a run can be resumed with
+    // more.
+    update.schedule = [half = std::max<int64_t>(2 * data.size / batch_size, 300)](int64_t step) {
+      const double late = static_cast<double>(step) / static_cast<double>(half);
+      return 1 / (1 + late * late);
+    };
+  }
+  const train::Batch sample = data.take(Shape{0});
+  return train::Trainer(network.layer().initialize(sample.x, sample.y, flags.seed),
+                        {.loss = network.loss(flags.loss.empty() ? recipe.loss : flags.loss),
+                         .update = update,
+                         .seed = flags.seed,
+                         .threads = flags.threads});
+}
+
+void print_sizes(const Parts& parts, const Forecaster& forecaster) {
+  const int64_t steps[] = {parts.steps(Part::training), parts.steps(Part::validation),
+                           parts.steps(Part::test)};
+  std::cout << steps[0] + steps[1] + steps[2] << " rows: " << steps[0] << " to train, " << steps[1]
+            << " to validate, " << steps[2] << " to test; lookback " << forecaster.lookback << ", horizon "
+            << forecaster.horizon << std::endl;
+}
+
+Chart last_test_chart(const Model& model, const Forecaster& forecaster, const SeriesFile& file,
+                      const Window& last) {
+  const Histories history(forecaster, file, {&last, 1});
+  Chart chart = forecast_chart(forecaster, file, last, Forecasts(model, forecaster, history), 0);
+  chart.title += ": the last forecast of the test part";
+  return chart;
+}
 
 }  // namespace
 
 void train_forecast(const Flags& flags) {
   check_training_outputs(flags);
   Forecaster forecaster = columns_asked_for(flags);
-  // A resumed run keeps the architecture in its checkpoint. A checkpoint that names none (release 0.1) is of
-  // the GRU, trained on one row a step.
-  const std::optional<std::string> resumed = resumed_setting(flags, "model");
-  const bool is_from_first_release = resumed == "";
-  std::string name = lower_case(flags.architecture.empty() ? resumed.value_or("segrnn") : flags.architecture);
-  if (name.empty()) name = "gru";
-  if (is_from_first_release)
-    std::tie(forecaster.reading.ignores_gaps, forecaster.reading.checks_markers) = std::pair(true, false);
-  const bool is_gru = name == "gru";
-  const Recipe recipe = is_gru ? Recipe{Architecture::gru, 64, 0, 2e-3, "squared", INT64_MAX}
-                               : Recipe{Architecture::segrnn, 64, 0.1, 2e-3, "absolute", 200'000};
-
-  const SeriesFile file = read_series(flags.data, forecaster.reading);
+  const Recipe recipe = recipe_for(flags);
+  const bool is_gru = recipe.architecture == Architecture::gru;
+  if (recipe.name.empty()) forecaster.reading.read_as_first_release();
+  const SeriesFile file = read_training_file(flags, forecaster);
   print_what_was_read(file);
-  // The names are stored folded, so that the model is the same however they are typed.
-  for (auto* const names :
-       {&forecaster.reading.columns, &forecaster.reading.ids, &forecaster.reading.dates}) {
-    for (std::string& each : *names) each = trimmed(case_folded(each));
-  }
-  forecaster.reading.ignores_gaps = file.ignores_gaps;
-  if (file.has_times && !file.ignores_gaps) forecaster.reading.interval = file.interval;
+
   const Parts parts(file, flags.split);
   auto [training, validation, test] = cut_windows(flags, parts, forecaster);
   if (!is_gru) forecaster.cycles = useful_cycles(parts, forecaster);
   const int64_t season = flags.season ? *flags.season : season_of(parts, forecaster);
 
-  const double learning_rate = flags.learning_rate.value_or(recipe.learning_rate);
-  train::FitOptions options{.settings = run_settings(flags, forecaster, file, learning_rate,
-                                                     is_from_first_release && is_gru ? "" : name)};
-  RnnConfig config{.mode = RnnMode::GRU, .hidden_size = recipe.hidden_size, .dropout = recipe.dropout};
+  train::FitOptions options{.settings = run_settings(flags, forecaster, file, recipe)};
+  RnnConfig config{.mode = RnnMode::GRU, .hidden_size = kHiddenSize, .dropout = recipe.dropout};
   const layers::Layer body = recurrent_body(flags, config, options.settings);
   const Tensor values = all_values(file);
-  const bool has_holes =
-      std::ranges::any_of(values.values(), [](float value) { return std::isnan(value); }) ||
-      std::ranges::any_of(training, [&](const Window& each) { return each.origin < forecaster.lookback; });
-  const bool fits_seasons = season >= 4 && season <= 48 && 2 * season <= forecaster.lookback;
-  const int64_t segment = fits_seasons ? season : (forecaster.lookback + 3) / 4;
-  ForecastNetwork network(forecaster, parts,
-                          {recipe.architecture, body, config.hidden_size, season,
-                           std::min<int64_t>(segment, 48), config.dropout, has_holes});
+  ForecastNetwork network(
+      forecaster, parts,
+      {recipe.architecture, body, config.hidden_size, season, segment_for(forecaster.lookback, season),
+       config.dropout, has_holes(values, training, forecaster.lookback)});
 
   const int64_t most_windows = std::max<int64_t>(recipe.most_examples / forecaster.targets, 1000);
   const train::Dataset data =
       network.dataset_of(sample_of(std::move(training), most_windows), Part::training);
   validation = sample_of(std::move(validation), most_windows / 4);
   options.validation = network.dataset_of(validation, Part::validation);
-  const int64_t largest_batch = is_gru ? 128 : std::clamp<int64_t>(256 / forecaster.targets, 8, 128);
-  options.batch_size = flags.batch_size.value_or(std::clamp<int64_t>(data.size / 8, 8, largest_batch));
-  // A short series has few steps in an epoch, so it gets more epochs and more patience.
-  options.epochs = flags.epochs.value_or(std::clamp<int64_t>(1000 * options.batch_size / data.size, 10, 200));
-  options.patience = flags.patience.value_or(std::max<int64_t>(3, 300 * options.batch_size / data.size));
-  train::UpdateOptions update{train::AdamW{learning_rate}, 1};
-  if (!is_gru) {
-    // The rate falls with the steps taken, and not towards a last epoch, so that a run can be resumed with
-    // more.
-    update.schedule = [half = std::max<int64_t>(2 * data.size / options.batch_size, 300)](int64_t step) {
-      const double late = static_cast<double>(step) / static_cast<double>(half);
-      return 1 / (1 + late * late);
-    };
-  }
-  const train::Batch sample = data.take(Shape{0});
-  train::Trainer trainer(network.layer().initialize(sample.x, sample.y, flags.seed),
-                         {.loss = network.loss(flags.loss.empty() ? recipe.loss : flags.loss),
-                          .update = update,
-                          .seed = flags.seed,
-                          .threads = flags.threads});
-  const int64_t steps[] = {parts.steps(Part::training), parts.steps(Part::validation),
-                           parts.steps(Part::test)};
-  std::cout << steps[0] + steps[1] + steps[2] << " rows: " << steps[0] << " to train, " << steps[1]
-            << " to validate, " << steps[2] << " to test; lookback " << forecaster.lookback << ", horizon "
-            << forecaster.horizon << std::endl;
+  size_the_run(flags, data.size, is_gru ? 128 : std::clamp<int64_t>(256 / forecaster.targets, 8, 128),
+               options);
+  train::Trainer trainer = trainer_for(flags, recipe, network, data, options.batch_size);
+  print_sizes(parts, forecaster);
   const train::FitResult result = fit_for(flags, trainer, data, options, values);
 
   const Model uncalibrated =
@@ -200,10 +241,8 @@ void train_forecast(const Flags& flags) {
   const Model model =
       network.to_model(calibrated_widening(uncalibrated, forecaster, file, validation), flags.threads);
   report_test(model, forecaster, parts, test, season);
-  const Histories last(forecaster, file, std::span(test).last(1));
-  Chart chart = forecast_chart(forecaster, file, test.back(), Forecasts(model, forecaster, last), 0);
-  chart.title += ": the last forecast of the test part";
-  save_training(flags, model, metadata_of(forecaster), result, {chart});
+  save_training(flags, model, metadata_of(forecaster), result,
+                {last_test_chart(model, forecaster, file, test.back())});
 }
 
 }  // namespace rondel::cli

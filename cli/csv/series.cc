@@ -33,7 +33,7 @@ class SeriesBuilder {
     if (file_.has_times) sort_by_time();
     if (file_.has_times) choose_interval();
     if (!file_.has_times) file_.style = {};
-    if (options_.checks_markers) refuse_markers();
+    if (options_.refuses_doubts) refuse_markers();
     for (const Group& rows : groups_) lay_out(rows);
     note_what_is_missing();
     return std::move(file_);

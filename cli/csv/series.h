@@ -9,6 +9,12 @@ namespace rondel::cli {
 
 // What to read. A column is named in any letter case, or by its number from 1.
 struct SeriesOptions {
+  // For a model or a checkpoint of release 0.1, which took each row as a step and its values as they were.
+  void read_as_first_release() {
+    ignores_gaps = true;
+    refuses_doubts = false;
+  }
+
   std::vector<std::string> columns = {};
   std::vector<std::string> ids = {};    // the columns that tell series apart
   std::vector<std::string> dates = {};  // the columns of the time; none to find them, or "none"
@@ -17,7 +23,7 @@ struct SeriesOptions {
   std::vector<std::string> real = {};     // far-out values that are data
   std::string decimal = {};               // "point" or "comma"; empty to find out
   bool ignores_gaps = false;              // each row is one step after the last, whatever its time
-  bool checks_markers = true;
+  bool refuses_doubts = true;  // such as a value that may mark a missing one, or rows that may run backwards
   std::optional<Interval> interval = {};  // that the times must have
 };
 

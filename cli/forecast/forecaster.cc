@@ -77,9 +77,7 @@ std::optional<Forecaster> forecaster_of(const Model& model) {
   if (metadata[kTaskKey] == kTask) {
     read_settings(metadata[kSettingsKey], forecaster);
   } else {
-    // A forecaster without settings was trained on one row a step, with no check for missing-value markers.
-    forecaster.reading.ignores_gaps = true;
-    forecaster.reading.checks_markers = false;
+    forecaster.reading.read_as_first_release();
   }
   const auto shape = model.streaming().shapes.find("x");
   const std::vector<Port>& outputs = model.outputs();

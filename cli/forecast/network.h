@@ -8,8 +8,7 @@ namespace rondel::cli {
 
 enum class Architecture : uint8_t {
   // Cuts each target's history into segments, runs the recurrent layers over those, and decodes all segments
-  // of
-  // the forecast at once, after Lin et al., "SegRNN" (arXiv 2308.11200). The targets share the weights.
+  // of the forecast at once, after Lin et al., "SegRNN" (arXiv 2308.11200). The targets share the weights.
   segrnn,
   // Runs the recurrent layers over the steps of all columns, and ends in one linear layer.
   gru,
