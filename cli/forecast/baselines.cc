@@ -42,7 +42,7 @@ int64_t season_of(const Parts& parts, const Forecaster& forecaster) {
     const double now = actual_value(window, 0, 0, forecaster.columns());
     for (int64_t lag = 1; lag < std::ssize(errors) && lag <= window.origin; ++lag) {
       const double error = std::abs(now - actual_value(window, -lag, 0, forecaster.columns()));
-      errors[lag] += std::isnan(error) ? 0 : error / parts.deviations(*window.series)[0];
+      errors[lag] += std::isnan(error) ? 0 : error / parts.deviations(*window.series, Part::training)[0];
     }
   }
   int64_t best = 1;
@@ -119,7 +119,7 @@ std::vector<LinearBaseline::Moments> LinearBaseline::moments_of(const Parts& par
     const Histories history(forecaster_, parts.file, {&window, 1});
     for (int64_t target = 0; target < forecaster_.targets; ++target) {
       if (std::isnan(history.last[target])) continue;
-      const double deviation = parts.deviations(*window.series)[target];
+      const double deviation = parts.deviations(*window.series, part)[target];
       for (int64_t ahead = 0; ahead < horizon; ++ahead) {
         const double change =
             (actual_value(window, ahead, target, columns) - history.last[target]) / deviation;

@@ -19,7 +19,7 @@ void for_each_rise(const Parts& parts, const Forecaster& forecaster, Part part, 
       for (int64_t row = 0; row < forecaster.lookback; ++row)
         rise -= x[row * columns] / static_cast<double>(forecaster.lookback);
       if (!std::isnan(rise))
-        visit(target, rise / parts.deviations(*window.series)[target], history.calendar.values());
+        visit(target, rise / parts.deviations(*window.series, part)[target], history.calendar.values());
     }
   }
 }

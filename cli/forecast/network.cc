@@ -8,6 +8,8 @@
 
 namespace rondel::cli {
 
+constexpr double kTiny = 1e-30;  // added to a divisor that may be 0
+
 // A layer has one input and one output. A model has several, so its graph is cut out of the layer's.
 struct ForecastNetwork::Export {
   const std::vector<double>& widening;
@@ -65,7 +67,8 @@ train::Dataset ForecastNetwork::dataset_of(std::vector<Window> windows, Part par
     float* y = batch.y.data();
     float* mask = batch.mask.data();
     for (int64_t w = 0; w < shape[0]; ++w) {
-      const std::span<const double> deviations = parts_.deviations(*taken[w].series);
+      const std::span<const double> deviations =
+          parts_.deviations(*taken[w].series, has_fixed_scale() ? Part::training : part);
       for (const float *from = histories.x.data() + w * values, *end = from + values; from != end;) {
         for (const double deviation : deviations) *x++ = static_cast<float>(*from++ / deviation);
       }
@@ -111,22 +114,22 @@ ForecastNetwork::Inputs ForecastNetwork::unpacked(const Term& example) const {
   return inputs;
 }
 
-// The unit of each column. It is the window's own deviation, so that one model serves series of any size. The
-// GRU of a single series has that series' deviations instead.
+// The unit of each column. Unless it is fixed, it is the window's own deviation, so that one model serves
+// series of any size. That is 0 for a flat window, whose forecast is then exactly its last value.
 Term ForecastNetwork::scale_of(const Term& centred) const {
   const GraphBuilder graph = centred.graph();
-  if (options_.architecture == Architecture::gru && forecaster_.reading.ids.empty()) {
+  if (has_fixed_scale()) {
     const Tensor deviations = Tensor::empty({1, 1, forecaster_.columns()});
-    std::ranges::transform(parts_.deviations(parts_.file.series[0]), deviations.data(),
+    std::ranges::transform(parts_.deviations(parts_.file.series[0], Part::training), deviations.data(),
                            [&](double each) { return export_ != nullptr ? static_cast<float>(each) : 1; });
     return graph.constant(deviations, "deviations");
   }
   const auto mean = [&](const Term& x) { return apply_op("ReduceMean", {x, graph.integers({1})}); };
   // The squares are taken in units of the mean distance, so that they neither overflow nor vanish.
   const Term distances = centred - mean(centred);
-  const Term unit = mean(apply_op("Abs", {distances})) + 1e-30;
+  const Term unit = mean(apply_op("Abs", {distances})) + kTiny;
   const Term ratios = distances / unit;
-  return unit * apply_op("Sqrt", {mean(ratios * ratios)}) + 1e-30;
+  return unit * apply_op("Sqrt", {mean(ratios * ratios)});
 }
 
 // Each quantile lies a positive distance beyond the one nearer the median, so that none cross.
@@ -158,7 +161,7 @@ Term ForecastNetwork::build(layers::Context& context, const Term& example) {
     return reshaped(sliced(x, 2, 0, forecaster_.targets), {0, 1, forecaster_.targets, 1});
   };
   Term forecast =
-      with_quantiles(core_(context, (inputs.x - last) / scale, inputs.observed, inputs.calendar)) *
+      with_quantiles(core_(context, (inputs.x - last) / (scale + kTiny), inputs.observed, inputs.calendar)) *
           of_targets(scale) +
       of_targets(last);
   if (export_ == nullptr) return forecast;

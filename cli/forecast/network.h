@@ -46,6 +46,10 @@ class ForecastNetwork {
   };
   struct Export;
 
+  // Whether the deviations of the training part are built into the model, as for the GRU of a single series.
+  bool has_fixed_scale() const {
+    return options_.architecture == Architecture::gru && forecaster_.reading.ids.empty();
+  }
   Inputs unpacked(const Term& example) const;
   Term build(layers::Context& context, const Term& example);
   Term scale_of(const Term& centred) const;

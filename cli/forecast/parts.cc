@@ -34,14 +34,17 @@ Parts::Parts(const SeriesFile& of, const std::vector<double>& split)
   if (split.size() != 3 || !std::ranges::all_of(split, is_size) || (!is_in_steps_ && edges_[3] > 1 + 1e-9))
     fail("--split takes the sizes of three parts: shares, as in 0.7,0.1,0.2, or numbers of steps");
   const int64_t columns = std::ssize(file.names);
+  constexpr double most_growth = 2;  // a steady trend stays within this
   for (const Series& series : file.series) {
-    std::vector<double>& deviations = deviations_.emplace_back(columns);
+    auto& of_parts = deviations_.emplace_back();
     for (int64_t column = 0; column < columns; ++column) {
-      // A series that is flat while it is trained on still needs units of its own for its errors.
-      double deviation = deviation_of(series, column, columns, bounds(series, Part::training).second);
-      if (deviation == 0 && file.series.size() > 1)
-        deviation = deviation_of(series, column, columns, series.steps());
-      deviations[column] = deviation > 0 ? deviation : 1;
+      double unit = 0;
+      for (size_t part = 0; part < of_parts.size(); ++part) {
+        const double so_far =
+            deviation_of(series, column, columns, bounds(series, static_cast<Part>(part)).second);
+        if (so_far > most_growth * unit) unit = so_far;
+        of_parts[part].push_back(unit > 0 ? unit : 1);
+      }
     }
   }
 }

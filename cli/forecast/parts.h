@@ -21,9 +21,11 @@ class Parts {
   // Every window whose forecast lies within the part, and that has values on both sides of its origin. Its
   // history may start in an earlier part.
   std::vector<Window> windows(const Forecaster& forecaster, Part part) const;
-  // The standard deviation of each column of a series in its training part, or 1 where it does not vary.
-  std::span<const double> deviations(const Series& series) const {
-    return deviations_[&series - file.series.data()];
+  // The unit of each column in a part of a series: its standard deviation in the training part, or 1 if it
+  // does not vary. Where a series has outgrown that by the end of a later part, it is the deviation up to
+  // there, so that one series' errors cannot outweigh those of all the others.
+  std::span<const double> deviations(const Series& series, Part part) const {
+    return deviations_[&series - file.series.data()][static_cast<size_t>(part)];
   }
 
   const SeriesFile& file;
@@ -31,7 +33,7 @@ class Parts {
  private:
   std::array<double, 4> edges_ = {};
   bool is_in_steps_;
-  std::vector<std::vector<double>> deviations_;
+  std::vector<std::array<std::vector<double>, 3>> deviations_;  // [series, part, column]
 };
 
 }  // namespace rondel::cli

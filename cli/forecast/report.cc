@@ -119,7 +119,7 @@ void report_test(const Model& model, const Forecaster& forecaster, const Parts& 
                     [&](const Histories& histories, const Forecasts& forecasts, int64_t index,
                         const Window& window, int64_t target) {
                       const double last = histories.last[index * columns + target];
-                      const double deviation = parts.deviations(*window.series)[target];
+                      const double deviation = parts.deviations(*window.series, Part::test)[target];
                       linear.forecast(histories, index, target, deviation, changes);
                       for (int64_t ahead = 0; ahead < forecaster.horizon; ++ahead) {
                         const double actual = actual_value(window, ahead, target, columns);
@@ -143,7 +143,7 @@ void report_test(const Model& model, const Forecaster& forecaster, const Parts& 
     scores[target].print(forecaster, season, false);
   }
   if (forecaster.targets == 1 && parts.file.series.size() == 1) return;
-  std::cout << "all, standardised by the training part of each\n";
+  std::cout << "all, standardised by the deviation of each\n";
   standardised.print(forecaster, season, true);
 }
 
