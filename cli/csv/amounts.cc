@@ -11,8 +11,12 @@
 namespace rondel::cli {
 namespace {
 
-// The sign, digits and marks of a number, with "_" for a space or an apostrophe between its digits.
-std::string without_currency(std::string_view cell) {
+struct Figure {
+  std::string text;       // the sign, digits and marks, with "_" for a space or an apostrophe between digits
+  bool is_money = false;  // whether the cell had a currency, or brackets for its sign
+};
+
+Figure without_currency(std::string_view cell) {
   std::string kept;
   size_t letters = 0;  // capitals in a row, as in US$ or EUR
   bool has_symbol = false;
@@ -44,7 +48,8 @@ std::string without_currency(std::string_view cell) {
   if (is_bracketed || (kept.ends_with('-') && !kept.starts_with('-'))) kept.pop_back();
   if (is_bracketed || kept.starts_with('-') || kept.starts_with('+')) kept.erase(0, 1);
   strip();
-  return (is_negative ? "-" : "") + kept;
+  const bool has_currency = (has_symbol || letters > 0) && cell.find('%') == std::string_view::npos;
+  return {(is_negative ? "-" : "") + kept, has_currency || is_bracketed};
 }
 
 // Takes the thousands marks out of a whole number. False unless they part groups of three, or in India of
@@ -64,11 +69,7 @@ bool ungroup(std::string& whole) {
   return is_last || (digits >= 1 && digits <= 3);
 }
 
-}  // namespace
-
-std::optional<Amount> amount_in(const std::string& cell) {
-  if (is_missing_mark(cell)) return Amount{NAN};
-  const std::string text = number_in(cell) ? trimmed(cell) : without_currency(cell);
+std::optional<Amount> amount_of_figure(const std::string& text) {
   const size_t last = text.find_last_of(".,");
   const char mark = last == std::string::npos ? '\0' : text[last];
   const bool repeats = mark != 0 && text.find(mark) != last;
@@ -86,6 +87,17 @@ std::optional<Amount> amount_in(const std::string& cell) {
   return is_open ? Amount{*value, mark} : Amount{*value, 0, mark};
 }
 
+}  // namespace
+
+std::optional<Amount> amount_in(const std::string& cell) {
+  if (is_missing_mark(cell)) return Amount{.value = NAN, .is_dash = trimmed(cell) == "-"};
+  const Figure figure = number_in(cell) ? Figure{trimmed(cell)} : without_currency(cell);
+  std::optional<Amount> amount =
+      figure.is_money && figure.text == "-" ? Amount{0} : amount_of_figure(figure.text);
+  if (amount) amount->is_money = figure.is_money;
+  return amount;
+}
+
 void AmountColumn::add(const Amount& amount, const std::string& cell, int64_t line) {
   const auto place = [&] {
     return joined("line ", line, ", column ", label_, ": \"", cell.substr(0, 60), '"');
@@ -97,6 +109,8 @@ void AmountColumn::add(const Amount& amount, const std::string& cell, int64_t li
   has_decimal_point_ = has_decimal_point_ || amount.decimal_mark == '.';
   has_decimal_comma_ = has_decimal_comma_ || amount.decimal_mark == ',';
   has_hundreds_ = has_hundreds_ || (amount.open_mark == 0 && amount.value >= 100 && amount.value < 999);
+  is_money_ = is_money_ || amount.is_money;
+  if (amount.is_dash) dashes_.push_back(values_.size());
   values_.push_back(amount.value);
 }
 
@@ -117,6 +131,8 @@ std::vector<double> AmountColumn::finish(char decimal, char separator) {
          "comma");
   for (const auto& [index, mark] : open_)
     values_[index] = mark == decimal ? values_[index] : std::round(values_[index] * 1000);
+  // A spreadsheet's Accounting format writes zero as a dash.
+  for (const size_t index : dashes_) values_[index] = is_money_ ? 0 : NAN;
   return std::move(values_);
 }
 

@@ -14,6 +14,8 @@ struct Amount {
   double value;  // NaN if it is missing; with an `open_mark`, taking that for a decimal one
   char open_mark = 0;
   char decimal_mark = 0;  // the column's, if this cell shows it
+  bool is_money = false;  // it has a currency, or brackets for its sign
+  bool is_dash = false;   // a lone "-", which is zero in a column of money and otherwise missing
 };
 
 // Returns nothing if the cell is neither a number nor a mark for a missing one.
@@ -29,7 +31,8 @@ class AmountColumn {
   char decimal_mark() const {
     return has_decimal_point_ == has_decimal_comma_ ? 0 : has_decimal_point_ ? '.' : ',';
   }
-  // Settles the open marks, and returns all the values. `decimal` is the decimal mark, or 0 if it is unknown.
+  // Settles the open marks and the dashes, and returns all the values. `decimal` is the decimal mark, or 0 if
+  // it is unknown.
   std::vector<double> finish(char decimal, char separator);
 
  private:
@@ -37,6 +40,8 @@ class AmountColumn {
   std::vector<double> values_;
   std::vector<std::pair<size_t, char>> open_;  // the index and the mark of each value that is not settled
   std::string first_open_;
+  std::vector<size_t> dashes_;
+  bool is_money_ = false;
   bool has_decimal_point_ = false;
   bool has_decimal_comma_ = false;
   bool has_hundreds_ = false;  // a whole number of three digits, such as lies among thousands

@@ -97,7 +97,7 @@ class RecordReader {
  private:
   std::optional<Amount> amount_of(const std::string& cell) const {
     const auto is_cell = [&](const std::string& mark) {
-      return mark.size() == cell.size() && lower_case(mark) == lower_case(cell);
+      return lower_case(trimmed(mark)) == lower_case(trimmed(cell));
     };
     return std::ranges::any_of(options_.missing, is_cell) ? Amount{NAN} : amount_in(cell);
   }
