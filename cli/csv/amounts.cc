@@ -99,9 +99,7 @@ std::optional<Amount> amount_in(const std::string& cell) {
 }
 
 void AmountColumn::add(const Amount& amount, const std::string& cell, int64_t line) {
-  const auto place = [&] {
-    return joined("line ", line, ", column ", label_, ": \"", cell.substr(0, 60), '"');
-  };
+  const auto place = [&] { return joined("line ", line, ", column ", label_, ": \"", excerpt(cell), '"'); };
   if (std::abs(amount.value) > 1e37)
     fail(place(), std::isinf(amount.value) ? " is not finite" : " is too large");
   if (amount.open_mark != 0 && open_.empty()) first_open_ = place();

@@ -14,6 +14,8 @@ namespace {
 
 using Rows = std::vector<Row>;
 
+constexpr size_t kLongestLine = 2 << 20;  // bytes
+
 // The number of a column from 0, if the name is one from 1.
 std::optional<size_t> numbered(const std::string& name) {
   const std::optional<double> number = number_in(name);
@@ -43,10 +45,21 @@ class NameIndex {
   std::unordered_map<std::string, std::vector<size_t>> columns_;
 };
 
-// The rows of the first megabyte, or of the first 30 lines if those are longer.
+void check_line_lengths(std::string_view text) {
+  for (size_t start = 0; text.size() - start > kLongestLine;) {
+    const size_t end = text.substr(start, kLongestLine + 1).find_last_of("\r\n");
+    if (end == std::string_view::npos)
+      fail("line ", std::ranges::count(text.substr(0, start), '\n') + 1, " is longer than the limit of ",
+           kLongestLine >> 20, " MB");
+    start += end + 1;
+  }
+}
+
+// The rows of the first megabyte. If the lines are long, it takes more, to have a few rows below the header.
 Rows first_rows(std::string_view text, char separator) {
   size_t end = 0;
-  for (int lines = 0; end < text.size() && (lines < 30 || (end < (1 << 20) && lines < 2000)); ++lines)
+  for (int lines = 0; lines < 2000 && end < std::min(text.size(), lines < 30 ? 2 * kLongestLine : 1 << 20);
+       ++lines)
     end = std::min(text.find_first_of("\r\n", end), text.size() - 1) + 1;
   Rows rows;
   for_each_row(text.substr(0, end), separator, [&](const Row& row) { rows.push_back(row); });
@@ -86,7 +99,7 @@ Layout layout_by_number(std::string_view text) {
 [[noreturn]] void fail_for_lack_of(const std::string& name, const Row& header) {
   std::string known;
   for (const std::string& cell : header.cells)
-    known += known.size() < 500 ? joined(known.empty() ? "" : ", ", cell) : "";
+    known += known.size() < 500 ? joined(known.empty() ? "" : ", ", excerpt(cell)) : "";
   if (known.empty())
     fail("it has no header, and so no column \"", name, "\"; give a column's number, from 1");
   fail("there is no column \"", name, "\"; line ", header.line, " has: ", known);
@@ -133,10 +146,12 @@ std::string Layout::name_of(size_t column) const {
 }
 
 std::string Layout::label_of(size_t column) const {
-  return cell_in(header, column).empty() ? name_of(column) : joined(column + 1, " (", name_of(column), ')');
+  return cell_in(header, column).empty() ? name_of(column)
+                                         : joined(column + 1, " (", excerpt(name_of(column)), ')');
 }
 
 Layout find_layout(std::string_view text, const SeriesOptions& options) {
+  check_line_lengths(text);
   const std::vector<std::string> dates = is_timeless(options) ? std::vector<std::string>() : options.dates;
   std::vector<std::string> names;
   for (const auto* const list : {&options.columns, &options.ids, &dates})

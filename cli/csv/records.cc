@@ -105,7 +105,7 @@ class RecordReader {
     return std::ranges::any_of(amounts_, [](const auto& each) { return each && !std::isnan(each->value); });
   }
   std::string not_a_number(const Row& row, size_t k) const {
-    const std::string cell = cell_in(row, layout_.values[k]).substr(0, 60);
+    const std::string cell = excerpt(cell_in(row, layout_.values[k]));
     return joined("line ", row.line, ", column ", layout_.label_of(layout_.values[k]), ": \"", cell,
                   "\" is not a number; if it marks a missing value, say so with --missing");
   }
@@ -126,8 +126,8 @@ class RecordReader {
   std::string reason_against(const Row& row, const std::string& time) const {
     if (!layout_.times.empty()) {
       if (is_time(row, time)) return {};
-      return joined("line ", row.line, ", column ", layout_.label_of(layout_.times[0]), ": \"",
-                    time.substr(0, 60), "\" is not a date, as the rest of the column is");
+      return joined("line ", row.line, ", column ", layout_.label_of(layout_.times[0]), ": \"", excerpt(time),
+                    "\" is not a date, as the rest of the column is");
     }
     if (std::ranges::any_of(row.cells, names_a_total))
       return joined("line ", row.line, " is a total among the rows");

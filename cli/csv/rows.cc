@@ -64,6 +64,7 @@ void for_each_row(std::string_view text, char separator, const std::function<voi
   csv_init(&parser, CSV_REPALL_NL);
   const std::unique_ptr<csv_parser, decltype(&csv_free)> owner(&parser, csv_free);
   csv_set_delim(&parser, separator);
+  csv_set_blk_size(&parser, 1 << 16);  // its buffer for a cell grows by this much at a time
   if (csv_parse(&parser, text.data(), text.size(), on_cell, on_row, &reading) != text.size())
     fail("line ", reading.row.line, ": ", csv_strerror(csv_error(&parser)));
   csv_fini(&parser, on_cell, on_row, &reading);
@@ -120,9 +121,7 @@ void LineGaps::add(int64_t line) {
 }
 
 double NumberReader::read(const std::string& cell, int64_t line, std::string_view column) {
-  const auto place = [&] {
-    return joined("line ", line, ", column ", column, ": \"", cell.substr(0, 60), '"');
-  };
+  const auto place = [&] { return joined("line ", line, ", column ", column, ": \"", excerpt(cell), '"'); };
   if (cell.empty()) fail("line ", line, ", column ", column, ": the value is missing");
   const size_t first_digit = cell.find_first_not_of("+-");
   const size_t at = cell.find_first_of(",.");

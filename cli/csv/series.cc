@@ -48,7 +48,7 @@ class SeriesBuilder {
   double time_of(size_t row) const { return times_[records_.times.of_row[row]]; }
   std::string place_of(size_t row) const {
     return joined("line ", records_.lines[row], ": the time \"",
-                  records_.times.texts[records_.times.of_row[row]], '"');
+                  excerpt(records_.times.texts[records_.times.of_row[row]]), '"');
   }
   void use_row_order() {
     file_.has_times = false;
@@ -67,7 +67,7 @@ class SeriesBuilder {
     }
     const auto place = [&](size_t k) {
       return joined("line ", cells.first_lines[k], ", column ", layout_.label_of(layout_.times[0]), ": \"",
-                    cells.texts[k], '"');
+                    excerpt(cells.texts[k]), '"');
     };
     Times times =
         read_times(cells.texts, lower_case(layout_.name_of(layout_.times[0])), options_.date_format, place);

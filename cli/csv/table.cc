@@ -21,7 +21,7 @@ bool is_comment_row(const std::vector<std::string>& cells) {
 // as wide as the table may instead be readings that failed, and skipping those would move every later row.
 void check_headings(const std::vector<Row>& headings, const Row& first) {
   const auto refuse = [](const Row& row) {
-    fail("line ", row.line, ": \"", row.cells[0].substr(0, 60),
+    fail("line ", row.line, ": \"", excerpt(row.cells[0]),
          "\" is not a number; if that line is a heading, remove it or start it with #");
   };
   if (headings.empty()) return;

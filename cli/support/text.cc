@@ -22,6 +22,11 @@ std::string trimmed(std::string_view text) {
   return std::string(text.substr(0, text.find_last_not_of(' ') + 1));
 }
 
+std::string excerpt(std::string_view text) {
+  constexpr size_t longest = 60;
+  return joined(text.substr(0, longest), text.size() > longest ? "..." : "");
+}
+
 std::optional<double> number_in(std::string_view spaced) {
   const std::string whole = trimmed(spaced);
   std::string_view text = whole;

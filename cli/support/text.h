@@ -35,6 +35,8 @@ Character first_character(std::string_view text);
 // Parses a number. Returns nothing unless it is the whole text, bar spaces around it.
 std::optional<double> number_in(std::string_view text);
 std::string trimmed(std::string_view text);
+// The start of a cell, short enough to quote in a message.
+std::string excerpt(std::string_view text);
 // Lowers ASCII letters only.
 std::string lower_case(std::string text);
 // A form of the text that is the same for all its letter cases in any script, and however accents are
