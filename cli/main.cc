@@ -13,6 +13,8 @@
 namespace rondel::cli {
 namespace {
 
+constexpr int64_t kMostLayers = 32;  // the library's limit for one recurrent node
+
 // Adds a flag that may be repeated, and takes one value each time.
 CLI::Option* add_list(CLI::App& command, const char* name, std::vector<std::string>& values, const char* form,
                       const char* help) {
@@ -71,8 +73,9 @@ CLI::App& add_command(CLI::App& app, Flags& flags, const char* name, const char*
 }
 
 template <class Number>
-void add_count(CLI::App& command, const char* name, Number& number, const char* help, int64_t least = 1) {
-  command.add_option(name, number, help)->check(CLI::Range(least, int64_t{1} << 24).description(""));
+void add_count(CLI::App& command, const char* name, Number& number, const char* help, int64_t least = 1,
+               int64_t most = 1 << 24) {
+  command.add_option(name, number, help)->check(CLI::Range(least, most).description(""));
 }
 
 CLI::App& add_task(CLI::App& app, Flags& flags, const char* name, const char* help,
@@ -90,7 +93,7 @@ CLI::App& add_task(CLI::App& app, Flags& flags, const char* name, const char* he
   command.add_option("--learning-rate", flags.learning_rate, "Of AdamW; by default 0.002");
   command.add_option("--cell", flags.cell, "lstm, gru or rnn");
   add_count(command, "--hidden", flags.hidden, "Units in a layer");
-  add_count(command, "--layers", flags.layers, "Recurrent layers");
+  add_count(command, "--layers", flags.layers, "Recurrent layers", 1, kMostLayers);
   command.add_option("--dropout", flags.dropout,
                      "After each recurrent layer; by default none, or 0.1 in segrnn");
   command.add_option("--seed", flags.seed, "For the first weights, dropout and shuffling");
@@ -120,7 +123,8 @@ void add_training(CLI::App& app, Flags& flags) {
   CLI::App& training = *app.add_subcommand("train", "Trains a model")->require_subcommand(1);
   CLI::App& forecast =
       add_task(training, flags, "forecast", "A forecaster of columns of a CSV file", train_forecast);
-  add_list(forecast, "--target", flags.targets, "COLUMN", "A column to forecast, by name or by number from 1")
+  add_list(forecast, "--target", flags.targets, "COLUMN",
+           "A column to forecast, by name or by number from 1; * for all")
       ->required();
   add_list(forecast, "--column", flags.columns, "NAME", "Another column that the model sees");
   add_count(forecast, "--lookback", flags.lookback,

@@ -26,7 +26,7 @@ struct Latest {
     reading.missing.insert(reading.missing.end(), given.missing.begin(), given.missing.end());
     reading.real.insert(reading.real.end(), given.real.begin(), given.real.end());
     reading.ignores_gaps = given.ignores_gaps || reading.ignores_gaps;
-    file = read_series(path, reading);
+    file = read_series(path, reading, forecaster.targets);
     if (!forecaster.cycles.empty() && !file.style.is_calendar)
       file.notes.emplace_back("the file has no dates, so the model goes without its calendar");
 

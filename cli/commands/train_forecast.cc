@@ -134,7 +134,9 @@ Recipe recipe_for(const Flags& flags) {
 // Reads the file, and records in the forecaster how later files are to be read.
 SeriesFile read_training_file(const Flags& flags, Forecaster& forecaster) {
   SeriesOptions& reading = forecaster.reading;
-  SeriesFile file = read_series(flags.data, reading);
+  SeriesFile file = read_series(flags.data, reading, forecaster.targets);
+  forecaster.targets = file.targets;
+  if (reading.columns[0] == kAllColumns) reading.columns = file.names;
   // The names are stored folded, so that the model is the same however they are typed.
   for (auto* const names : {&reading.columns, &reading.ids, &reading.dates}) {
     for (std::string& each : *names) each = name_key(each);

@@ -126,9 +126,30 @@ Layout layout_by_name(std::string_view text, const std::vector<std::string>& nam
   }
   if (layout.width > 0) return layout;
   if (widest.cells.empty()) broken.check_quotes();
+  for (const char separator : {';', '\t', ',', '|'}) refuse_dates_as_columns(first_rows(text, separator));
   const NameIndex index(widest);
   const auto lacking = std::ranges::find_if(names, [&](const std::string& name) { return !index.has(name); });
   fail_for_lack_of(lacking == names.end() ? names[0] : *lacking, widest);
+}
+
+// The names of the columns that have no other use, and mostly hold numbers. One that the header leaves
+// without a name is taken for the numbers of the rows.
+std::vector<std::string> other_columns_of_numbers(const Layout& layout, const Rows& rows) {
+  std::vector<std::string> names;
+  for (size_t k = 0; k < layout.width; ++k) {
+    const bool is_used = std::ranges::count(layout.values, k) + std::ranges::count(layout.ids, k) +
+                             std::ranges::count(layout.times, k) >
+                         0;
+    if (is_used || (layout.header.line > 0 && cell_in(layout.header, k).empty())) continue;
+    int64_t lead = 0;  // of numbers over text
+    for (const Row& row : rows) {
+      if (row.line > layout.header.line && !is_missing_mark(cell_in(row, k)))
+        lead += amount_in(cell_in(row, k)) ? 1 : -1;
+    }
+    if (lead >= 0) names.push_back(layout.name_of(k));
+  }
+  if (names.empty()) fail("it has no column of numbers to forecast");
+  return names;
 }
 
 }  // namespace
@@ -156,7 +177,7 @@ Layout find_layout(std::string_view text, const SeriesOptions& options) {
   std::vector<std::string> names;
   for (const auto* const list : {&options.columns, &options.ids, &dates})
     std::ranges::copy_if(*list, std::back_inserter(names),
-                         [](const std::string& name) { return !numbered(name); });
+                         [](const std::string& name) { return !numbered(name) && name != kAllColumns; });
   Layout layout = names.empty() ? layout_by_number(text) : layout_by_name(text, names);
 
   const NameIndex index(layout.header);
@@ -164,16 +185,23 @@ Layout find_layout(std::string_view text, const SeriesOptions& options) {
     std::vector<size_t> columns;
     for (const std::string& name : list) {
       const std::optional<size_t> column = index.has(name) ? index.find(name) : numbered(name);
-      if (*column >= layout.width)
+      if (!column || *column >= layout.width)
         fail("there is no column ", name, "; it has ", layout.width, ", which count from 1");
       columns.push_back(*column);
     }
     return columns;
   };
-  layout.values = columns_of(options.columns);
+  const bool wants_all = options.columns[0] == kAllColumns && !index.has(options.columns[0]);
+  layout.values = columns_of({options.columns.begin() + (wants_all ? 1 : 0), options.columns.end()});
   layout.ids = columns_of(options.ids);
   layout.times = columns_of(dates);
-  find_time_columns(layout, first_rows(text, layout.separator), options);
+  const Rows rows = first_rows(text, layout.separator);
+  find_time_columns(layout, rows, options);
+  if (layout.times.empty() && options.dates.empty()) refuse_dates_as_columns(rows);
+  if (wants_all) {
+    const std::vector<size_t> rest = columns_of(other_columns_of_numbers(layout, rows));
+    layout.values.insert(layout.values.begin(), rest.begin(), rest.end());
+  }
   return layout;
 }
 

@@ -21,7 +21,9 @@ class SeriesBuilder {
         layout_(find_layout(text, options)),
         records_(read_records(text, layout_, options)) {}
 
-  SeriesFile build() {
+  SeriesFile build(int64_t targets) {
+    // One name may stand for many targets.
+    file_.targets = targets + std::ssize(layout_.values) - std::ssize(options_.columns);
     for (const size_t column : layout_.values) file_.names.push_back(layout_.name_of(column));
     file_.notes = records_.notes;
     file_.ignores_gaps = options_.ignores_gaps;
@@ -99,6 +101,17 @@ class SeriesBuilder {
     return {};
   }
 
+  // `id` names a column under which no time would repeat, if there is one.
+  std::string advice_on_repeat(const std::string& id) const {
+    if (!id.empty())
+      return joined("The file seems to have several series: tell them apart with ",
+                    layout_.ids.empty() ? "" : "a further ", "--id \"", id, '"');
+    return joined(layout_.ids.empty()
+                      ? "If the file has several series, name the column that tells them apart with --id"
+                      : "Both rows are of one series, so remove one or add them up",
+                  "; or take each row as a step with --ignore-gaps");
+  }
+
   void sort_by_time() {
     std::vector<Group> sorted = groups_;
     for (Group& rows : sorted) {
@@ -109,12 +122,7 @@ class SeriesBuilder {
       const std::string id = options_.ignores_gaps ? "" : likely_id(text_, layout_, records_);
       if (id.empty() && !layout_.is_time_certain) return use_row_order();
       fail(place_of(std::max(repeat->first, repeat->second)), " is also that of line ",
-           records_.lines[std::min(repeat->first, repeat->second)],
-           id.empty()
-               ? ". If the file has several series, name the column that tells them apart with --id; or take "
-                 "each row "
-                 "as a step with --ignore-gaps"
-               : joined(". The file seems to have several series: tell them apart with --id \"", id, '"'));
+           records_.lines[std::min(repeat->first, repeat->second)], ". ", advice_on_repeat(id));
     }
     if (sorted != groups_) file_.notes.emplace_back("sorted the rows by time");
     groups_ = std::move(sorted);
@@ -244,9 +252,9 @@ class SeriesBuilder {
 
 }  // namespace
 
-SeriesFile read_series(const std::string& path, const SeriesOptions& options) {
+SeriesFile read_series(const std::string& path, const SeriesOptions& options, int64_t targets) {
   try {
-    return SeriesBuilder(plain_text(read_all(path, "the data"), "CSV"), options).build();
+    return SeriesBuilder(plain_text(read_all(path, "the data"), "CSV"), options).build(targets);
   } catch (const Error& error) {
     fail(path, ": ", error.what());
   }

@@ -7,6 +7,9 @@
 
 namespace rondel::cli {
 
+// As the first of the columns, this stands for all columns of numbers that are not otherwise named.
+inline constexpr std::string_view kAllColumns = "*";
+
 // What to read. A column is named in any letter case, or by its number from 1.
 struct SeriesOptions {
   // For a model or a checkpoint of release 0.1, which took each row as a step and its values as they were.
@@ -37,6 +40,7 @@ struct Series {
 
 struct SeriesFile {
   std::vector<std::string> names;   // of the columns, as the file spells them
+  int64_t targets = 1;              // how many of the first columns are forecast
   std::vector<Series> series = {};  // in the order of their ids
   Interval interval = {};
   TimeStyle style = {};
@@ -45,7 +49,8 @@ struct SeriesFile {
   std::vector<std::string> notes = {};  // on whatever was skipped, missing or changed
 };
 
-// Errors give the path, the line and the column.
-SeriesFile read_series(const std::string& path, const SeriesOptions& options);
+// The first `targets` of the options' columns are those to forecast. Errors give the path, the line and the
+// column.
+SeriesFile read_series(const std::string& path, const SeriesOptions& options, int64_t targets);
 
 }  // namespace rondel::cli

@@ -151,6 +151,20 @@ void find_time_columns(Layout& layout, std::vector<Row> rows, const SeriesOption
          " does not seem to hold times; give their form with --date-format, or their columns with --date");
 }
 
+void refuse_dates_as_columns(const std::vector<Row>& rows) {
+  const auto ends_in_dates = [](const Row& row) {
+    constexpr size_t enough = 6;
+    return row.cells.size() >= enough &&
+           std::ranges::all_of(std::span(row.cells).last(enough - 1), [](const std::string& cell) {
+             return time_kind_of(cell) >= TimeKind::month_name || is_compact_date(cell);
+           });
+  };
+  const auto header = std::ranges::find_if(rows, ends_in_dates);
+  if (header != rows.end() && !ends_in_dates(rows.back()))
+    fail("line ", header->line,
+         " has a column for each date, and a row for each is expected; swap the file's rows and columns");
+}
+
 std::string time_in(const Layout& layout, const Row& row) {
   std::string text = trimmed(cell_in(row, layout.times[0]));
   for (const size_t column : std::span(layout.times).subspan(1)) {
