@@ -52,10 +52,23 @@ class SeriesBuilder {
     return joined("line ", records_.lines[row], ": the time \"",
                   excerpt(records_.times.texts[records_.times.of_row[row]]), '"');
   }
+  // Gives up a time column that repeats, as the day of the month does. It still shows which way the rows run.
   void use_row_order() {
+    int64_t rises = 0;
+    int64_t falls = 0;
+    for (const Group& rows : groups_) {
+      for (size_t k = 1; k < rows.size(); ++k) {
+        rises += time_of(rows[k]) > time_of(rows[k - 1]) ? 1 : 0;
+        falls += time_of(rows[k]) < time_of(rows[k - 1]) ? 1 : 0;
+      }
+    }
+    const std::string lack = joined("column ", layout_.label_of(layout_.times[0]), " does not tell the time");
+    if (2 * falls > rises && options_.refuses_doubts)
+      fail(lack,
+           ", and it falls, so the newest row may be first. Name all the columns of the time with --date, or "
+           "put the oldest row first and add --date none");
     file_.has_times = false;
-    file_.notes.push_back(joined("column ", layout_.label_of(layout_.times[0]),
-                                 " does not tell the time, so the first row is taken as the oldest"));
+    file_.notes.push_back(lack + ", so the first row is taken as the oldest");
   }
 
   void read_the_times() {
@@ -65,7 +78,14 @@ class SeriesBuilder {
       const auto month = [](std::string text) {
         return std::erase_if(text, [](char c) { return c >= '0' && c <= '9'; }), text;
       };
-      if (std::ranges::adjacent_find(cells.texts, {}, month) != cells.texts.end()) return use_row_order();
+      const auto day = [](std::string text) {
+        std::erase_if(text, [](char c) { return c < '0' || c > '9'; });
+        return number_in(text).value_or(0);
+      };
+      if (std::ranges::adjacent_find(cells.texts, {}, month) != cells.texts.end()) {
+        std::ranges::transform(cells.texts, std::back_inserter(times_), day);
+        return use_row_order();
+      }
     }
     const auto place = [&](size_t k) {
       return joined("line ", cells.first_lines[k], ", column ", layout_.label_of(layout_.times[0]), ": \"",
