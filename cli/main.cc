@@ -115,8 +115,15 @@ void add_series_reading(CLI::App& command, SeriesOptions& reading) {
   add_list(command, "--real", reading.real, "VALUE", "A far-out value that recurs, and is data");
   command.add_option("--decimal", reading.decimal, "The mark before decimals, where the numbers do not tell")
       ->transform(CLI::IsMember({"point", "comma"}, CLI::ignore_case));
-  command.add_flag("--ignore-gaps", reading.ignores_gaps,
-                   "Take each row as one step after the last, whatever its time");
+  CLI::Option* const fill =
+      command
+          .add_option("--fill", reading.fill,
+                      "The targets at steps that have no row: a number, such as 0, or missing")
+          ->type_name("VALUE");
+  command
+      .add_flag("--ignore-gaps", reading.ignores_gaps,
+                "Take each row as one step after the last, whatever its time")
+      ->excludes(fill);
 }
 
 void add_training(CLI::App& app, Flags& flags) {

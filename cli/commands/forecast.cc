@@ -22,10 +22,13 @@ struct Latest {
     if (!given.ids.empty()) reading.ids = given.ids;
     if (!given.dates.empty()) reading.dates = given.dates;
     if (!given.date_format.empty()) reading.date_format = given.date_format;
+    if (!given.fill.empty()) reading.fill = given.fill;
     if (!given.decimal.empty()) reading.decimal = given.decimal;
     reading.missing.insert(reading.missing.end(), given.missing.begin(), given.missing.end());
     reading.real.insert(reading.real.end(), given.real.begin(), given.real.end());
     reading.ignores_gaps = given.ignores_gaps || reading.ignores_gaps;
+    if (reading.ignores_gaps && !given.fill.empty())
+      fail("--fill does not suit this model, which learnt from one row a step");
     file = read_series(path, reading, forecaster.targets);
     if (!forecaster.cycles.empty() && !file.style.is_calendar)
       file.notes.emplace_back("the file has no dates, so the model goes without its calendar");
@@ -80,6 +83,9 @@ void write_forecasts(const Model& model, const Latest& latest, const std::string
   constexpr size_t most_charts = 12;
   const Forecaster& forecaster = latest.forecaster;
   const SeriesFile& file = latest.file;
+  if (file.has_times && !file.has_grid)
+    std::cerr << "rondel: the rows are not evenly spaced, so the forecasts have the numbers of rows in place "
+                 "of dates\n";
   std::string text = forecast_header(latest);
   std::vector<Chart> charts;
   size_t count = 0;
@@ -94,8 +100,7 @@ void write_forecasts(const Model& model, const Latest& latest, const std::string
       const std::string start = (forecaster.reading.ids.empty() ? "" : csv_text(window.series->id) + ",") +
                                 (forecaster.targets > 1 ? csv_text(file.names[target]) + "," : "");
       for (int64_t ahead = 0; ahead < forecaster.horizon; ++ahead) {
-        text.append(start).append(
-            file.style.text(file.interval.after(window.series->times.back(), ahead + 1)));
+        text.append(start).append(file.time_ahead(*window.series, window.origin, ahead + 1));
         for (const Numbers& numbers : outputs) text.append(",").append(numbers[ahead]);
         text += '\n';
       }

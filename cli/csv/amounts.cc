@@ -134,6 +134,14 @@ std::vector<double> AmountColumn::finish(char decimal, char separator) {
   return std::move(values_);
 }
 
+bool may_lack_zeros(std::vector<double> values) {
+  std::erase_if(values, [](double value) { return std::isnan(value); });
+  if (values.empty()) return false;
+  std::ranges::sort(values);
+  const double low = values[values.size() / 20];
+  return low > 0 && low <= std::max(values.back() - low, 1.0);
+}
+
 std::optional<double> likely_marker(std::vector<double> values, std::span<const double> real) {
   std::erase_if(values,
                 [&](double value) { return std::isnan(value) || std::ranges::count(real, value) > 0; });

@@ -47,6 +47,10 @@ class AmountColumn {
   bool has_hundreds_ = false;  // a whole number of three digits, such as lies among thousands
 };
 
+// Whether zero is hardly ever among the values, though they reach down near it, as in a list of days with a
+// sale.
+bool may_lack_zeros(std::vector<double> values);
+
 // A value that recurs far from all the others, as -200 or 9999.9 does where it marks a missing one. Those
 // that are `real` do not count.
 std::optional<double> likely_marker(std::vector<double> values, std::span<const double> real);

@@ -144,11 +144,12 @@ std::string Interval::text() const {
          (open.empty() ? "" : joined(", ", open.size(), " times a week"));
 }
 
-Interval find_interval(const std::vector<std::vector<double>>& series, bool is_calendar) {
+Interval find_interval(const std::vector<std::vector<double>>& series, bool is_calendar, Spacing spacing) {
   const std::vector<double> differences = differences_in(series, [](double a, double b) { return b - a; });
   if (differences.empty()) return {is_calendar ? Interval::Unit::seconds : Interval::Unit::number};
   // Rounding to six digits undoes the error of a subtraction, as in 0.3 - 0.2.
-  const double exact = usual_difference(differences);
+  const double exact =
+      spacing == Spacing::usual ? usual_difference(differences) : std::ranges::min(differences);
   const double size = exact == std::floor(exact) ? exact : *number_in(joined(exact));
   if (!is_calendar) return {Interval::Unit::number, size};
   const bool is_weekly =

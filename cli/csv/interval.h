@@ -29,8 +29,11 @@ struct Interval {
   int day = 1;  // with months, the day of the month; 31 stands for the last
 };
 
+// Which difference between neighbouring times is taken for one step.
+enum class Spacing : uint8_t { usual, shortest };
+
 // The interval that best fits the rising times of each series. They are seconds if `is_calendar`.
-Interval find_interval(const std::vector<std::vector<double>>& series, bool is_calendar);
+Interval find_interval(const std::vector<std::vector<double>>& series, bool is_calendar, Spacing spacing);
 
 // Whether the time may be in the hour that repeats when clocks go back.
 bool may_repeat_with_clocks(double time);

@@ -2,15 +2,28 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
+#include <limits>
 
 #include "csv/amounts.h"
+#include "csv/grid.h"
 #include "csv/records.h"
 #include "support/files.h"
 #include "support/text.h"
 
 namespace rondel::cli {
 namespace {
+
+std::string counted(int64_t count, const char* noun) {
+  return joined(count, ' ', noun, count == 1 ? "" : "s");
+}
+
+double fill_value(const std::string& fill) {
+  if (fill.empty() || lower_case(fill) == "missing") return NAN;
+  const double value = number_in(fill).value_or(NAN);
+  if (!std::isfinite(static_cast<float>(value)))
+    fail("--fill is \"", excerpt(fill), "\", expected a number or missing");
+  return value;
+}
 
 // Sorts a file's records into series, and lays each out on the grid of its interval.
 class SeriesBuilder {
@@ -19,7 +32,8 @@ class SeriesBuilder {
       : text_(text),
         options_(options),
         layout_(find_layout(text, options)),
-        records_(read_records(text, layout_, options)) {}
+        records_(read_records(text, layout_, options)),
+        fill_(fill_value(options.fill)) {}
 
   SeriesFile build(int64_t targets) {
     // One name may stand for many targets.
@@ -33,6 +47,7 @@ class SeriesBuilder {
 
     if (!layout_.times.empty()) read_the_times();
     if (file_.has_times) sort_by_time();
+    drop_rows_without_targets();
     if (file_.has_times) choose_interval();
     if (!file_.has_times) file_.style = {};
     if (options_.refuses_doubts) refuse_markers();
@@ -46,6 +61,9 @@ class SeriesBuilder {
 
   const std::string& id_of(const Group& rows) const {
     return records_.ids.texts[records_.ids.of_row[rows[0]]];
+  }
+  std::span<const std::vector<double>> targets() const {
+    return std::span(records_.columns).first(file_.targets);
   }
   double time_of(size_t row) const { return times_[records_.times.of_row[row]]; }
   std::string place_of(size_t row) const {
@@ -148,53 +166,90 @@ class SeriesBuilder {
     groups_ = std::move(sorted);
   }
 
+  // Rows that wait for their values, at the end of a series, are what is to be forecast.
+  void drop_rows_without_targets() {
+    const auto has_target = [&](size_t row) {
+      return std::ranges::any_of(targets(), [&](const auto& column) { return !std::isnan(column[row]); });
+    };
+    int64_t dropped = 0;
+    for (Group& rows : groups_) {
+      if (std::ranges::none_of(rows, has_target)) continue;
+      for (; !has_target(rows.back()); ++dropped) rows.pop_back();
+    }
+    if (dropped > 0)
+      file_.notes.push_back("left out " + counted(dropped, "row") + " after the last value of a target");
+  }
+
   void choose_interval() {
     std::vector<std::vector<double>> times;
     for (const Group& rows : groups_) {
       times.emplace_back(rows.size());
       std::ranges::transform(rows, times.back().begin(), [&](size_t row) { return time_of(row); });
+      end_ = std::max(end_, times.back().back());
     }
-    file_.interval = find_interval(times, file_.style.is_calendar);
-    if (file_.ignores_gaps) return;
-    if (const std::optional<Interval>& wanted = options_.interval;
-        wanted && (wanted->unit == Interval::Unit::number) != file_.style.is_calendar) {
-      const bool is_same =
-          wanted->unit == file_.interval.unit && std::abs(file_.interval.size / wanted->size - 1) < 0.1;
-      if (!is_same && records_.lines.size() > groups_.size())
-        fail("its rows are ", file_.interval.text(), ", and those that the model learnt from were ",
-             wanted->text());
-      file_.interval = *wanted;
+    file_.interval = find_interval(times, file_.style.is_calendar, Spacing::usual);
+    const GridFit fit(times, file_.interval);
+    if (!file_.ignores_gaps) {
+      options_.interval ? keep_models_interval(fit) : settle_sparse_rows(times, fit);
     }
-    check_grid();
+    file_.has_grid = !file_.ignores_gaps || fit.is_even();
+    if (!file_.ignores_gaps) check_grid(times);
   }
 
-  void check_grid() {
-    std::optional<size_t> first_off;
-    std::pair<double, size_t> longest;
-    size_t off = 0;
-    double total = 0;
-    for (const Group& rows : groups_) {
-      for (size_t k = 1; k < rows.size(); ++k) {
-        if (time_of(rows[k]) == time_of(rows[k - 1])) continue;
-        const double steps = file_.interval.steps_between(time_of(rows[k - 1]), time_of(rows[k]));
-        // After a long gap, a logger may have started again at any moment.
-        if (!(steps >= 0.5 && (steps > 3 || std::abs(steps - std::round(steps)) <= 0.3)) && off++ == 0)
-          first_off = rows[k];
-        longest = std::max(longest, {steps, rows[k]});
-        total += steps;
-      }
-    }
-    if (10 * off > records_.lines.size() && !options_.interval) {
+  // `fit` is that of the file's own interval.
+  void keep_models_interval(const GridFit& fit) {
+    const Interval& wanted = *options_.interval;
+    if ((wanted.unit == Interval::Unit::number) == file_.style.is_calendar) return;
+    const bool is_same =
+        wanted.unit == file_.interval.unit && std::abs(file_.interval.size / wanted.size - 1) < 0.1;
+    const bool shows_interval = fit.rows > std::ssize(groups_) && (options_.fill.empty() || fit.is_even());
+    if (!is_same && shows_interval)
+      fail("its rows are ", file_.interval.text(), ", and those that the model learnt from were ",
+           wanted.text());
+    file_.interval = wanted;
+  }
+
+  // Rows that are not evenly spaced may be some of the steps of a grid, as days with a sale are, or have no
+  // grid.
+  void settle_sparse_rows(const std::vector<std::vector<double>>& times, const GridFit& fit) {
+    if (fit.is_even()) return;
+    const Interval finest = find_interval(times, file_.style.is_calendar, Spacing::shortest);
+    const GridFit finest_fit(times, finest);
+    const bool is_finer = finest_fit.is_exact && !finest_fit.is_mostly_gaps();
+    const bool has_grid = is_finer || !fit.is_irregular();
+    const Interval grid = is_finer && fit.is_irregular() ? finest : file_.interval;
+    if (!options_.fill.empty()) {
+      if (!has_grid) fail("--fill needs rows that lie on evenly spaced steps, and have at least 5% of those");
+      file_.interval = grid;
+    } else if (has_grid && std::ranges::any_of(targets(), may_lack_zeros)) {
+      fail("its steps are ", grid.text(),
+           ", and many have no row. If those are zero, as sales may be, add --fill 0; if they are unknown, "
+           "add --fill missing; or take each row as a step with --ignore-gaps");
+    } else if (fit.is_irregular()) {
       file_.ignores_gaps = true;
       file_.notes.emplace_back("the times are not evenly spaced, so each row is taken as one step");
-    } else if (first_off) {
-      fail(place_of(*first_off), " is out of step with the rest, which are ", file_.interval.text(),
-           "; correct it, or take each row as a step with --ignore-gaps");
-    } else if (total > 20 * static_cast<double>(records_.lines.size()) + 1000) {
-      fail(place_of(longest.second), " comes ", std::round(longest.first),
-           " steps after the one before, and gaps are over the limit ",
-           "of 95% of all steps; correct it, or take each row as a step with --ignore-gaps");
     }
+  }
+
+  void check_grid(const std::vector<std::vector<double>>& times) const {
+    GridFit fit(times, file_.interval);
+    for (const std::vector<double>& series : times)
+      fit.steps += static_cast<double>(steps_to_fill(series.back()));
+    const auto place = [&](const RowPlace& row) { return place_of(groups_[row.series][row.index]); };
+    constexpr const char* advice = "; correct it, or take each row as a step with --ignore-gaps";
+    if (fit.first_off)
+      fail(place(*fit.first_off), " is out of step with the rest, which are ", file_.interval.text(), advice);
+    if (fit.is_mostly_gaps() || fit.has_stray_end)
+      fail(place(fit.after_longest_gap), " comes ", std::round(fit.longest_gap),
+           " steps after the one before, and ",
+           fit.has_stray_end ? "no row is near it" : "gaps are over the limit of 95% of all steps", advice);
+  }
+
+  // If absent rows have a value, a series whose last row is at this time goes on to the end of the file.
+  int64_t steps_to_fill(double time) const {
+    if (std::isnan(fill_) || !file_.has_times || file_.ignores_gaps) return 0;
+    const double steps = file_.interval.steps_between(time, end_);
+    return steps > 0 ? static_cast<int64_t>(std::min(steps + 0.3, 1e9)) : 0;
   }
 
   void refuse_markers() const {
@@ -217,45 +272,51 @@ class SeriesBuilder {
     }
   }
 
+  void add_absent_steps(Series& series, int64_t count) {
+    const double before = series.times.back();
+    for (int64_t k = 1; k <= count; ++k) {
+      series.times.push_back(file_.interval.after(before, k));
+      series.values.insert(series.values.end(), file_.targets, fill_);
+      series.values.resize(series.times.size() * records_.columns.size(), NAN);
+    }
+    gaps_ += count > 0 ? 1 : 0;
+    steps_in_gaps_ += count;
+  }
+
   void lay_out(const Group& rows) {
     Series& series = file_.series.emplace_back(Series{id_of(rows)});
     const size_t width = records_.columns.size();
     for (const size_t row : rows) {
       const double time = file_.has_times ? time_of(row) : static_cast<double>(series.steps() + 1);
-      const double before = series.times.empty() ? time : series.times.back();
       const bool is_on_grid = !series.times.empty() && file_.has_times && !file_.ignores_gaps;
-      const int64_t steps = is_on_grid ? std::llround(file_.interval.steps_between(before, time)) : 1;
-      for (int64_t k = 1; k <= steps; ++k)
-        series.times.push_back(k < steps ? file_.interval.after(before, k) : time);
+      const int64_t steps =
+          is_on_grid ? std::llround(file_.interval.steps_between(series.times.back(), time)) : 1;
+      if (steps > 1) add_absent_steps(series, steps - 1);
+      if (steps > 0) series.times.push_back(time);
       series.values.resize(series.times.size() * width, NAN);
       for (size_t k = 0; k < width; ++k) {
         double& value = (series.values.end() - static_cast<int64_t>(width))[static_cast<int64_t>(k)];
         const double given = records_.columns[k][row];
         if (!std::isnan(given)) value = std::isnan(value) ? given : (value + given) / 2;
+        missing_ += std::isnan(given) ? 1 : 0;
       }
       merged_ += steps == 0 ? 1 : 0;
-      gaps_ += steps > 1 ? 1 : 0;
-      steps_in_gaps_ += std::max<int64_t>(steps - 1, 0);
     }
+    add_absent_steps(series, steps_to_fill(series.times.back()));
   }
 
   void note_what_is_missing() {
-    const auto counted = [](int64_t count, const char* noun) {
-      return joined(count, ' ', noun, count == 1 ? "" : "s");
-    };
     if (merged_ > 0)
       file_.notes.push_back("averaged " + counted(merged_, "time") + " that came twice as clocks went back");
     if (gaps_ > 0)
-      file_.notes.push_back(counted(steps_in_gaps_, "step") + " missing, in " + counted(gaps_, "gap"));
-    int64_t missing = 0;
+      file_.notes.push_back(counted(steps_in_gaps_, "step") +
+                            (std::isnan(fill_) ? " missing" : " taken as " + options_.fill) + ", in " +
+                            counted(gaps_, "gap"));
     for (size_t k = 0; k < records_.columns.size(); ++k) {
-      const int64_t count =
-          std::ranges::count_if(records_.columns[k], [](double value) { return std::isnan(value); });
-      if (count == std::ssize(records_.lines))
+      if (std::ranges::all_of(records_.columns[k], [](double value) { return std::isnan(value); }))
         fail("column ", layout_.label_of(layout_.values[k]), " has no values");
-      missing += count;
     }
-    if (missing > 0) file_.notes.push_back(counted(missing, "value") + " missing");
+    if (missing_ > 0) file_.notes.push_back(counted(missing_, "value") + " missing");
   }
 
   std::string_view text_;
@@ -264,13 +325,20 @@ class SeriesBuilder {
   Records records_;
   SeriesFile file_;
   std::vector<Group> groups_;
-  std::vector<double> times_;  // of each distinct text
+  std::vector<double> times_;                           // of each distinct text
+  double fill_;                                         // the targets' value at a step that has no row
+  double end_ = std::numeric_limits<double>::lowest();  // the latest time
+  int64_t missing_ = 0;
   int64_t merged_ = 0;
   int64_t gaps_ = 0;
   int64_t steps_in_gaps_ = 0;
 };
 
 }  // namespace
+
+std::string SeriesFile::time_ahead(const Series& of, int64_t origin, int64_t ahead) const {
+  return has_grid ? style.text(interval.after(of.times[origin - 1], ahead)) : std::to_string(origin + ahead);
+}
 
 SeriesFile read_series(const std::string& path, const SeriesOptions& options, int64_t targets) {
   try {

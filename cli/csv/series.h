@@ -25,7 +25,8 @@ struct SeriesOptions {
   std::vector<std::string> missing = {};  // values that stand for a missing one, beside the usual marks
   std::vector<std::string> real = {};     // far-out values that are data
   std::string decimal = {};               // "point" or "comma"; empty to find out
-  bool ignores_gaps = false;              // each row is one step after the last, whatever its time
+  std::string fill = {};  // the targets at steps that have no row: a number or "missing"; empty to find out
+  bool ignores_gaps = false;   // each row is one step after the last, whatever its time
   bool refuses_doubts = true;  // such as a value that may mark a missing one, or rows that may run backwards
   std::optional<Interval> interval = {};  // that the times must have
 };
@@ -39,6 +40,10 @@ struct Series {
 };
 
 struct SeriesFile {
+  // The time that is `ahead` steps after the first `origin` steps of a series. Without a grid that is
+  // unknown, and this gives the step's number.
+  std::string time_ahead(const Series& of, int64_t origin, int64_t ahead) const;
+
   std::vector<std::string> names;   // of the columns, as the file spells them
   int64_t targets = 1;              // how many of the first columns are forecast
   std::vector<Series> series = {};  // in the order of their ids
@@ -46,6 +51,7 @@ struct SeriesFile {
   TimeStyle style = {};
   bool has_times = false;               // if not, the times are the numbers of the rows
   bool ignores_gaps = false;            // as asked, or because the times are irregular
+  bool has_grid = false;                // whether the steps have times that are an interval apart
   std::vector<std::string> notes = {};  // on whatever was skipped, missing or changed
 };
 

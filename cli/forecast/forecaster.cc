@@ -26,6 +26,7 @@ void for_each_setting(Self& forecaster, const Visitor& visit) {
   visit("missing", forecaster.reading.missing);
   visit("real", forecaster.reading.real);
   visit("decimal", forecaster.reading.decimal);
+  visit("fill", forecaster.reading.fill);
   visit("ignore_gaps", forecaster.reading.ignores_gaps);
 }
 
@@ -42,7 +43,7 @@ Interval interval_from(const Json& json) {
 
 void read_settings(const std::string& text, Forecaster& forecaster) try {
   const Json json = Json::parse(text);
-  for_each_setting(forecaster, [&](const char* key, auto& value) { json.at(key).get_to(value); });
+  for_each_setting(forecaster, [&](const char* key, auto& value) { value = json.value(key, value); });
   if (json.contains("interval")) forecaster.reading.interval = interval_from(json.at("interval"));
   for (const Json& cycle : json.at("cycles"))
     forecaster.cycles.push_back({cycle.at(0), std::clamp<int64_t>(cycle.at(1), 0, 64)});

@@ -170,12 +170,11 @@ Chart forecast_chart(const Forecaster& forecaster, const SeriesFile& file, const
   if (const std::vector<double>& levels = forecaster.quantiles; !levels.empty())
     chart.band = {joined('q', levels.front(), levels.size() > 1 ? joined(" to q", levels.back()) : ""), 1,
                   output(levels.size() > 1 ? 1 : 0).values, output(std::ssize(levels)).values};
-  if (!file.has_times) return chart;
+  if (!file.has_grid) return chart;
   chart.x_name.clear();
   for (int64_t x = 1 - shown; x <= forecaster.horizon; ++x) {
-    const double before = series.times[window.origin - 1];
-    chart.x_labels[x] =
-        file.style.text(x <= 0 ? series.times[window.origin - 1 + x] : file.interval.after(before, x));
+    chart.x_labels[x] = x <= 0 ? file.style.text(series.times[window.origin - 1 + x])
+                               : file.time_ahead(series, window.origin, x);
   }
   return chart;
 }
