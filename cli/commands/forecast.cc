@@ -44,12 +44,25 @@ struct Latest {
   // Whether a target of a window has a value to go on from. It is an error if the file's only one has none.
   bool has_history(const Histories& histories, const Window& window, int64_t target) const {
     if (!std::isnan(histories.last[target])) return true;
-    const std::string lack =
-        joined(window.series->id, window.series->id.empty() ? "" : ": ", file.names[target],
-               " has no value in its last ", forecaster.lookback, " steps, and so no forecast");
+    const std::string lack = lack_in(window, target, "no value", "no forecast");
     if (windows.size() == 1 && forecaster.targets == 1) fail(lack);
     std::cerr << "rondel: " << printable(lack) << '\n';
     return false;
+  }
+
+  // Whether a target of a window has quantiles. They scale with the history's spread, which takes two values.
+  bool has_band(const Histories& histories, const Window& window, int64_t target) const {
+    float count = 0;
+    for (int64_t row = 0; row < forecaster.lookback; ++row)
+      count += histories.observed.data()[row * forecaster.columns() + target];
+    if (count > 1 || forecaster.lookback == 1 || forecaster.quantiles.empty()) return true;
+    std::cerr << "rondel: " << printable(lack_in(window, target, "one value", "no quantiles")) << '\n';
+    return false;
+  }
+
+  std::string lack_in(const Window& window, int64_t target, const char* values, const char* result) const {
+    return joined(window.series->id, window.series->id.empty() ? "" : ": ", file.names[target], " has ",
+                  values, " in its last ", forecaster.lookback, " steps, and so ", result);
   }
 
   Forecaster forecaster;
@@ -94,15 +107,18 @@ void write_forecasts(const Model& model, const Latest& latest, const std::string
     const Forecasts forecasts(model, forecaster, history);
     for (int64_t target = 0; target < forecaster.targets; ++target) {
       if (!latest.has_history(history, window, target)) continue;
+      const int64_t quantiles =
+          latest.has_band(history, window, target) ? std::ssize(forecaster.quantiles) : 0;
       std::vector<Numbers> outputs;
-      for (int64_t output = 0; output <= std::ssize(forecaster.quantiles); ++output)
+      outputs.reserve(1 + quantiles);
+      for (int64_t output = 0; output <= quantiles; ++output)
         outputs.emplace_back(output_of(forecasts, history, forecaster, target, output));
       const std::string start = (forecaster.reading.ids.empty() ? "" : csv_text(window.series->id) + ",") +
                                 (forecaster.targets > 1 ? csv_text(file.names[target]) + "," : "");
       for (int64_t ahead = 0; ahead < forecaster.horizon; ++ahead) {
         text.append(start).append(file.time_ahead(*window.series, window.origin, ahead + 1));
         for (const Numbers& numbers : outputs) text.append(",").append(numbers[ahead]);
-        text += '\n';
+        text.append(forecaster.quantiles.size() - quantiles, ',') += '\n';
       }
       if (count++ < most_charts && !plot.empty())
         charts.push_back(forecast_chart(forecaster, file, window, forecasts, target));

@@ -141,6 +141,10 @@ SeriesFile read_training_file(const Flags& flags, Forecaster& forecaster) {
   for (auto* const names : {&reading.columns, &reading.ids, &reading.dates}) {
     for (std::string& each : *names) each = name_key(each);
   }
+  for (int64_t target = 0; target < file.targets; ++target) {
+    if (std::ranges::none_of(file.series, [&](const Series& each) { return each.lowest[target] < 0; }))
+      forecaster.never_negative.insert(target);
+  }
   reading.ignores_gaps = file.ignores_gaps;
   if (file.has_times && !file.ignores_gaps) reading.interval = file.interval;
   return file;

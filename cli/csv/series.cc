@@ -303,6 +303,9 @@ class SeriesBuilder {
       merged_ += steps == 0 ? 1 : 0;
     }
     add_absent_steps(series, steps_to_fill(series.times.back()));
+    series.lowest.assign(width, NAN);
+    for (size_t k = 0; k < series.values.size(); ++k)
+      series.lowest[k % width] = std::fmin(series.lowest[k % width], series.values[k]);
   }
 
   void note_what_is_missing() {

@@ -37,6 +37,7 @@ struct Series {
   std::string id;
   std::vector<double> times = {};
   std::vector<double> values = {};  // [steps, columns]
+  std::vector<double> lowest = {};  // of each column; NaN if it has no values
 };
 
 struct SeriesFile {

@@ -20,6 +20,7 @@ template <class Self, class Visitor>
 void for_each_setting(Self& forecaster, const Visitor& visit) {
   visit("targets", forecaster.targets);
   visit("quantiles", forecaster.quantiles);
+  visit("never_negative", forecaster.never_negative);
   visit("id", forecaster.reading.ids);
   visit("date", forecaster.reading.dates);
   visit("date_format", forecaster.reading.date_format);
@@ -57,6 +58,13 @@ int64_t Forecaster::calendar_size() const {
   int64_t size = 0;
   for (const Cycle& cycle : cycles) size += 2 * cycle.harmonics;
   return size;
+}
+
+bool Forecaster::stops_at_zero(const Series& series, int64_t target) const {
+  // A short file may happen to have no negative value, so the training file counts too. If the negative
+  // values there may be another series', this one must show its floor by reaching it.
+  const double lowest = series.lowest[target];
+  return never_negative.contains(target) ? lowest >= 0 : lowest == 0 && !reading.ids.empty();
 }
 
 Metadata metadata_of(const Forecaster& forecaster) {

@@ -1,6 +1,8 @@
 // What a saved forecaster records beside its graph: how its file is read, and what its ports mean.
 #pragma once
 
+#include <set>
+
 #include "csv/series.h"
 #include "rondel/model.h"
 
@@ -15,6 +17,8 @@ struct Cycle {
 struct Forecaster {
   int64_t columns() const { return std::ssize(reading.columns); }
   int64_t calendar_size() const;
+  // Whether the forecasts of a series' target stop at zero.
+  bool stops_at_zero(const Series& series, int64_t target) const;
 
   SeriesOptions reading = {};  // its columns start with the targets
   int64_t targets = 1;
@@ -22,6 +26,7 @@ struct Forecaster {
   int64_t horizon = 0;
   std::vector<double> quantiles = {};  // rising
   std::vector<Cycle> cycles = {};
+  std::set<int64_t> never_negative = {};  // the targets that have no value below zero in the training file
 };
 
 Metadata metadata_of(const Forecaster& forecaster);

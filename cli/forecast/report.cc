@@ -78,11 +78,11 @@ std::vector<double> calibrated_widening(const Model& model, const Forecaster& fo
       model, forecaster, file, windows,
       [&](const Histories&, const Forecasts& forecasts, int64_t index, const Window& window, int64_t target) {
         for (int64_t ahead = 0; ahead < forecaster.horizon; ++ahead) {
-          const double middle = forecasts.at(index, ahead, target);
+          const double middle = forecasts.unclamped(index, ahead, target);
           const double error = actual_value(window, ahead, target, forecaster.columns()) - middle;
           for (int64_t k = 0; k < std::ssize(levels); ++k) {
             const auto ratio =
-                static_cast<float>(error / (forecasts.at(index, ahead, target, k + 1) - middle));
+                static_cast<float>(error / (forecasts.unclamped(index, ahead, target, k + 1) - middle));
             if (std::isfinite(ratio)) ratios[k].push_back(ratio);
           }
         }

@@ -45,6 +45,8 @@ Histories::Histories(const Forecaster& forecaster, const SeriesFile& file, std::
     for (int64_t column = 0; column < columns; ++column)
       last.push_back(fill_column(window, forecaster.lookback, column, columns, x.data() + start + column,
                                  observed.data() + start + column));
+    for (int64_t target = 0; target < forecaster.targets; ++target)
+      stops_at_zero.push_back(forecaster.stops_at_zero(*window.series, target));
     start += forecaster.lookback * columns;
     if (!file.style.is_calendar) continue;
     const double time = window.series->times[window.origin - 1];
@@ -85,6 +87,11 @@ Forecasts::Forecasts(const Model& model, const Forecaster& forecaster, const His
 }
 
 double Forecasts::at(int64_t window, int64_t ahead, int64_t target, int64_t output) const {
+  const double value = unclamped(window, ahead, target, output);
+  return value < 0 && histories_.stops_at_zero[window * forecaster_.targets + target] ? 0 : value;
+}
+
+double Forecasts::unclamped(int64_t window, int64_t ahead, int64_t target, int64_t output) const {
   const int64_t index = (window * forecaster_.horizon + ahead) * forecaster_.targets + target;
   return histories_.last[window * forecaster_.columns() + target] +
          (output == 0 ? changes_.data()[index]

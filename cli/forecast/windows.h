@@ -25,9 +25,10 @@ struct Histories {
   // [windows, lookback, columns]: the differences from `last`, which are taken in float64. Missing values are
   // interpolated from those in the window.
   Tensor x;
-  Tensor observed;           // as x: 1 for a value that the file has, and otherwise 0
-  Tensor calendar;           // [windows, features], at the origin; zeros if the file has no dates
-  std::vector<double> last;  // [windows, columns]: the last value in the window, or NaN if it has none
+  Tensor observed;                  // as x: 1 for a value that the file has, and otherwise 0
+  Tensor calendar;                  // [windows, features], at the origin; zeros if the file has no dates
+  std::vector<double> last;         // [windows, columns]: the last value in the window, or NaN if it has none
+  std::vector<bool> stops_at_zero;  // [windows, targets]
 };
 
 // The value that a window's forecast is compared with; NaN if there is none.
@@ -40,6 +41,8 @@ class Forecasts {
 
   // Output 0 is the forecast itself, and the quantiles follow.
   double at(int64_t window, int64_t ahead, int64_t target, int64_t output = 0) const;
+  // The same as the model gives it, which may be negative for a series that never is.
+  double unclamped(int64_t window, int64_t ahead, int64_t target, int64_t output = 0) const;
 
  private:
   const Forecaster& forecaster_;
