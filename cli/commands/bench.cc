@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <chrono>
 #include <iostream>
+#include <numeric>
 
 #include "commands/timing.h"
 #include "support/json.h"
@@ -52,8 +53,10 @@ void bench(const Flags& flags) {
   int64_t samples = framing.hop;
   if (const auto time = streaming.time.begin(); time != streaming.time.end())
     samples = std::max<int64_t>(samples, 1) * call.given.tensors.at(time->first).shape()[time->second];
+  // A model that works only when a window has filled has a median step that does almost nothing.
+  const double mean = std::reduce(times.begin(), times.end()) / static_cast<double>(times.size());
   if (framing.rate > 0 && samples > 0)
-    std::cout << "  " << 1e6 * static_cast<double>(samples) / static_cast<double>(framing.rate) / median
+    std::cout << "  " << 1e6 * static_cast<double>(samples) / static_cast<double>(framing.rate) / mean
               << " times as fast as real time\n";
   std::cout << "first result " << first / 1000 << " ms after opening, with " << megabytes << " MB resident\n";
 }

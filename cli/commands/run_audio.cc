@@ -14,8 +14,6 @@
 namespace rondel::cli {
 namespace {
 
-constexpr int64_t kAudioBlock = 256;  // enough to repay a step, and few enough to stay in cache
-
 // The value of a full-scale sample. Float ports take samples from -1 to 1, and int16 ones the whole of their
 // range. For other integers there is no convention to go by.
 float full_scale(const std::string& port, DType dtype) {

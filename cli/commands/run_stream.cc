@@ -43,6 +43,25 @@ Tensor frames_of(const Tensor& all, int64_t first, int64_t count) {
   return {all.storage(), shape, all.dtype(), all.strides(), all.offset() + first * all.strides()[0]};
 }
 
+// Lays an array whose first axis is the frames along the time axis of a port, with 1 for its other open
+// sizes. Returns nothing if a frame does not fit the port.
+std::optional<Tensor> frames_along(const Port& port, int64_t axis, const Tensor& frames) {
+  if (!port.shape || frames.shape().empty()) return {};
+  Shape shape = shape_with(port, 1);
+  if (axis < 0) axis += std::ssize(shape);
+  shape[axis] = 1;
+  const Tensor frame = Tensor::empty(shape, frames.dtype());
+  Shape given(frames.shape().begin() + 1, frames.shape().end());
+  Shape wanted = shape;
+  std::erase(given, 1);
+  std::erase(wanted, 1);
+  if (given != wanted && given != Shape{frame.numel()}) return {};
+  Shape strides = frame.strides();
+  shape[axis] = frames.shape()[0];
+  strides[axis] = frame.numel();
+  return Tensor(frames.storage(), shape, frames.dtype(), strides, frames.offset()).contiguous();
+}
+
 Stream open_stream(const Flags& flags, const Model& model, const Given& given) {
   Stream stream(model, stream_options(flags, model, given, false));
   stream.set_state(loaded_state(flags));
@@ -144,12 +163,25 @@ void run_on_frames(const Flags& flags, const Model& model, const Given& given, c
   delivery.deliver(results);
 }
 
-// The inputs are whole clips, and so are the outputs.
+// The inputs are whole clips, and so are the outputs. A table, or an array with too few axes, has a row for
+// each frame.
 void run_along_time(const Flags& flags, const Model& model, Given given, const Prepare& prepare) {
   Stream stream = open_stream(flags, model, given);
   const Delivery delivery = prepare(stream.outputs(), false);
   Streaming without_blocks = model.streaming();
-  for (const auto& [name, axis] : model.streaming().time) without_blocks.shapes.erase(name);
+  for (const auto& [name, axis] : model.streaming().time) {
+    without_blocks.shapes.erase(name);
+    const Port& port = *std::ranges::find(model.inputs(), name, &Port::name);
+    const bool is_table = given.tables.contains(name);
+    const bool lacks_axes = given.tensors.contains(name) && port.shape &&
+                            given.tensors.at(name).shape().size() < port.shape->size();
+    if (!is_table && !lacks_axes) continue;
+    if (const std::optional<Tensor> clip =
+            frames_along(port, axis, (is_table ? given.tables : given.tensors).at(name))) {
+      given.tensors[name] = *clip;
+      given.tables.erase(name);
+    }
+  }
   std::erase_if(given.tables, [&](const auto& table) {
     return std::ranges::count(stream.inputs(), table.first, &Port::name) == 0;
   });

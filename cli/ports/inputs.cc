@@ -32,6 +32,16 @@ bool is_batch(const SymbolicSize& size) {
   return name == "n" || name == "b" || name.find("batch") != std::string::npos;
 }
 
+Shape default_shape(const Port& port, const Streaming& streaming) {
+  Shape shape = shape_with(port, 1);
+  const bool takes_samples =
+      streaming.framing && streaming.framing->rate > 0 && streaming.framing->window == 0;
+  if (const auto time = streaming.time.find(port.name);
+      takes_samples && time != streaming.time.end() && !shape.empty())
+    shape.at(time->second) = kAudioBlock;
+  return shape;
+}
+
 void read_file(const std::string& path, const Port* port, const std::vector<Port>& ports,
                const std::vector<Port>& open, std::optional<int> channel, Given& given) {
   const Spool file = open_input(path);
@@ -209,7 +219,7 @@ void make_up(const std::vector<Port>& ports, const Streaming& streaming, NamedTe
   Generator generator(0);
   for (const Port& port : ports) {
     if (tensors.contains(port.name)) continue;
-    const Shape shape = shape_of(port, streaming).value_or(shape_with(port, 1));
+    const Shape shape = shape_of(port, streaming).value_or(default_shape(port, streaming));
     if (!shape_of(port, streaming))
       std::cerr << printable(joined("rondel: taking ", port.name, " as ", shape_text(shape),
                                     "; change that with --shape"))

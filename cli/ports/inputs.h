@@ -6,6 +6,9 @@
 
 namespace rondel::cli {
 
+// The samples in a step of audio along a time axis: enough to repay a step, and few enough to stay in cache.
+inline constexpr int64_t kAudioBlock = 256;
+
 // What the input files hold, by the names of the model's inputs.
 struct Given {
   NamedTensors tensors;
@@ -44,7 +47,7 @@ std::vector<Port> open_ports(const Model& model);
 std::optional<Shape> shape_of(const Port& port, const Streaming& streaming);
 
 // Adds random floats, or zeros for other dtypes, for each of `ports` that `tensors` lacks. Sizes that are
-// left open become 1.
+// left open become 1, except that a time axis of audio samples gets kAudioBlock.
 void make_up(const std::vector<Port>& ports, const Streaming& streaming, NamedTensors& tensors);
 
 }  // namespace rondel::cli
