@@ -12,8 +12,17 @@
 namespace rondel::cli {
 namespace {
 
-// Programs that write to a pipe put 2 GB or more in the header, for a size that they do not know.
-constexpr int64_t kUnknownSize = 1'990'000'000;
+// The sizes that programs put in a header when they write to a pipe, and so do not know the length.
+constexpr int64_t kUnknownSizes[] = {
+    2'000'000'000,
+    0x7F000000,  // SoX, in AIFF
+    0x7FFF0000,  // GStreamer
+    0x7FFFF000,  // SoX
+    0x80000000,  // arecord; this also covers the largest int32
+    0xFFFFFFFF,  // FFmpeg
+};
+constexpr int64_t kSizeSlack = 1 << 16;  // for the header itself, and for rounding to whole frames
+constexpr int64_t kBeyondAnyFile = int64_t{1} << 40;
 constexpr int64_t kPiece = 1 << 16;  // the bytes that a decoder gets at once
 
 // Collects one channel of the pieces that a decoder gives.
@@ -68,8 +77,20 @@ int64_t declared_length(const Spool& bytes) {
     SF_INFO info{};
     return file.open(SFM_READ, info) == nullptr ? 0 : info.frames;
   };
-  const int64_t length = length_within(kUnknownSize);
-  return length == length_within(kUnknownSize + 1'000'000) ? length : 0;
+  // The length stops growing once the file is as long as the header says.
+  const auto ends_before = [&](int64_t size) {
+    return length_within(size) == length_within(size + 1'000'000);
+  };
+  for (const int64_t size : kUnknownSizes) {
+    if (ends_before(size - kSizeSlack)) return length_within(size);
+    if (ends_before(size + kSizeSlack)) return 0;
+  }
+  return ends_before(kBeyondAnyFile) ? length_within(kBeyondAnyFile) : 0;
+}
+
+bool is_unknown_size(int64_t size) {
+  return size > kBeyondAnyFile ||
+         std::ranges::any_of(kUnknownSizes, [&](int64_t each) { return std::abs(size - each) < kSizeSlack; });
 }
 
 void decode_with_sndfile(const Spool& bytes, ChannelSink& sink) {
@@ -98,7 +119,7 @@ void decode_with_sndfile(const Spool& bytes, ChannelSink& sink) {
   constexpr int64_t alignment = 32;
   constexpr int64_t room_for_tags = 4096;
   const int64_t unread = bytes.size() - source.furthest;
-  if (unread < -alignment && source.furthest < kUnknownSize)
+  if (unread < -alignment && !is_unknown_size(source.furthest))
     fail("the audio is cut short: it has ", bytes.size(), " bytes, and its header says ", source.furthest);
   if (unread > room_for_tags)
     fail(unread, " bytes follow the audio that the header describes; was the recording finished?");
