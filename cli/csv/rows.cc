@@ -36,7 +36,10 @@ void for_each_row(std::string_view text, char separator, const std::function<voi
   } reading{visit, separator, text};
   const auto on_cell = [](void* bytes, size_t size, void* context) {
     auto& state = *static_cast<Reading*>(context);
-    if (size == 0 && state.separator == ' ') return;
+    if (size > 0 || state.separator != ' ') ++state.row.width;
+    if (size == 0) return;
+    // Empty cells are stored only once a full one follows, so a long tail of separators takes no memory.
+    state.row.cells.resize(state.row.width - 1);
     const std::string& cell = state.row.cells.emplace_back(static_cast<const char*>(bytes), size);
     state.next_line += std::ranges::count(cell, '\n');
     if (cell.find_first_of("\r\n") == std::string::npos || state.row.has_stray_quote) return;
@@ -47,17 +50,16 @@ void for_each_row(std::string_view text, char separator, const std::function<voi
   const auto on_row = [](int end, void* context) {
     auto& state = *static_cast<Reading*>(context);
     std::vector<std::string>& cells = state.row.cells;
-    const bool ends_pair = std::exchange(state.last_end, end) == '\r' && end == '\n' && cells.empty();
+    const bool ends_pair = std::exchange(state.last_end, end) == '\r' && end == '\n' && state.row.width == 0;
     // One empty cell can only have been written in quotes, as a missing value is in a single column.
-    const bool is_missing = cells.size() == 1;
-    state.row.width = cells.size();
-    while (!is_missing && !cells.empty() && cells.back().empty()) cells.pop_back();
+    if (state.row.width == 1) cells.resize(1);
     try {
       if (!cells.empty() && !state.error) state.visit(state.row);
     } catch (...) {
       state.error = std::current_exception();  // an exception must not pass through libcsv, which is C
     }
     cells.clear();
+    state.row.width = 0;
     state.row.line = state.next_line += ends_pair ? 0 : 1;
   };
   csv_parser parser;
