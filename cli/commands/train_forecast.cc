@@ -245,7 +245,7 @@ void train_forecast(const Flags& flags) {
   const Model uncalibrated =
       network.to_model(std::vector<double>(forecaster.quantiles.size(), 1), flags.threads);
   const Model model =
-      network.to_model(calibrated_widening(uncalibrated, forecaster, file, validation), flags.threads);
+      network.to_model(calibrated_widening(uncalibrated, forecaster, parts, validation), flags.threads);
   report_test(model, forecaster, parts, test, season);
   save_training(flags, model, metadata_of(forecaster), result,
                 {last_test_chart(model, forecaster, file, test.back())});

@@ -82,7 +82,8 @@ train::Dataset ForecastNetwork::dataset_of(std::vector<Window> windows, Part par
         for (int64_t k = 0; k < shape[2]; ++k) {
           *y = static_cast<float>(
               (actual_value(taken[w], ahead, k, columns) - histories.last[w * columns + k]) / deviations[k]);
-          *mask++ = std::isnan(*y++) ? 0 : 1;
+          const double weight = part == Part::validation ? parts_.validation_weight(*taken[w].series, k) : 1;
+          *mask++ = std::isnan(*y++) ? 0 : static_cast<float>(weight);
         }
       }
     }

@@ -9,18 +9,31 @@
 namespace rondel::cli {
 namespace {
 
-// Of one column, over the first steps. 0 if it has no values there.
-double deviation_of(const Series& series, int64_t column, int64_t columns, int64_t steps) {
+struct Spread {
+  double mean;
+  double deviation;
+};
+
+// Of one column, over a range of steps. Both are 0 if it has no values there.
+Spread spread_of(const Series& series, int64_t column, int64_t columns, std::pair<int64_t, int64_t> steps) {
   double count = 0;
   double mean = 0;
   double squares = 0;
-  for (int64_t step = 0; step < steps; ++step) {
+  for (int64_t step = steps.first; step < steps.second; ++step) {
     const double value = series.values[step * columns + column];
     if (std::isnan(value)) continue;
     const double before = std::exchange(mean, mean + (value - mean) / ++count);
     squares += (value - before) * (value - mean);
   }
-  return count > 0 ? std::sqrt(squares / count) : 0;
+  return {mean, count > 0 ? std::sqrt(squares / count) : 0};
+}
+
+// The factor, from 1 to 100, by which the validation part widens a series or moves it. `widened` is the
+// deviation of both parts together.
+double drift_of(const Spread& training, const Spread& validation, double widened) {
+  const double shift = validation.mean - training.mean;
+  const double reach = std::max(widened, std::sqrt(training.deviation * training.deviation + shift * shift));
+  return reach > training.deviation ? reach / std::max(training.deviation, reach / 100) : 1;
 }
 
 }  // namespace
@@ -38,15 +51,33 @@ Parts::Parts(const SeriesFile& of, const std::vector<double>& split)
   for (const Series& series : file.series) {
     auto& of_parts = deviations_.emplace_back();
     for (int64_t column = 0; column < columns; ++column) {
+      const auto spread = [&](std::pair<int64_t, int64_t> steps) {
+        return spread_of(series, column, columns, steps);
+      };
+      std::array<double, 3> so_far{};
       double unit = 0;
-      for (size_t part = 0; part < of_parts.size(); ++part) {
-        const double so_far =
-            deviation_of(series, column, columns, bounds(series, static_cast<Part>(part)).second);
-        if (so_far > most_growth * unit) unit = so_far;
+      for (size_t part = 0; part < so_far.size(); ++part) {
+        so_far[part] = spread({0, bounds(series, static_cast<Part>(part)).second}).deviation;
+        if (so_far[part] > most_growth * unit) unit = so_far[part];
         of_parts[part].push_back(unit > 0 ? unit : 1);
       }
+      if (column < file.targets)
+        drifts_.push_back(drift_of(spread(bounds(series, Part::training)),
+                                   spread(bounds(series, Part::validation)), so_far[1]));
     }
   }
+  std::vector<double> sorted = drifts_;
+  std::ranges::sort(sorted);
+  usual_drift_ = sorted[(sorted.size() - 1) / 2];
+}
+
+double Parts::validation_weight(const Series& series, int64_t target) const {
+  constexpr double margin = 1.2;
+  const double drift = drifts_[(&series - file.series.data()) * file.targets + target];
+  const double ratio = std::min(margin * usual_drift_ / drift, 1.0);
+  // The eighth power, as a series' errors grow far faster than its drift.
+  const double fourth = (ratio * ratio) * (ratio * ratio);
+  return fourth * fourth;
 }
 
 std::pair<int64_t, int64_t> Parts::bounds(const Series& series, Part part) const {

@@ -23,10 +23,14 @@ class Parts {
   std::vector<Window> windows(const Forecaster& forecaster, Part part) const;
   // The unit of each column in a part of a series: its standard deviation in the training part, or 1 if it
   // does not vary. Where a series has outgrown that by the end of a later part, it is the deviation up to
-  // there, so that one series' errors cannot outweigh those of all the others.
+  // there, so that its errors stay comparable with the others'.
   std::span<const double> deviations(const Series& series, Part part) const {
     return deviations_[&series - file.series.data()][static_cast<size_t>(part)];
   }
+
+  // The weight of a series' target in the validation loss. It is 1, unless the series has grown or moved much
+  // more than most since its training part. Its errors then say little about which epoch suits the others.
+  double validation_weight(const Series& series, int64_t target) const;
 
   const SeriesFile& file;
 
@@ -34,6 +38,8 @@ class Parts {
   std::array<double, 4> edges_ = {};
   bool is_in_steps_;
   std::vector<std::array<std::vector<double>, 3>> deviations_;  // [series, part, column]
+  std::vector<double> drifts_;  // [series, target]: how far the validation part is from the training part
+  double usual_drift_ = 1;      // their median
 };
 
 }  // namespace rondel::cli

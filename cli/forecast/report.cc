@@ -68,15 +68,16 @@ struct Scores {
 
 }  // namespace
 
-std::vector<double> calibrated_widening(const Model& model, const Forecaster& forecaster,
-                                        const SeriesFile& file, std::span<const Window> windows) {
+std::vector<double> calibrated_widening(const Model& model, const Forecaster& forecaster, const Parts& parts,
+                                        std::span<const Window> windows) {
   const std::vector<double>& levels = forecaster.quantiles;
   std::vector<double> widening(levels.size(), 1);
   if (levels.empty()) return widening;
   std::vector<std::vector<float>> ratios(levels.size());  // of each error to the quantile's distance
   for_each_forecast(
-      model, forecaster, file, windows,
+      model, forecaster, parts.file, windows,
       [&](const Histories&, const Forecasts& forecasts, int64_t index, const Window& window, int64_t target) {
+        if (parts.validation_weight(*window.series, target) < 0.5) return;
         for (int64_t ahead = 0; ahead < forecaster.horizon; ++ahead) {
           const double middle = forecasts.unclamped(index, ahead, target);
           const double error = actual_value(window, ahead, target, forecaster.columns()) - middle;

@@ -6,9 +6,10 @@
 
 namespace rondel::cli {
 
-// For each quantile, the factor on its distance from the forecast at which it has its level on these windows.
-std::vector<double> calibrated_widening(const Model& model, const Forecaster& forecaster,
-                                        const SeriesFile& file, std::span<const Window> windows);
+// For each quantile, the factor on its distance from the forecast at which it has its level on these windows
+// of the validation part. Series with little weight in that part are left out.
+std::vector<double> calibrated_widening(const Model& model, const Forecaster& forecaster, const Parts& parts,
+                                        std::span<const Window> windows);
 
 // Prints the errors on the windows beside those of the baselines, and the coverage of the quantiles.
 void report_test(const Model& model, const Forecaster& forecaster, const Parts& parts,
