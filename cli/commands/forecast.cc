@@ -41,12 +41,10 @@ struct Latest {
     for (const std::string& note : file.notes) std::cerr << "rondel: " << printable(note) << '\n';
   }
 
-  // Whether a target of a window has a value to go on from. It is an error if the file's only one has none.
+  // Whether a target of a window has a value to go on from.
   bool has_history(const Histories& histories, const Window& window, int64_t target) const {
     if (!std::isnan(histories.last[target])) return true;
-    const std::string lack = lack_in(window, target, "no value", "no forecast");
-    if (windows.size() == 1 && forecaster.targets == 1) fail(lack);
-    std::cerr << "rondel: " << printable(lack) << '\n';
+    note_lack(window, target, "no value", "no forecast");
     return false;
   }
 
@@ -56,13 +54,16 @@ struct Latest {
     for (int64_t row = 0; row < forecaster.lookback; ++row)
       count += histories.observed.data()[row * forecaster.columns() + target];
     if (count > 1 || forecaster.lookback == 1 || forecaster.quantiles.empty()) return true;
-    std::cerr << "rondel: " << printable(lack_in(window, target, "one value", "no quantiles")) << '\n';
+    note_lack(window, target, "one value", "no quantiles");
     return false;
   }
 
-  std::string lack_in(const Window& window, int64_t target, const char* values, const char* result) const {
-    return joined(window.series->id, window.series->id.empty() ? "" : ": ", file.names[target], " has ",
-                  values, " in its last ", forecaster.lookback, " steps, and so ", result);
+  void note_lack(const Window& window, int64_t target, const char* values, const char* result) const {
+    std::cerr << "rondel: "
+              << printable(joined(window.series->id, window.series->id.empty() ? "" : ": ",
+                                  file.names[target], " has ", values, " in its last ", forecaster.lookback,
+                                  " steps, and so ", result))
+              << '\n';
   }
 
   Forecaster forecaster;
@@ -184,7 +185,7 @@ bool run_forecast(const Flags& flags, const Model& model) {
     return true;
   }
   const Histories history(forecaster, latest->file, latest->windows);
-  latest->has_history(history, latest->windows[0], 0);
+
   const std::vector<Port> ports{{latest->file.names[0]}};
   const Tensor values = output_of(Forecasts(model, forecaster, history), history, forecaster, 0, 0);
   for (const Destination& destination : destinations_of(flags, ports, false))

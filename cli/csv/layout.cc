@@ -137,9 +137,8 @@ Layout layout_by_name(std::string_view text, const std::vector<std::string>& nam
 std::vector<std::string> other_columns_of_numbers(const Layout& layout, const Rows& rows) {
   std::vector<std::string> names;
   for (size_t k = 0; k < layout.width; ++k) {
-    const bool is_used = std::ranges::count(layout.values, k) + std::ranges::count(layout.ids, k) +
-                             std::ranges::count(layout.times, k) >
-                         0;
+    const auto is_in = [&](const std::vector<size_t>& columns) { return std::ranges::count(columns, k) > 0; };
+    const bool is_used = is_in(layout.values) || is_in(layout.ids) || is_in(layout.times);
     if (is_used || (layout.header.line > 0 && cell_in(layout.header, k).empty())) continue;
     int64_t lead = 0;  // of numbers over text
     for (const Row& row : rows) {

@@ -49,6 +49,8 @@ class SeriesBuilder {
     if (file_.has_times) sort_by_time();
     drop_rows_without_targets();
     if (file_.has_times) choose_interval();
+    if (!file_.has_times && !options_.fill.empty() && !options_.interval)
+      fail("--fill needs a column of times; name it with --date");
     if (!file_.has_times) file_.style = {};
     if (options_.refuses_doubts) refuse_markers();
     for (const Group& rows : groups_) lay_out(rows);
@@ -70,6 +72,7 @@ class SeriesBuilder {
     return joined("line ", records_.lines[row], ": the time \"",
                   excerpt(records_.times.texts[records_.times.of_row[row]]), '"');
   }
+
   // Gives up a time column that repeats, as the day of the month does. It still shows which way the rows run.
   void use_row_order() {
     int64_t rises = 0;
@@ -189,9 +192,8 @@ class SeriesBuilder {
     }
     file_.interval = find_interval(times, file_.style.is_calendar, Spacing::usual);
     const GridFit fit(times, file_.interval);
-    if (!file_.ignores_gaps) {
-      options_.interval ? keep_models_interval(fit) : settle_sparse_rows(times, fit);
-    }
+    if (!file_.ignores_gaps && options_.interval) keep_models_interval(fit);
+    if (!file_.ignores_gaps && !options_.interval) settle_sparse_rows(times, fit);
     file_.has_grid = !file_.ignores_gaps || fit.is_even();
     if (!file_.ignores_gaps) check_grid(times);
   }
