@@ -104,9 +104,14 @@ def wav_that_says(size):
     )
 
 
-@pytest.mark.parametrize("size", [2_000_000_000, 0x7FFFF000, 2**31, 2**32 - 1])
+@pytest.mark.parametrize("size", [2_000_000_000, 0x7FFF0000, 0x7FFFF000, 2**31 - 1, 2**31, 2**32 - 1])
 def test_a_piped_wav_need_not_know_its_length(size):
     assert len(heard(wav_that_says(size))) == len(TONE)
+
+
+@pytest.mark.parametrize("size", [2_100_000_000, 2_200_000_000, 3_000_000_000, 4_200_000_000])
+def test_a_large_wav_that_is_cut_short_is_refused(size):
+    assert "cut short" in refusal(wav_that_says(size))
 
 
 @pytest.mark.parametrize(

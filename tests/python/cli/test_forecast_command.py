@@ -4,11 +4,12 @@ import csv
 import datetime
 import re
 import shutil
+import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import ROOT, command, command_error
+from helpers import COMMAND, ROOT, command, command_error
 from series import DAYS, SMALL, VALUES, errors_in, table, trained
 
 import rondel
@@ -46,7 +47,6 @@ def test_a_forecast_in_the_files_own_units(model, tmp_path):
             table(days=DAYS[::7]),
             "its rows are every week, and those that the model learnt from were every day",
         ),
-        (table(values=[1] * 9 + [""] * 12), "no value in its last 12 steps"),
     ]:
         assert message in command_error("run", path, "-", input=text.encode())
     for action in "bench", "profile":
@@ -86,6 +86,32 @@ def test_series_of_any_size_and_length_share_a_model_and_their_names_stay_text(t
     assert "cannot also be" in command_error(
         "forecast", tmp_path / "m.rondel", tmp_path / "data.csv", "-o", tmp_path / "data.csv"
     )
+
+
+def weekly(step):
+    return 10 + 3 * np.sin(step * 2 * np.pi / 7)
+
+
+STEPS = np.arange(300)
+CHANGES = {
+    **{f"a launch after a sale of {sale}": (sale * (STEPS == 5), 10 * weekly(STEPS)) for sale in (0, 1, 100)},
+    "a new level": (weekly(STEPS), weekly(STEPS) + 6),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_series_that_changes_late_does_not_spoil_the_others(name, tmp_path):
+    noise = np.random.default_rng(0).normal(0, 0.3, (9, 300))
+    others = "".join(table(f"{k},{{0}},{{1:.2f}}", "", values=weekly(STEPS) + noise[k]) for k in range(9))
+    changed = table("z,{0},{1:.0f}", "", values=np.where(STEPS < 218, *CHANGES[name]))
+    flags = ["--id=id", "--lookback=48", "--horizon=7", "--hidden=32", "--epochs=40", "--quantiles=0.1,0.9"]
+    results = []
+    for more in "", changed:
+        trained(tmp_path, "id,date,load" + others + more, *flags)
+        found = forecasts(tmp_path)[:63]
+        error = np.abs(column(found) - weekly(300 + np.arange(63) % 7)).mean()
+        results.append([error, np.mean(column(found, "q0.9") - column(found, "q0.1"))])
+    np.testing.assert_array_less(results[1], 1.25 * np.array(results[0]))
 
 
 def test_several_targets_and_a_column_that_leads_one(tmp_path):
@@ -131,15 +157,49 @@ def test_a_meter_in_the_billions_keeps_its_last_digits(tmp_path):
     np.testing.assert_allclose(*results, atol=0.01)
 
 
-def test_a_flat_series_is_forecast_flat(tmp_path):
-    trained(tmp_path, table(values=[5] * 300), "--epochs=2", "--quantiles=0.1,0.9")
-    assert {row[name] for row in forecasts(tmp_path) for name in ("forecast", "q0.1", "q0.9")} == {"5"}
+@pytest.mark.parametrize("value", [5, 0])
+def test_a_flat_series_is_forecast_flat(value, tmp_path):
+    trained(tmp_path, table(values=[value] * 300), "--epochs=2", "--quantiles=0.1,0.9")
+    assert {row[name] for row in forecasts(tmp_path) for name in ("forecast", "q0.1", "q0.9")} == {str(value)}
+
+
+def test_only_a_series_that_is_never_negative_stops_at_zero(tmp_path):
+    sales = np.random.default_rng(0).poisson(0.5, 300)
+    text = (
+        table("sales,{0},{1}", "id,date,load", values=sales)
+        + table("debt,{0},-{1}", "")
+        + f"new,{DAYS[-1]},4"
+    )
+    trained(tmp_path, text, "--id=id", "--epochs=1", "--quantiles=0.01,0.9")
+    found = forecasts(tmp_path)
+    assert column(found[:3]).max() < -900
+    assert [(row["forecast"], row["q0.01"], row["q0.9"]) for row in found[3:6]] == [("4", "", "")] * 3
+    assert column(found[6:], "q0.01").min() == 0
+
+
+def test_a_short_file_without_negative_values_may_go_below_zero(tmp_path):
+    values = VALUES - 951.5
+    trained(tmp_path, table(values=values), *LONGER, "--quantiles=0.01,0.99")
+    assert column(forecasts(tmp_path, text=table(values=values[1:13])), "q0.01").min() < 0
+
+
+def test_a_star_stands_for_every_other_column_of_numbers(tmp_path):
+    text = "Title\n" + table("7,{0},{1},x,-{1},3", ",date,a,note,b,lead")
+    named = trained(tmp_path, text, "--epochs=1", "--target=b", "--column=lead", target="a")[0]
+    assert trained(tmp_path, text, "--epochs=1", "--column=lead", target="*")[0] == named
+
+
+def test_the_most_layers(tmp_path):
+    trained(tmp_path, table(), "--epochs=1", "--layers=32")
+    words = [COMMAND, "train", "forecast", "-", "--target=load", "--out=m.rondel", "--layers=33"]
+    assert b"1 to 32" in subprocess.run(words, input=b"", capture_output=True, check=False).stderr
 
 
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
         ("--quantiles=10,90", "between 0 and 1"),
+        ("--fill=none", "expected a number or missing"),
         ("--split=0.8,0.2", "three parts"),
         ("--split=200,2,98", "validate"),
     ],
@@ -155,6 +215,7 @@ def test_a_forecaster_and_a_checkpoint_of_the_first_release(tmp_path):
     expected = np.loadtxt(stored / "forecast.csv", skiprows=1)
     shutil.copy(stored / "forecaster.rondel", tmp_path / "m.rondel")
     np.testing.assert_allclose(column(forecasts(tmp_path, text=text)), expected, rtol=1e-6)
+    assert forecasts(tmp_path, text=table("{0.day},{1}", "day,load", DAYS[::-1]))
     shutil.copy(stored / "forecaster.checkpoint", tmp_path / "m.rondel.checkpoint")
     trained(tmp_path, text, "--epochs=4", "--resume")
     np.testing.assert_allclose(column(forecasts(tmp_path)), expected, rtol=1e-6)

@@ -44,6 +44,7 @@ SAVED = {
     "units": table(header="date,Load,note\nUTC,MW,"),
     "three headers": table(header="Price,Load,Volume\nTicker,ALDR,ALDR\nDate,,"),
     "footer": table() + "Total,300000,\n\nSaved on 2021-07-21\nSource: made up, with, many, commas\n",
+    "rows that wait for values": table(days=[*DAYS, DAYS[-1] + dt.timedelta(1)], values=[*VALUES, ""]),
     "two files in one": table(days=DAYS[:99]) + table(days=DAYS[99:], values=VALUES[99:]),
     "shuffled": "\n".join(["date,load,note", *random.Random(0).sample(ROWS, len(ROWS))]),
     "thousands": table('{0},"{1:,}"', "date,load"),
@@ -93,7 +94,7 @@ def test_columns_by_number_and_in_any_script(tmp_path):
     assert forecast(tmp_path, table("{0},7,{1}", "date,2,0"), target="0") == clean
 
 
-@pytest.mark.parametrize("mark", ["NA", "NaN", "null", ".", "?", "#N/A", "-200", "-200.0", "none taken"])
+@pytest.mark.parametrize("mark", ["NA", "NaN", "null", ".", "-", "?", "#N/A", "-200", "-200.0", "none taken"])
 def test_each_mark_for_a_missing_value_is_as_a_row_left_out(mark, tmp_path):
     flags = ["--missing=-200", "--missing=None taken"]
     without = "\n".join(line for line in with_holes("gone").splitlines() if "gone" not in line)
@@ -103,6 +104,35 @@ def test_each_mark_for_a_missing_value_is_as_a_row_left_out(mark, tmp_path):
 
 def test_a_far_out_value_may_be_called_real(tmp_path):
     assert forecast(tmp_path, with_holes(-200), "--real=-200") != forecast(tmp_path, with_holes(""))
+
+
+@pytest.mark.parametrize(
+    ("form", "zero"), [("${}", "-"), ("${}", '" $ -   "'), ("{} €", "- €"), ("({})", "-")]
+)
+def test_a_dash_among_money_is_zero(form, zero, tmp_path):
+    sales = np.random.default_rng(0).poisson(1, 300)
+    expected = forecast(tmp_path, table(values=-sales if "(" in form else sales))
+    text = table(values=[form.format(each) if each else zero for each in sales])
+    assert forecast(tmp_path, text) == expected
+    assert forecast(tmp_path, text, "--missing", zero.strip('"')) != expected
+
+
+@pytest.mark.parametrize("share", [0.15, 0.4, 0.8])
+@pytest.mark.parametrize("days", [DAYS, MONTHS], ids=["days", "months"])
+def test_rows_only_for_steps_with_a_sale(share, days, tmp_path):
+    sales = np.random.default_rng(0).integers(1, 5, (2, 300)) * (
+        np.random.default_rng(1).random((2, 300)) < share
+    )
+    sales[:, 0], sales[:, -1] = 1, [0, 1]
+    rows = [f"{shop},{day},{each}" for shop in (0, 1) for day, each in zip(days, sales[shop], strict=True)]
+    whole, sparse = (
+        "\n".join(["shop,date,load", *each]) for each in (rows, [r for r in rows if r[-1] != "0"])
+    )
+    words = ["train", "forecast", "-", "--target=load", "--id=shop", "--out", tmp_path / "m.rondel"]
+    assert "add --fill 0" in command_error(*words, input=sparse.encode())
+    assert forecast(tmp_path, sparse, "--id=shop", "--fill=0") == forecast(tmp_path, whole, "--id=shop")
+    blank = "\n".join(row.removesuffix("0") for row in whole.splitlines())
+    assert forecast(tmp_path, sparse, "--id=shop", "--fill=missing") == forecast(tmp_path, blank, "--id=shop")
 
 
 BUSINESS_DAYS = np.busday_offset("2023-01-02", range(-1, 299), "forward", holidays=["2023-04-07"])
@@ -138,8 +168,10 @@ BUSINESS_DAYS = np.busday_offset("2023-01-02", range(-1, 299), "forward", holida
         (table("{1}", "load"), [], ["301", "302", "303"]),
         (table("{0.day},{1}", "day,load"), [], ["301", "302", "303"]),
         (table(days=DAYS[:150] * 2), ["--date=none"], ["301", "302", "303"]),
+        (table(), ["--ignore-gaps"], ["2024-10-27", "2024-10-28", "2024-10-29"]),
+        (table(days=[day for k, day in enumerate(DAYS) if k % 3]), ["--ignore-gaps"], ["201", "202", "203"]),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_the_interval_carries_on(text, flags, dates, tmp_path):
     assert dates_after(tmp_path, text, *flags) == dates
@@ -164,6 +196,14 @@ def test_a_clock_that_jitters_and_one_that_is_irregular(tmp_path):
         output = trained(tmp_path, table(days=times), "--epochs=1")[1]
         assert line in output
         assert "missing" not in output
+    assert dates_after(tmp_path, table(days=times)) == ["301", "302", "303"]
+
+
+def test_a_repeated_row_of_one_series(tmp_path):
+    words = ["train", "forecast", "-", "--target=load", "--id=note", "--out", tmp_path / "m.rondel"]
+    message = command_error(*words, input=(table() + ROWS[5]).encode())
+    assert "remove one" in message
+    assert "--id" not in message
 
 
 @pytest.mark.parametrize(
@@ -200,8 +240,15 @@ def test_a_clock_that_jitters_and_one_that_is_irregular(tmp_path):
         (table("{0},{1},7") + "2025-01-01,7", "line 302 has 2 values"),
         ("date;Load\na;950\nb;1.500", "a point that may mark thousands"),
         (table(values=[""] * 300), "has no values"),
+        (table().replace("2024-10-26", "2025-10-26"), '"2025-10-26" comes 366 steps after the one before'),
+        (table("{0.day},{1}", "day,load", DAYS[::-1]), "the newest row may be first"),
+        (table("{0:%b %d},{1}", "day,load", DAYS[::-1]), "the newest row may be first"),
+        (table("{0.year},{1}", "year,load", MONTHS[::-1]), "the newest row may be first"),
+        (table("{0}", "item", end=",")[:-1] + "\nshoes" + ",1" * 300, "a column for each date"),
+        ("date,load\n" + "," * 3_000_000, "line 2 is longer than the limit of 2 MB"),
+        ("x" * 100_000, "has: " + "x" * 60 + "...\n"),
     ],
-    ids=range(25),
+    ids=range(32),
 )
 def test_bad_csv(text, message, tmp_path):
     words = ["train", "forecast", "-", "--target=Load", "--out", tmp_path / "m.rondel", *SMALL]

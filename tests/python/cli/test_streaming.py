@@ -1,6 +1,7 @@
 """The command streams: along a time axis, in constant memory, in parts, and at another rate."""
 
 import json
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -47,6 +48,22 @@ def test_a_converted_model_streams_audio_and_arrays():
     run("m.rondel x.npy -o y.npy")
     np.testing.assert_array_equal(np.load("y.npy"), expected)
     assert b"median" in command("bench", "m.rondel", "--shape", "x=1,1,64", "--seconds", 0.05)
+    timed = subprocess.run([COMMAND, "bench", "m.rondel", "--seconds=0"], capture_output=True, check=True)
+    assert b"taking x as [1, 1, 256]" in timed.stderr
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [(["a", "t", 6], 1), (["t", "a", 6], 0), (["a", 6, "t"], 2), (["a", 6, "t"], -1)]
+)
+@pytest.mark.parametrize("name", ["x.npy", "x.csv"])
+def test_a_row_is_a_frame_along_the_time_axis(shape, axis, name):
+    g = Graph()
+    write_model(g, g.Neg(g.input(np.float32(0), "x", shape)))
+    x = floats(np.random.default_rng(0), 12, 6)
+    np.save("x.npy", x)
+    np.savetxt("x.csv", x, delimiter=",")
+    run(f"m.onnx {name} --time x={axis} -o y.npy")
+    np.testing.assert_array_equal(np.moveaxis(np.load("y.npy"), axis, 0).squeeze(), -x)
 
 
 @pytest.mark.parametrize("framing", [False, True])
