@@ -1,6 +1,8 @@
 // rondel run: chooses how the model takes what the files give, and writes the results.
 #include "commands/run.h"
 
+#include <algorithm>
+
 #include "rondel/internal/file_bytes.h"
 #include "support/files.h"
 #include "support/text.h"

@@ -1,4 +1,6 @@
 // Streaming tables and arrays, and the state that a stream starts from and ends in.
+#include <algorithm>
+
 #include "commands/run.h"
 #include "rondel/internal/arguments.h"
 #include "rondel/internal/file_bytes.h"
