@@ -47,7 +47,7 @@ void perform(void (*action)(const Flags&), const Flags& flags) {
   if (!flags.data.empty()) note_input(flags.data, "the data");
   if (flags.trace.empty()) return action(flags);
   claim_trace(flags.trace);
-  Trace trace(system::path_of(flags.trace));
+  Trace trace(path_named(flags.trace));
   action(flags);
   std::cout.flush();  // the trace may go to the same place
   if (const TraceCounts counts = trace.finish(); counts.dropped > 0)

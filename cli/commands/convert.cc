@@ -55,8 +55,8 @@ void print_error(const std::string& name, const Tensor& ours, const Tensor& exac
 
 // Prints the size, speed and error of the file as it was written, against the model in ieee.
 void print_check(const Flags& flags, const Model& model, const Given& given, const std::string& path) {
-  const std::filesystem::path source = system::path_of(flags.model);
-  const std::filesystem::path written = system::path_of(path);
+  const std::filesystem::path source = path_named(flags.model);
+  const std::filesystem::path written = path_named(path);
   const Trial exact(flags, model.with_precision(Precision::ieee), given);
   const Trial ours(flags, Model::load(written, {flags.threads}), given);
   std::cout << std::setprecision(3) << to_string(model.precision().value_or(Precision::ieee))
@@ -86,7 +86,7 @@ void convert(const Flags& flags) {
       AudioStream(model, {.outputs = std::vector<std::string>()});
   }
   model.save(
-      system::path_of(path),
+      path_named(path),
       {.metadata_filter = [&](std::string_view key) { return flags.keep_metadata || keeps_metadata(key); },
        .pack = flags.pack});
   if (!flags.inputs.empty()) print_check(flags, model, given, path);

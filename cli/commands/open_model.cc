@@ -62,13 +62,13 @@ void add_framing(const Flags& flags, Streaming& streaming) {
 Model open_model(const Flags& flags, bool may_change_rate) {
   const ModelOptions options{
       flags.threads, parse_optional_precision(flags.precision.empty() ? nullptr : flags.precision.c_str())};
-  const bool is_pipe = flags.model == "-" || std::filesystem::is_fifo(system::path_of(flags.model));
+  const bool is_pipe = flags.model == "-" || std::filesystem::is_fifo(path_named(flags.model));
   const std::string bytes = is_pipe ? read_all(flags.model, "the model") : "";
   Model model = is_pipe ? Model::parse(Storage::from_buffer(std::as_bytes(std::span(bytes))), options)
-                        : Model::load(system::path_of(flags.model), options);
+                        : Model::load(path_named(flags.model), options);
 
   for (const std::filesystem::path& weights : external_files_of(model))
-    note_input(system::name_of(weights), "the model's weights");
+    note_input(path_text(weights), "the model's weights");
 
   Streaming streaming = model.streaming();
   // A model that takes two rates is told of the other through --fix or --window too.

@@ -19,17 +19,12 @@ namespace {
 float full_scale(const std::string& port, DType dtype) {
   if (dtype != DType::int16 && dtype_info(dtype).kind != DTypeKind::floating)
     fail('"', port, "\" is ", to_string(dtype), ", and audio needs floats or int16");
-  return dtype == DType::int16 ? 32768 : 1;
+  return dtype == DType::int16 ? kInt16Scale : 1;
 }
 
 // Converts samples to the port's dtype. For int16, `samples` is scaled in place.
 Tensor samples_for(const Port& port, const Tensor& samples) {
-  const float scale = full_scale(port.name, port.dtype);
-  for (float& sample : port.dtype == DType::int16 ? samples.values() : std::span<float>()) {
-    if (std::abs(sample) > 1)
-      fail("the audio reaches ", sample, " times full scale, which input \"", port.name, "\" cannot hold");
-    sample = std::min(std::nearbyint(sample * scale), scale - 1);
-  }
+  if (full_scale(port.name, port.dtype) != 1) scale_to_int16(samples.values(), port.name);
   return port.dtype == DType::float32 ? samples : cast(samples, port.dtype);
 }
 

@@ -10,7 +10,6 @@
 #include "support/files.h"
 #include "support/progress.h"
 #include "support/text.h"
-#include "system/system.h"
 
 namespace rondel::cli {
 namespace {
@@ -51,7 +50,7 @@ void claim_plot(const std::string& path) {
 }
 
 std::optional<std::string> resumed_setting(const Flags& flags, const std::string& key) {
-  const fs::path checkpoint = system::path_of(checkpoint_path(flags));
+  const fs::path checkpoint = path_named(checkpoint_path(flags));
   if (!flags.resume || !fs::exists(checkpoint)) return {};
   return load_safetensors(checkpoint).metadata["settings." + key];
 }
@@ -71,7 +70,7 @@ layers::Layer recurrent_body(const Flags& flags, RnnConfig& config, Metadata& se
 train::FitResult fit_for(const Flags& flags, train::Trainer& trainer, const train::Dataset& data,
                          train::FitOptions options, const Tensor& values) {
   const std::string checkpoint = checkpoint_path(flags);
-  options.checkpoint = system::path_of(checkpoint);
+  options.checkpoint = path_named(checkpoint);
   if (flags.resume && !fs::exists(options.checkpoint))
     std::cerr << printable(joined("rondel: there is no ", checkpoint, " yet, so training starts afresh"))
               << '\n';
@@ -111,7 +110,7 @@ train::FitResult fit_for(const Flags& flags, train::Trainer& trainer, const trai
 
 void save_training(const Flags& flags, const Model& model, const Metadata& metadata,
                    const train::FitResult& result, std::vector<Chart> charts) {
-  model.with_metadata(metadata, std::vector<Metadata>(model.nodes().size())).save(system::path_of(flags.out));
+  model.with_metadata(metadata, std::vector<Metadata>(model.nodes().size())).save(path_named(flags.out));
   std::cout << printable(joined("saved ", flags.out, ", as it was after epoch ", result.best_epoch)) << '\n';
   std::string table = "epoch,training_loss,validation_loss\n";
   Chart losses{"Loss", "epoch", {{"training", 1, {}}, {"validation", 1, {}}}};

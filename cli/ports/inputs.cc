@@ -131,8 +131,7 @@ Given read_inputs(const std::vector<std::string>& files, const std::vector<Port>
                         [&](const std::string& file) { return split_at_port(file, ports).has_value(); });
   for (const std::string& file : ordered) {
     const auto [port, path] = split_at_port(file, ports).value_or(std::pair(nullptr, file));
-    if (port == nullptr && file.find('=') != std::string::npos &&
-        !std::filesystem::exists(system::path_of(file)))
+    if (port == nullptr && file.find('=') != std::string::npos && !std::filesystem::exists(path_named(file)))
       fail("the model has no input \"", file.substr(0, file.find('=')), "\"; it has ", port_names(ports));
     try {
       read_file(path, port, ports, open, channel, given);

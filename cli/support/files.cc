@@ -25,7 +25,7 @@ struct FileUse {
 void record_use(const std::string& path, std::string_view use, bool writes, std::string_view allowed = {}) {
   static std::vector<FileUse> uses;
   std::error_code ignored;
-  const fs::path file = system::path_of(path);
+  const fs::path file = path_named(path);
   if (fs::is_other(file, ignored)) return;  // a terminal or a pipe may serve several
   const fs::path own = fs::weakly_canonical(fs::absolute(file, ignored), ignored);
   for (const FileUse& other : uses) {
@@ -37,7 +37,7 @@ void record_use(const std::string& path, std::string_view use, bool writes, std:
 }
 
 void claim(const std::string& path, std::string_view use, std::string_view allowed = {}) {
-  const fs::path file = system::path_of(path);
+  const fs::path file = path_named(path);
   if (!fs::is_directory(fs::absolute(file).parent_path())) fail(path, ": its folder does not exist");
   if (fs::is_directory(file)) fail(path, ": it is a folder");
   record_use(path, use, true, allowed);
@@ -79,9 +79,8 @@ std::string read_all(const std::string& path, const char* use) {
 Spool open_input(const std::string& path) {
   const std::shared_ptr<FILE> file = open_file(path, "an input");
   std::error_code ignored;
-  return file.get() != stdin && fs::is_regular_file(system::path_of(path), ignored)
-             ? Spool(file)
-             : read_rest<Spool>(file.get());
+  return file.get() != stdin && fs::is_regular_file(path_named(path), ignored) ? Spool(file)
+                                                                               : read_rest<Spool>(file.get());
 }
 
 void claim_output(const std::string& path, const char* use, std::string_view allowed) {
@@ -89,7 +88,7 @@ void claim_output(const std::string& path, const char* use, std::string_view all
   claim(path, use, allowed);
   const std::string extension = lower_case(extension_of(path));
   if ((extension == ".onnx" || extension == ".rondel" || extension == ".checkpoint" || extension == ".nam") &&
-      fs::exists(system::path_of(path)))
+      fs::exists(path_named(path)))
     fail(path, ": it is a model, so it cannot also be ", use);
 }
 
@@ -97,7 +96,7 @@ void claim_model(const std::string& path) {
   if (path.empty()) fail("the name of the model's file is empty");
   if (lower_case(path).ends_with(".onnx")) fail(path, ": Rondel writes .rondel files, not ONNX");
   claim(path, "the new model", "the model");
-  if (!lower_case(path).ends_with(".rondel") && fs::exists(system::path_of(path)))
+  if (!lower_case(path).ends_with(".rondel") && fs::exists(path_named(path)))
     fail(path, ": it exists and is not named .rondel, so it is left as it is");
 }
 
@@ -107,7 +106,7 @@ void claim_checkpoint(const std::string& path) { claim(path, "the checkpoint"); 
 // input. So only a trace may be replaced.
 void claim_trace(const std::string& path) {
   claim(path, "the trace");
-  const fs::path file = system::path_of(path);
+  const fs::path file = path_named(path);
   if (!fs::is_regular_file(file) || fs::is_empty(file) || path.starts_with("/dev/")) return;
   std::string start;
   std::ifstream{file} >> std::setw(64) >> start;
@@ -118,7 +117,7 @@ void claim_trace(const std::string& path) {
 void write_file(const std::string& path, std::string bytes) {
   if (path == "-") return void(std::cout << bytes);
   std::cout.flush();  // the path may lead to the same place
-  save_bytes(system::path_of(path), Storage::borrow(bytes.data(), std::ssize(bytes)));
+  save_bytes(path_named(path), Storage::borrow(bytes.data(), std::ssize(bytes)));
 }
 
 void write_file(const std::string& path, const Spool& bytes) {
@@ -133,11 +132,9 @@ void write_file(const std::string& path, const Spool& bytes) {
     return;
   }
   std::cout.flush();
-  save_bytes(system::path_of(path), next);
+  save_bytes(path_named(path), next);
 }
 
-std::string extension_of(const std::string& path) {
-  return system::name_of(system::path_of(path).extension());
-}
+std::string extension_of(const std::string& path) { return path_text(path_named(path).extension()); }
 
 }  // namespace rondel::cli

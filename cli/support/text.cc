@@ -36,11 +36,6 @@ std::optional<double> number_in(std::string_view spaced) {
   return error == std::errc() && end == text.data() + text.size() ? std::optional(value) : std::nullopt;
 }
 
-std::string lower_case(std::string text) {
-  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return text;
-}
-
 std::string case_folded(const std::string& text) {
   if (std::ranges::all_of(text, [](unsigned char byte) { return byte < 128; })) return lower_case(text);
   // The buffer is ours, since on Windows the library's own may be on another heap.

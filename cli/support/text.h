@@ -8,6 +8,8 @@
 
 #include "rondel/model.h"
 
+#include "rondel/internal/text.h"
+
 namespace rondel::cli {
 
 // Concatenates the parts as an ostream prints them.
@@ -37,8 +39,6 @@ std::optional<double> number_in(std::string_view text);
 std::string trimmed(std::string_view text);
 // The start of a cell, short enough to quote in a message.
 std::string excerpt(std::string_view text);
-// Lowers ASCII letters only.
-std::string lower_case(std::string text);
 // A form of the text that is the same for all its letter cases in any script, and however accents are
 // encoded.
 std::string case_folded(const std::string& text);

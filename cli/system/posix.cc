@@ -13,9 +13,6 @@ std::vector<std::string> start(int count, char** words) { return {words, words +
 
 bool is_terminal(FILE* file) { return isatty(fileno(file)) != 0; }
 
-std::filesystem::path path_of(const std::string& name) { return name; }
-std::string name_of(const std::filesystem::path& path) { return path.native(); }
-
 FILE* open_for_reading(const std::string& path) { return std::fopen(path.c_str(), "rb"); }
 
 FILE* temporary_file() { return std::tmpfile(); }

@@ -3,7 +3,6 @@
 
 #include <cstdint>
 #include <cstdio>
-#include <filesystem>
 #include <span>
 #include <string>
 #include <vector>
@@ -27,9 +26,5 @@ int64_t seek(FILE* file, int64_t offset, int origin);
 
 // The most memory that this process has had resident, in bytes.
 double peak_memory();
-
-// Between a file's name, which is UTF-8, and its path. On Windows, a path's own conversions use a code page.
-std::filesystem::path path_of(const std::string& name);
-std::string name_of(const std::filesystem::path& path);
 
 }  // namespace rondel::cli::system

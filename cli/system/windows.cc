@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <random>
 
+#include "rondel/internal/text.h"
 #include "system/system.h"
 
 namespace rondel::cli::system {
@@ -42,13 +43,7 @@ bool is_terminal(FILE* file) {
          SetConsoleMode(console, mode | ENABLE_VIRTUAL_TERMINAL_PROCESSING) != 0;
 }
 
-std::filesystem::path path_of(const std::string& name) { return std::u8string(name.begin(), name.end()); }
-
-std::string name_of(const std::filesystem::path& path) {
-  return reinterpret_cast<const char*>(path.u8string().c_str());
-}
-
-FILE* open_for_reading(const std::string& path) { return _wfopen(path_of(path).c_str(), L"rb"); }
+FILE* open_for_reading(const std::string& path) { return _wfopen(path_named(path).c_str(), L"rb"); }
 
 // std::tmpfile may use the root folder, where most users cannot write. "D" deletes the file when it is
 // closed.

@@ -4,6 +4,7 @@
 
 #include "backend/number_loops.h"
 #include "cast/cast_values.h"
+#include "plan/builder.h"
 #include "plan/map.h"
 #include "threading/cancellation.h"
 

@@ -28,7 +28,8 @@ def _declines(module: nn.Module, call: Call) -> bool:
         # vmap has its own rules for random numbers. Under grad alone, reaching the kernels takes longer than
         # a step of the stock cell.
         return call.spec.has_dropout() or (call.is_one_step() and not is_vectorized())
-    # A mode knows the stock ops, and a scan fuses them. But they would lose a frozen layer's precision.
+    # A mode knows the stock ops, and a scan fuses them. But they would give a frozen layer's weights a
+    # gradient.
     return is_observed() and not (getattr(recording, "is_on", False) and _frozen.is_frozen(module))
 
 

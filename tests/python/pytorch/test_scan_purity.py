@@ -251,12 +251,12 @@ def test_a_step_with_a_profiler_range_fuses():
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("kind", ["GRUCell", "RNNCell"])
+@pytest.mark.parametrize("kind", ["GRUCell", "LSTMCell"])
 @torch.no_grad()
 def test_a_frozen_cell_fuses(kind):
     cell, x = rt.freeze(getattr(torch.nn, kind)(3, 4)), torch.randn(5, 2, 3)
-    expected = torch.zeros(2, 4)
+    expected = first = cell(x[0])
     for frame in x:
         expected = cell(frame, expected)
-    found, _ = rt.scan(lambda h, frame: (cell(frame, h), None), torch.zeros(2, 4), x)
+    found, _ = rt.scan(lambda h, frame: (cell(frame, h), None), first, x)
     torch.testing.assert_close(found, expected)

@@ -185,12 +185,17 @@ def _recurrent(step: Step, *arguments: Any) -> Any:
     spec = Spec(*arguments[: len(Spec._fields)])
     weights, x, h, c, lengths, *_, resets = arguments[len(Spec._fields) :]
     names = "mode", "hidden_size", "num_layers", "bias", "bidirectional", "proj_size", "layer_norm"
-    return step.graph.add(
+    is_cell = step.example()[0].dim() == 2  # its tensors have no axis for the steps or the layers
+    if is_cell:
+        x, h, c = (None if each is None else step.Unsqueeze(each, [0]) for each in (x, h, c))
+    results = step.graph.add(
         "rondel.Recurrent",
         [x, h, c, lengths, resets, None, *weights],
         4,
         **{name: getattr(spec, name) for name in names},
     )
+    used = 3 if spec.has_c() else 2
+    return [step.Squeeze(each, [0]) for each in results[:used]] + results[used:] if is_cell else results
 
 
 converts("rnn_forward")(lambda step, _records, *arguments: _recurrent(step, *arguments))
