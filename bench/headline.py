@@ -26,6 +26,7 @@ class Suite(NamedTuple):
     run: Callable[[argparse.Namespace], tuple[Results, Results]]
     layers: Sequence[Case] = ()  # the cases for which a floor is estimated
     training: bool = False
+    turns_per_round: int = 1  # more where turns are short, so that a busy spell of the host cannot cover all
 
 
 def inference(title: str, cases: Sequence[Case]) -> Suite:
@@ -33,8 +34,8 @@ def inference(title: str, cases: Sequence[Case]) -> Suite:
 
 
 SUITES = [
-    Suite("A frame of a stream", models.compare_streams),
-    Suite("A call of a model", models.compare_calls),
+    Suite("A frame of a stream", models.compare_streams, turns_per_round=4),
+    Suite("A call of a model", models.compare_calls, turns_per_round=4),
     Suite("Four calls at new lengths", lengths.compare_lengths),
     inference("Inference of a layer", [*infer.STEPS, *CASES]),
     inference("DeepBench", infer.DEEPBENCH),
@@ -49,7 +50,7 @@ SUITES = [
 
 def print_suite(suite: Suite, args: argparse.Namespace) -> dict[str, tuple[float, float]]:
     """Runs a suite and prints its rows. Returns each case's gain on one thread and on several."""
-    one, more = suite.run(args)
+    one, more = suite.run(argparse.Namespace(**vars(args) | {"rounds": args.rounds * suite.turns_per_round}))
     floors = floors_of(suite.layers, 1, suite.training) if suite.layers else {}
     gains = {name: (gain_of(name, one[name]), gain_of(name, more[name])) for name in one}
     means = [f"**{statistics.geometric_mean(each):.2f}**" for each in zip(*gains.values(), strict=True)]
@@ -63,7 +64,7 @@ def print_suite(suite: Suite, args: argparse.Namespace) -> dict[str, tuple[float
 
 if __name__ == "__main__":
     parser = flags(__doc__)
-    parser.set_defaults(threads=2)
+    parser.set_defaults(threads=2, rounds=4)
     parser.add_argument("folder", type=Path, help="holds the files that models.py names")
     parser.add_argument("--chart", type=Path, default=Path(__file__).parent.parent / "docs/gains.svg")
     args = parser.parse_args()

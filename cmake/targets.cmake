@@ -80,6 +80,9 @@ function(rondel_add_kernels target isa)
     foreach(name cast low_precision_floats wide_numbers)
       rondel_compile_apart(${PROJECT_SOURCE_DIR}/src/backend/cpu/${name}.cc -Os)
     endforeach()
+    # Its loops are still vectorised, but their tails are not unrolled.
+    rondel_compile_apart(${PROJECT_SOURCE_DIR}/src/backend/cpu/elementwise.cc
+      "$<$<CXX_COMPILER_ID:GNU>:-O2;-fvect-cost-model=dynamic>")
   endif()
   # Sampling is long chains of latency, which g++ interleaves only if told to.
   rondel_compile_apart(${PROJECT_SOURCE_DIR}/src/backend/cpu/sample.cc

@@ -119,7 +119,7 @@ class LoopCompiler {
 
   void emit_body(int lanes) {
     lanes_ = lanes;
-    held_.fill(kNoSlot);
+    std::ranges::fill(held_, kNoSlot);
     spilled_.clear();
     int parameter = kFirstParameter;
     for (size_t i = 0; i < instructions_.size(); ++i) {
@@ -265,9 +265,9 @@ class LoopCompiler {
   // A free register, or else the one whose value is needed last, as seen from the instruction `now`.
   int take_register(int slot, size_t now) {
     auto* taken = std::ranges::find(held_, kNoSlot);
-    if (taken == held_.end())
+    if (taken == std::end(held_))
       taken = std::ranges::max_element(held_, {}, [&](int each) { return next_read(each, now); });
-    const auto reg = static_cast<int>(taken - held_.begin());
+    const auto reg = static_cast<int>(taken - held_);
     if (*taken != kNoSlot && is_local(*taken) && std::ranges::count(spilled_, size_t(*taken)) == 0)
       op(vmovups_store, reg, 0, spill_place(*taken));
     *taken = slot;
@@ -276,8 +276,8 @@ class LoopCompiler {
 
   // The register that holds this input of the instruction `now`.
   int load(int slot, size_t now) {
-    if (auto* const found = std::ranges::find(held_, slot); found != held_.end())
-      return static_cast<int>(found - held_.begin());
+    if (auto* const found = std::ranges::find(held_, slot); found != std::end(held_))
+      return static_cast<int>(found - held_);
     const int reg = take_register(slot, now);
     if (is_local(slot)) {
       op(vmovups_load, reg, 0, spill_place(slot));
@@ -296,8 +296,8 @@ class LoopCompiler {
 
   // The state of the body that is being emitted.
   int lanes_ = 0;
-  std::array<int, kValueRegisters> held_{};  // the slot whose value each register has
-  std::vector<size_t> spilled_;              // the locals that have a place in the scratch
+  int held_[kValueRegisters] = {};  // the slot whose value each register has
+  std::vector<size_t> spilled_;     // the locals that have a place in the scratch
 };
 
 }  // namespace
