@@ -220,7 +220,8 @@ RONDEL_API rondel_status rondel_stream_run_clip(rondel_stream* stream, const flo
 RONDEL_API rondel_status rondel_stream_reset(rondel_stream* stream);
 /* Does so for one row of a batch. */
 RONDEL_API rondel_status rondel_stream_reset_row(rondel_stream* stream, int64_t row);
-/* Copies the state, with a tensor for each of rondel_stream_state_ports. The caller frees `state`. */
+/* Copies the state, with a tensor for each of rondel_stream_state_ports. If the model has random ops, the
+ * number of the call comes last. The caller frees `state`. */
 RONDEL_API rondel_status rondel_stream_get_state(const rondel_stream* stream, rondel_results** state);
 /* Restores a state that rondel_stream_get_state gave. A `count` of 0 resets the stream. */
 RONDEL_API rondel_status rondel_stream_set_state(rondel_stream* stream, const rondel_tensor* state,

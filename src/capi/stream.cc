@@ -1,5 +1,6 @@
 // The C interface to streams.
 #include "capi/common.h"
+#include "runtime/stream_data.h"
 
 using namespace rondel;
 using namespace rondel::capi;
@@ -112,7 +113,10 @@ rondel_status rondel_stream_get_state(const rondel_stream* stream, rondel_result
   return create(state, [&] {
     std::vector<Tensor> tensors;
     const NamedTensors all = RONDEL_PRESENT(stream)->stream.state();
-    for (size_t k = 0; k < all.size(); ++k) tensors.push_back(all.at(stream->stream.state_ports()[k].name));
+    for (const Port& port : stream->stream.state_ports()) {
+      if (all.contains(port.name)) tensors.push_back(all.at(port.name));
+    }
+    if (all.contains(kCallName)) tensors.push_back(all.at(kCallName));
     return tensors;
   });
 }
@@ -120,12 +124,13 @@ rondel_status rondel_stream_get_state(const rondel_stream* stream, rondel_result
 rondel_status rondel_stream_set_state(rondel_stream* stream, const rondel_tensor* state, size_t count) {
   return guarded([&] {
     const std::vector<Port>& names = RONDEL_PRESENT(stream)->stream.state_ports();
+    const auto given = span_of(state, count, "state");
+    NamedTensors tensors;
+    if (count > 0 && StreamData::of(stream->stream).call_number != nullptr)
+      tensors[kCallName] = to_tensor(given[--count]);
     if (count != 0 && count != names.size())
       throw std::invalid_argument("count is not that of the stream's state");
-    NamedTensors tensors;
-    auto name = names.begin();
-    for (const rondel_tensor& tensor : span_of(state, count, "state"))
-      tensors[(name++)->name] = to_tensor(tensor);
+    for (size_t k = 0; k < count; ++k) tensors[names[k].name] = to_tensor(given[k]);
     stream->stream.set_state(tensors);
   });
 }

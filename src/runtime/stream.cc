@@ -3,12 +3,6 @@
 #include "runtime/stream_data.h"
 
 namespace rondel {
-namespace {
-
-// In the state of a model that has random ops: the number of the next call, as uint64.
-constexpr const char* kCallName = "rondel.call";
-
-}  // namespace
 
 Stream::Stream(const Model& model, const StreamOptions& options) : data_(StreamData::make(model, options)) {}
 Stream::Stream(Stream&& other) noexcept = default;

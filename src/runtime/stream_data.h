@@ -9,6 +9,9 @@
 
 namespace rondel {
 
+// In the state of a model that has random ops: the number of the next call, as uint64.
+inline constexpr const char* kCallName = "rondel.call";
+
 struct StreamData {
   // Marks the stream as busy for a scope. A second caller gets an error, and does not wait.
   class Turn {

@@ -95,6 +95,23 @@ TEST_F(CInterface, ARunAStepAndABatchAgreeAndStateMoves) {
   EXPECT_EQ(floats_in(tensors[0]), first);
 }
 
+TEST_F(CInterface, TheStateOfARandomModelHasItsPosition) {
+  // An ONNX file of opset 17, in which y = RandomUniformLike(x) for a float32 x of any shape.
+  constexpr char file[] =
+      "\x08\x08\x42\x02\x10\x11\x3A\x2B\x0A\x19\x0A\x01x\x12\x01y\x22\x11RandomUniformLike"
+      "\x5A\x09\x0A\x01x\x12\x04\x0A\x02\x08\x01\x62\x03\x0A\x01y";
+  rondel_model_free(model);
+  ASSERT_EQ(rondel_model_parse(file, sizeof file - 1, 1, &model), RONDEL_OK) << rondel_last_error();
+  for (rondel_stream*& stream : streams) ASSERT_EQ(rondel_stream_create(model, &stream), RONDEL_OK);
+  const std::vector<float> first = step(streams[0]);
+  ASSERT_EQ(rondel_stream_get_state(streams[0], &results), RONDEL_OK);
+  ASSERT_EQ(rondel_results_get(results, &tensors, &count), RONDEL_OK);
+  ASSERT_EQ(rondel_stream_set_state(streams[1], tensors, count), RONDEL_OK);
+  const std::vector<float> second = step(streams[1]);
+  EXPECT_NE(second, first);
+  EXPECT_EQ(second, step(streams[0]));
+}
+
 TEST_F(CInterface, ManyFramesInOneCallAreSteps) {
   for (rondel_stream*& stream : streams) ASSERT_EQ(rondel_stream_create(model, &stream), RONDEL_OK);
   const int64_t shape[] = {1, sampler.shape[0], sampler.shape[1]};
