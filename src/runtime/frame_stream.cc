@@ -75,7 +75,10 @@ const Port* FrameStream::size_state() {
     for (const int64_t size : arguments[i].shape) sized_for_.back().push_back({size});
   }
   has_state_sizes_ = is_planned = true;
+  // A stream whose only state is the number of its call may have been given that before its first step.
+  const uint64_t call = call_number == nullptr ? 0 : *call_number;
   reset();
+  if (call_number != nullptr) *call_number = call;
   return nullptr;
 }
 
