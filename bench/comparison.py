@@ -32,6 +32,7 @@ class Work(NamedTuple):
 class Result(NamedTuple):
     seconds: float
     outputs: list[NDArray[Any]]
+    file_precision: str | None = None  # of a case whose file is quantised itself, which sets the tolerance
 
     def distance(self, other: "Result") -> float:
         """The largest error of any output against `other`, relative to that output's norm."""
@@ -90,7 +91,11 @@ def compare_on_both(
             rounds = [{key: call(_seconds) for key, call in able.items()} for _ in range(args.rounds)]
             alone, shared = one.setdefault(case.name, {}), more.setdefault(case.name, {})
             for (engine, threads), call in able.items():
-                result = Result(min(each[engine, threads] for each in rounds), call(_outputs))
+                result = Result(
+                    min(each[engine, threads] for each in rounds),
+                    call(_outputs),
+                    getattr(case, "precision", None),
+                )
                 first = alone.setdefault(engine, result)
                 keeps_first = first.seconds < result.seconds and not engine.startswith("Rondel")
                 shared[engine] = first if keeps_first else result
@@ -110,7 +115,7 @@ def print_row(*cells: object) -> None:
 def gain_of(name: str, row: dict[str, Result], precision: str = "ieee") -> float:
     """The fastest peer's time divided by Rondel's. Exits if Rondel's outputs differ from the first peer's."""
     ours, peers = row["Rondel"], [result for engine, result in row.items() if engine != "Rondel"]
-    tolerance = TOLERANCES["int8" if name.endswith("int8") else precision]  # such a file is quantised itself
+    tolerance = TOLERANCES[ours.file_precision or precision]
     if not (distance := ours.distance(peers[0])) < tolerance:
         raise SystemExit(f"{name}: the results differ by {distance:.1e}")
     return min(peer.seconds for peer in peers) / ours.seconds

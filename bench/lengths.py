@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from comparison import Results, Work, compare_on_both, flags, report
 from engines import session
+from models import CRNN, ENCODER
 
 import rondel
 
@@ -15,12 +16,13 @@ CALLS = 4  # in one timing, at lengths spread over the case's range
 N = -1  # stands for the length in a shape
 
 
-class Published(NamedTuple):
+class OpenModel(NamedTuple):
     name: str
     file: str
     lengths: range
     shapes: dict[str, list[int]]
     values: tuple[float, float] = (-1, 1)  # the range of the inputs
+    precision: str | None = None  # if the file is quantised
 
     def feeds(self, dtypes: dict[str, Any], length: int) -> dict[str, Any]:
         random = np.random.default_rng(length)
@@ -31,44 +33,45 @@ class Published(NamedTuple):
 
 
 MODELS = [
-    Published("AECMOS", "wild/aecmos_16k.onnx", range(300, 901), {"input": [1, 3, N, 160], "h0": [4, 1, 64]}),
-    Published("BeatNet", "wild/beatnet.onnx", range(100, 501), {"input": [1, N, 272]}),
-    Published(
+    OpenModel("AECMOS", "wild/aecmos_16k.onnx", range(300, 901), {"input": [1, 3, N, 160], "h0": [4, 1, 64]}),
+    OpenModel("BeatNet", "wild/beatnet.onnx", range(100, 501), {"input": [1, N, 272]}),
+    OpenModel(
         "DeepFilterNet3 encoder",
-        "deepfilternet3/enc.onnx",
+        ENCODER,
         range(20, 101),
         {"feat_erb": [1, 1, N, 32], "feat_spec": [1, 2, N, 96]},
     ),
-    Published("G2P encoder", "wild/g2p_id_encoder.onnx", range(3, 31), {"input_1": [1, N, 28]}),
-    Published(
+    OpenModel("G2P encoder", "wild/g2p_id_encoder.onnx", range(3, 31), {"input_1": [1, N, 28]}),
+    OpenModel(
         "NSNet2",
         "wild/plc_nsnet2.onnx",
         range(100, 501),
         {"input": [N, 1, 805], "h01": [1, 1, 134], "h02": [1, 1, 100]},
     ),
-    Published(
+    OpenModel(
         "PLCMOS",
         "wild/plcmos_v2.onnx",
         range(300, 901),
         {"degraded_audio": [1, 1, N, 257], "rater_embed": [1, 64]},
     ),
-    Published("Pose GRU", "wild/pose_gru.onnx", range(10, 91), {"input": [1, N, 34]}),
-    Published(
-        "PP-OCR CRNN", "ppocr-crnn/en_number_mobile_v2.0_rec_infer.onnx", range(60, 321), {"x": [1, 3, 32, N]}
-    ),
-    Published("tract's BiLSTM", "wild/tract_bidi.onnx", range(20, 301), {"input": [1, N]}, (97, 123)),
-    Published(
+    OpenModel("Pose GRU", "wild/pose_gru.onnx", range(10, 91), {"input": [1, N, 34]}),
+    OpenModel("PP-OCR CRNN", CRNN, range(60, 321), {"x": [1, 3, 32, N]}),
+    OpenModel("tract's BiLSTM", "wild/tract_bidi.onnx", range(20, 301), {"input": [1, N]}, (97, 123)),
+    OpenModel(
         "pyannote, int8",
         "wild/pyannote_q.onnx",
         range(32000, 160001),
         {"input_values": [1, 1, N]},
         (-0.1, 0.1),
+        "int8",
     ),
-    Published("Tashkeel, int8", "wild/tashkeel_rawi_int8.onnx", range(20, 301), {"input": [1, N]}, (4, 20)),
+    OpenModel(
+        "Tashkeel, int8", "wild/tashkeel_rawi_int8.onnx", range(20, 301), {"input": [1, N]}, (4, 20), "int8"
+    ),
 ]
 
 
-def prepare(folder: Path, case: Published, engine: str, threads: int) -> Work:
+def prepare(folder: Path, case: OpenModel, engine: str, threads: int) -> Work:
     path = folder / case.file
     dtypes = {port.name: port.dtype for port in rondel.load(path).inputs}
     *calls, longest = (

@@ -32,6 +32,8 @@ class Published:
 
 
 SILERO = "silero-vad/silero_vad.onnx"
+ENCODER = "deepfilternet3/enc.onnx"
+CRNN = "ppocr-crnn/en_number_mobile_v2.0_rec_infer.onnx"
 MODELS = [
     Published("Silero VAD", SILERO, {"input": (1, 576), "state": (2, 1, 128)}, {"state": "stateN"}),
     Published("Silero VAD, batch 32", SILERO, {"input": (32, 576), "state": (2, 32, 128)}),
@@ -44,7 +46,7 @@ MODELS = [
     Published("DTLN 2", "dtln/model_2.onnx", state={"input_5": "tf_op_layer_stack_5"}),
     Published(
         "DeepFilterNet3 encoder",
-        "deepfilternet3/enc.onnx",
+        ENCODER,
         {"feat_erb": (1, 1, 100, 32), "feat_spec": (1, 2, 100, 96)},
     ),
     Published(
@@ -53,7 +55,7 @@ MODELS = [
         {"emb": (1, 1, 512), **{f"e{k}": (1, 64, 1, width) for k, width in enumerate([32, 16, 8, 8])}},
         {"erb_h0": "erb_h1"},
     ),
-    Published("PP-OCR CRNN", "ppocr-crnn/en_number_mobile_v2.0_rec_infer.onnx", {"x": (1, 3, 32, 320)}),
+    Published("PP-OCR CRNN", CRNN, {"x": (1, 3, 32, 320)}),
 ]
 
 

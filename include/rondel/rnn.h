@@ -5,12 +5,14 @@
 //   const rondel::RnnOutput output = lstm.forward(input);
 //   const rondel::RnnGradients gradients = lstm.backward(input, output.tape, {.y = dy});
 //
-// An Rnn holds weights and nothing else, so any number of threads may call one at once. float32 runs on
+// An Rnn holds no state of a sequence, so any number of threads may call one at once. float32 runs on
 // the tuned kernels, and float64 on a plain, slow reference. All tensors of a call are contiguous, and on the
 // weights' device. Bad input throws rondel::Error.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -30,6 +32,9 @@ struct RnnPacking {
   std::vector<int64_t> sorted_indices = {};
 };
 
+// The value of RnnInput::random that leaves the choice of dropout masks to the layer.
+inline constexpr RandomState kLayersRandomState{.seed = 0x9E3779B97F4A7C15U};
+
 // The inputs of a forward pass. All but x may be left out.
 struct RnnInput {
   // The sequences: [steps, batch, input_size]; [batch, steps, input_size] if batch_first; or [rows,
@@ -43,8 +48,10 @@ struct RnnInput {
   std::optional<std::vector<int64_t>> lengths = {};
   // The layout of x, if x is packed.
   std::optional<RnnPacking> packing = {};
-  bool training = false;    // applies dropout, and has Rnn::forward keep a tape
-  RandomState random = {};  // the state that dropout samples its masks from
+  bool training = false;  // applies dropout, and has Rnn::forward keep a tape
+  // The state that dropout samples its masks from. If it is left out, each forward pass gets new masks, from
+  // the layer's seed and the number of such passes before it.
+  RandomState random = kLayersRandomState;
   // Marks the steps that start an episode: bool, shaped as x without its features. Every layer's state is
   // zeroed before a marked step, and the reverse direction's after it, so that nothing crosses the boundary.
   Tensor resets = {};
@@ -55,7 +62,7 @@ struct RnnInput {
 struct RnnTape {
   Tensor values = {};       // shaped as Rnn::tape_shape says
   bool training = false;    // RnnInput::training, as it was for the forward pass
-  RandomState random = {};  // RnnInput::random, as it was for the forward pass
+  RandomState random = {};  // the state that the forward pass sampled its masks from
 };
 
 // The results of a forward pass.
@@ -64,7 +71,7 @@ struct RnnOutput {
   Tensor h = {};      // the hidden state after each sequence's own last step
   Tensor c = {};      // the cell state after each sequence's own last step; LSTM only
   RnnTape tape = {};  // for Rnn::backward
-  // The random state after dropout. Pass it in with the next batch, or that batch gets the same masks.
+  // The random state after dropout. If you give RnnInput::random, give this with the next batch.
   RandomState random = {};
   // The last layer's c after each step, shaped as x with directions * hidden_size features.
   Tensor c_sequence = {};
@@ -138,12 +145,18 @@ class RONDEL_API Rnn {
   // cuDNN.
   Shape tape_shape(const RnnInput& input, const RunOptions& options = {}) const;
 
-  // The dropout masks that `forward` applies for this input; empty where no dropout applies.
+  // The dropout masks that `forward` applies for this input; empty where no dropout applies. Where it does,
+  // `input.random` must be given: for a pass that has run, it is in the tape.
   RnnDropoutMasks dropout_masks(const RnnInput& input, const RunOptions& options = {}) const;
 
  private:
+  // The mode and the random state of a forward pass.
+  RnnTape next_dropout_state(const RnnInput& input) const;
+
   RnnConfig config_;
   std::vector<Tensor> weights_;
+  // The seed of the next pass that has dropout and no RnnInput::random. Copies of a layer share it.
+  std::shared_ptr<std::atomic<uint64_t>> next_seed_ = std::make_shared<std::atomic<uint64_t>>(0);
 };
 
 }  // namespace rondel

@@ -1,11 +1,7 @@
 // The walk over a network: which values depend on the clip, and how.
 #include "causal/converter.h"
 
-#include <cmath>
-#include <cstring>
-
 #include "graph/passes.h"
-#include "ops/table.h"
 #include "rondel/cast.h"
 #include "threading/cancellation.h"
 
@@ -20,18 +16,6 @@ constexpr std::string_view kLengthPrefix = "frames";
 size_t timeline_named(const std::string& name) {
   if (!name.starts_with(kLengthPrefix)) fail("the size ", name, " is not known");
   return std::stoul(name.substr(kLengthPrefix.size()));
-}
-
-graph::ValueInfo info_of(const InputInfo& input, DType dtype, const Dim& length,
-                         std::deque<Tensor>& settings) {
-  if (!input.setting.empty()) {
-    const Tensor& value = settings.emplace_back(Tensor::empty(input.shape, dtype));
-    std::memcpy(value.raw_data(), input.setting.data(), input.setting.size());
-    return graph::value_info_of(value);
-  }
-  graph::Dims shape(input.shape.begin(), input.shape.end());
-  if (input.time_axis) shape[*input.time_axis] = length;
-  return {shape, dtype};
 }
 
 }  // namespace
@@ -115,62 +99,6 @@ void Converter::add_inputs() {
   }
   result.whole_.inputs = network.inputs;
   result.whole_.graph.inputs = network.graph.inputs;
-}
-
-ValueId Converter::known(ValueId constant) {
-  infos.set(constant, graph::value_info_of(make.network.constants.at(constant).tensor));
-  return constant;
-}
-
-ValueId Converter::convert_part(const Node& whole, const char* op, std::vector<ValueId> inputs,
-                                ValueId output) {
-  Node part{whole, ops::find_op(op), std::move(inputs), {output}, {}, {}, {}};
-  part.op = part.definition->name;
-  convert(std::move(part));
-  return output;
-}
-
-// Replaces a branch whose condition is the same for all clips by its nodes.
-bool Converter::try_inline(const Node& node) {
-  const Tensor* const condition = node.op == "If" ? infos[node.inputs[0]].constant : nullptr;
-  if (condition == nullptr || condition->numel() != 1) return false;
-  const graph::Graph& branch = node.graphs[plan::numbers_in<double>(*condition)[0] != 0 ? 0 : 1];
-  for (const Node& inner : branch.nodes) convert(inner);
-  for (size_t k = 0; k < node.outputs.size(); ++k) {
-    if (node.outputs[k] != kAbsent) convert_part(node, "Identity", {branch.outputs[k]}, node.outputs[k]);
-  }
-  return true;
-}
-
-const Node* Converter::maker_of(ValueId id) const {
-  return id != kAbsent && makers_.contains(id) ? &result.whole_.graph.nodes[makers_.at(id)] : nullptr;
-}
-
-// Replaces a Range of floats up to a size, as a cumulative norm has, by one of integers, whose length is
-// known. Its values are then worked out as Range does.
-bool Converter::try_count_in_integers(const Node& node) {
-  const Node* const cast = node.op == "Range" ? maker_of(node.inputs[1]) : nullptr;
-  if (cast == nullptr || cast->op != "Cast" || infos[cast->inputs[0]].dtype != DType::int64 ||
-      !infos[cast->inputs[0]].sizes || infos[node.inputs[1]].dtype != DType::float32)
-    return false;
-  const ValueId limit = cast->inputs[0];
-  std::vector<ValueId> wholes;
-  for (const ValueId id : {node.inputs[0], node.inputs[2]}) {
-    if (infos[id].constant == nullptr) return false;
-    const double value = plan::numbers_in<double>(*infos[id].constant)[0];
-    if (value != std::floor(value) || std::abs(value) > static_cast<double>(kMostFrames)) return false;
-    const auto whole = static_cast<int64_t>(value);
-    wholes.push_back(known(make.constant(Tensor::borrow(&whole, {}).clone())));
-  }
-  const auto add = [&](const char* op, std::vector<ValueId> inputs) {
-    return convert_part(node, op, std::move(inputs), make.new_value());
-  };
-  const ValueId steps =
-      add("Div", {add("Sub", {add("Range", {wholes[0], limit, wholes[1]}), wholes[0]}), wholes[1]});
-  convert_part(node, "Add",
-               {node.inputs[0], add("Mul", {add("CastLike", {steps, node.inputs[2]}), node.inputs[2]})},
-               node.outputs[0]);
-  return true;
 }
 
 // Turns the sizes of a value, and those that it holds, into numbers where all long clips have the same.
@@ -377,49 +305,6 @@ void Converter::check_long_clips() const {
       if (frames == first + lengths) throw NotCausal(std::string("a stream has no end, and ") + error.what());
     }
   }
-}
-
-Conversion::Conversion(const graph::Network& original, Request asked) : request(std::move(asked)) {
-  Converter(original, *this);
-}
-
-void Conversion::check_length(int64_t frames) const {
-  graph::GrowingInference infos(whole_);
-  std::deque<Tensor> settings;
-  for (size_t i = 0; i < whole_.inputs.size(); ++i)
-    infos.set(whole_.graph.inputs[i], info_of(request.inputs[i], whole_.inputs[i].dtype, frames, settings));
-  try {
-    for (const Node& node : whole_.graph.nodes) {
-      infos.add(node);
-      const Tensor* const condition = node.op == "rondel.Check" ? infos[node.inputs[0]].constant : nullptr;
-      if (condition != nullptr && std::ranges::count(plan::numbers_in<int64_t>(*condition), 0) > 0)
-        fail("it fails the check ", excerpt(graph::InferenceContext(node, {}).text("message")));
-    }
-    for (const auto& [id, assumed] : shapes_) {
-      const auto& [place, other_sizes] = assumed;
-      const Timeline& timeline = timelines[place.timeline];
-      graph::Dims shape(other_sizes.begin(), other_sizes.end());
-      shape[place.axis] =
-          place.outer * (timeline.is_bounded() ? timeline.total.most() : timeline.total(frames));
-      if (infos[id].shape && *infos[id].shape != shape)
-        fail("a value would be ", text_of(*infos[id].shape), ", where the stream has ", text_of(shape));
-    }
-  } catch (const Error& error) {
-    fail("the model does not take a clip of ", frames, " frames: ", error.what());
-  }
-}
-
-int64_t Conversion::delay() const {
-  int64_t delay = 0;
-  for (const std::optional<Place>& output : outputs) {
-    if (!output || timelines[output->timeline].is_bounded()) continue;
-    const auto& [ready, total] = timelines[output->timeline];
-    const auto [period, start] = ready.repetition() | total.repetition();
-    for (int64_t frames = start; frames < start + period; ++frames) {
-      while (ready(frames + delay) < total(frames)) ++delay;
-    }
-  }
-  return delay;
 }
 
 }  // namespace rondel::causal

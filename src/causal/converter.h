@@ -32,6 +32,10 @@ struct Dependence {
   bool is_live = false;     // it depends on an input that has no time axis and is not fixed
 };
 
+// An input's value info for a clip of this length. A setting's value is kept in `settings`.
+graph::ValueInfo info_of(const InputInfo& input, DType dtype, const Dim& length,
+                         std::deque<Tensor>& settings);
+
 class Converter {
  public:
   Converter(const graph::Network& original, Conversion& result);
@@ -88,7 +92,7 @@ class Converter {
 
   // In rules.cc. Converts a node that reads frames or sizes, and whose shape rule has run.
   void apply_rule(Node node, graph::InferenceContext& context);
-  // In fixed_sizes.cc. Rewrites the constants of a node that hold the length that a file was exported at.
+  // In open_length.cc. Rewrites the constants of a node that hold the length that a file was exported at.
   void open_length(Node& node);
 
   Conversion& result;
@@ -100,6 +104,8 @@ class Converter {
  private:
   void add_inputs();
   void convert(Node node);
+
+  // In replacements.cc.
   // Converts one of the nodes that stand in for `whole`, and returns its output.
   ValueId convert_part(const Node& whole, const char* op, std::vector<ValueId> inputs, ValueId output);
   // Tells `infos` of a constant that `make` has added, and returns it.
@@ -108,7 +114,8 @@ class Converter {
   bool try_count_in_integers(const Node& node);
   // The node that made a value of the original network, if it has been converted; otherwise null.
   const Node* maker_of(ValueId id) const;
-  bool is_zeros(ValueId id) const;  // in fixed_sizes.cc
+
+  bool is_zeros(ValueId id) const;  // in open_length.cc
   void convert_timed(const Node& node, const std::vector<ValueId>& reads);
   void settle_sizes(ValueId id);
   void add_outputs(const graph::Network& original);

@@ -6,20 +6,10 @@
 
 namespace rondel::causal {
 
-// A network that takes any number of sequences at once, each as the original takes it.
-struct OpenBatch {
-  graph::Network network;
-  bool is_rewritten = false;  // if not, the original takes such batches as it is
-  graph::ValueInfos values;   // each with the place of the batch, unless it is the same for all the sequences
-};
+// Empty unless every size is a number.
+std::optional<Shape> fixed_shape_of(const graph::ValueInfo& info);
 
-// The name of the number of sequences.
-graph::Dim batch_size();
-
-// `inputs` have the batch where their `followed` says. The original takes `rows` sequences. Where several
-// axes of size 1 could be the batch, `prefers_last` picks one. Empty if a node mixes the sequences, or
-// refuses a batch.
-std::optional<OpenBatch> open_batch(const graph::Network& original, const graph::ValueInfos& inputs,
-                                    int64_t rows, bool prefers_last);
+// The axis of `shape` that holds `size` positions, which `outer` others lie outside of.
+std::optional<int64_t> axis_holding(const Shape& shape, int64_t outer, int64_t size, bool prefers_last);
 
 }  // namespace rondel::causal

@@ -166,7 +166,7 @@ RONDEL_INLINE T log_of_one_plus(T x) {
   return sum == 1 ? x : log(sum) * (x / (sum - 1));
 }
 
-// base^b, for a base that is not negative. It is worked in float64 to about 1e-11, so that the result is
+// base^b, for a base that is not negative. It is worked in float64 to about 1e-10, so that the result is
 // exact wherever it is representable.
 RONDEL_INLINE float power_of_size(float base, float b) {
   // No float is subnormal as a double.

@@ -21,13 +21,13 @@ class MachineCode {
   // Returns the offset that this function will have. Equal functions share one.
   int64_t add(const std::string& function) {
     const auto [entry, is_new] = offsets_.emplace(function, nbytes_);
-    if (is_new) nbytes_ += round_up(std::ssize(function), 64);
+    if (is_new) nbytes_ += round_up(std::ssize(function), kAlignment);
     return entry->second;
   }
 
   // Makes the functions ready to run. Returns false if the system does not allow it.
   bool install() {
-    if (nbytes_ == 0) return true;
+    if (offsets_.empty()) return true;
     std::string all(nbytes_, '\0');
     for (const auto& [function, offset] : offsets_) function.copy(&all[offset], function.size());
     offsets_.clear();
@@ -41,8 +41,11 @@ class MachineCode {
   }
 
  private:
+  static constexpr int64_t kAlignment = 64;
+
   std::map<std::string, int64_t> offsets_;
-  int64_t nbytes_ = 0;
+  // No function is at offset 0, since Clang's UndefinedBehaviorSanitizer reads the bytes before one.
+  int64_t nbytes_ = kAlignment;
   std::byte* memory_ = nullptr;
 };
 

@@ -130,9 +130,7 @@ void MapKernel::compile(std::vector<x86::Layout> layouts, MachineCode& code) {
     for (Pass& pass : passes_) {
       if (!pass.is_compiled) continue;
       x86::CompiledLoop loop = x86::compile_loop(instructions_of(pass), layouts);
-      // Clang's UndefinedBehaviorSanitizer reads the bytes before a function that is called by its address.
-      const std::string padding(16, '\0');
-      pass.offset = code.add(padding + loop.code) + std::ssize(padding);
+      pass.offset = code.add(loop.code);
       pass.constants = std::move(loop.constants);
     }
   }

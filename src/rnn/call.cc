@@ -204,7 +204,7 @@ void Call<T>::forward(RnnOutput& output) const {
   });
   work->state.store(*this, output.h, output.c);
   output.tape.training = input.training;
-  output.tape.random = input.random;
+  output.tape.random = stack.random;
   output.random = stack.random_after();
 }
 

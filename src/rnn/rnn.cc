@@ -69,11 +69,16 @@ void with_call(const Rnn& rnn, const RnnInput& input, const RnnTape& dropout_sta
   call(0.0F);
 }
 
-RnnTape dropout_state_of(const RnnInput& input) { return {{}, input.training, input.random}; }
+bool leaves_masks_to_layer(const RnnConfig& config, const RnnInput& input) {
+  const bool has_dropout = (config.dropout > 0 && config.num_layers > 1) || config.recurrent_dropout > 0;
+  return input.training && has_dropout && input.random == kLayersRandomState;
+}
 
 }  // namespace
 
-Rnn::Rnn(const RnnConfig& config, uint64_t seed) : config_(config), weights_(initial_weights(config, seed)) {}
+Rnn::Rnn(const RnnConfig& config, uint64_t seed) : config_(config), weights_(initial_weights(config, seed)) {
+  *next_seed_ = seed;
+}
 
 Rnn::Rnn(const RnnConfig& config, std::vector<Tensor> weights)
     : config_(config), weights_(std::move(weights)) {
@@ -101,7 +106,9 @@ const Tensor& Rnn::weight(std::string_view name) const {
 Rnn Rnn::to(Device device) const {
   std::vector<Tensor> moved;
   for (const Tensor& weight : weights_) moved.push_back(weight.to(device));
-  return {config_, std::move(moved)};
+  Rnn copy(config_, std::move(moved));
+  copy.next_seed_ = next_seed_;
+  return copy;
 }
 
 Shape Rnn::tape_shape(const RnnInput& input, const RunOptions& options) const {
@@ -110,9 +117,15 @@ Shape Rnn::tape_shape(const RnnInput& input, const RunOptions& options) const {
   return shape;
 }
 
+RnnTape Rnn::next_dropout_state(const RnnInput& input) const {
+  if (!leaves_masks_to_layer(config_, input)) return {{}, input.training, input.random};
+  // The step is large, so that layers with the seeds 0, 1, 2 and so on never share masks.
+  return {{}, true, {.seed = next_seed_->fetch_add(uint64_t{1} << 32U)}};
+}
+
 RnnOutput Rnn::forward(const RnnInput& input, const RunOptions& options) const {
   RnnOutput output;
-  with_call(*this, input, dropout_state_of(input), options, "rondel forward", [&](const auto& call) {
+  with_call(*this, input, next_dropout_state(input), options, "rondel forward", [&](const auto& call) {
     output = call.allocate_output();
     call.forward(output);
   });
@@ -120,7 +133,7 @@ RnnOutput Rnn::forward(const RnnInput& input, const RunOptions& options) const {
 }
 
 void Rnn::forward_into(const RnnInput& input, RnnOutput& output, const RunOptions& options) const {
-  with_call(*this, input, dropout_state_of(input), options, "rondel forward",
+  with_call(*this, input, next_dropout_state(input), options, "rondel forward",
             [&](const auto& call) { call.forward(output); });
 }
 
@@ -145,8 +158,10 @@ void Rnn::backward_into(const RnnInput& input, const RnnTape& tape, const RnnOut
 
 RnnDropoutMasks Rnn::dropout_masks(const RnnInput& input, const RunOptions& options) const {
   const IeeeFloatMode mode;
+  if (leaves_masks_to_layer(config_, input))
+    fail_in(config_, "dropout_masks needs input.random; for a pass that has run, it is tape.random");
   RnnDropoutMasks masks;
-  with_call(*this, input, dropout_state_of(input), options, "rondel masks",
+  with_call(*this, input, next_dropout_state(input), options, "rondel masks",
             [&](const auto& call) { masks = call.dropout_masks(); });
   return masks;
 }

@@ -62,7 +62,7 @@ void AudioStreamData::add_inputs() {
   StreamData& data = StreamData::of(stream);
   if (data.inputs.empty()) fail("the model has no input that is neither state nor fixed");
   const bool takes_spectra = !framing_.stft.empty();
-  const int64_t bins = framing_.window / 2 + 1;
+  const int64_t bins = Spectra::bins_of(framing_);
   ByName<Shape> largest;
   for (Port port : data.inputs) {
     check_holds_audio(port, takes_spectra);

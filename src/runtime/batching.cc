@@ -2,7 +2,7 @@
 
 #include <deque>
 
-#include "causal/fixed_sizes.h"
+#include "causal/open_batch.h"
 
 namespace rondel {
 namespace {

@@ -33,6 +33,7 @@ void CausalStream::reserve(const ByName<Shape>& largest) {
   if (positions * std::min(most, positions + 3 * period) > kMostSteps)
     fail("reserve: the block and the model's delay allow more kinds of step than the limit of ", kMostSteps);
 
+  longest_piece_ = std::max(longest_piece_, most);
   runner->keep_plans();
   std::vector<SharedPlan> refusals;  // a size that the model refuses is left for the step to report
   const auto bind = [&](int64_t position, int64_t frames) {

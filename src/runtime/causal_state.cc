@@ -6,8 +6,7 @@
 
 namespace rondel {
 
-void CausalStream::reset() {
-  StreamData::reset();
+void CausalStream::reset_state() {
   is_fresh_ = true;
   if (!has_started_) return;
   position_ = first_position_;

@@ -207,7 +207,8 @@ void CausalStream::start() {
   runner.emplace(*graph, settings, true);
   first_position_ = position_;
   has_started_ = true;
-  reset();
+  longest_piece_ = piece_frames();
+  reset_state();
 }
 
 int64_t CausalStream::fit_inputs() {

@@ -22,6 +22,7 @@ class CausalStream final : public StreamData {
 
   void gather(std::span<const TensorView> frame) override;
   void commit() override;
+  void step(std::span<const TensorView> frame) override;  // in causal_pieces.cc
   bool prepare(std::span<const TensorView> frame) override;
   void reserve(const ByName<Shape>& largest) override;  // in causal_reserve.cc
   std::span<const TensorView> flush() override;
@@ -29,7 +30,7 @@ class CausalStream final : public StreamData {
   std::vector<std::optional<int64_t>> time_axes() const override;
 
   // In causal_state.cc.
-  void reset() override;
+  void reset_state() override;
   void reset_row(int64_t row) override;
   std::span<const TensorView> state_views() override;
   void restore(std::span<const TensorView> state) override;
@@ -52,6 +53,23 @@ class CausalStream final : public StreamData {
     // The first one's index in the ring, their number, and the number of all the ring's frames.
     int64_t window[3] = {};
   };
+
+  // The working memory of a step whose block is cut into pieces.
+  struct Pieces {
+    std::vector<TensorView> block;  // for each of `inputs`
+    std::vector<Slot> inputs;       // one piece of each
+    std::vector<Slot> joined;       // for each of `outputs`, the results of all the pieces
+    std::vector<Slot> state;        // from before the block, in case a piece fails
+    std::vector<TensorView> state_views;
+    // These two stand in for the stream's own meanwhile, since the last step's results may be the block.
+    std::vector<Slot> result_slots;
+    std::vector<TensorView> results;
+  };
+
+  // In causal_pieces.cc: the most frames to run at once, and the parts of a step on more.
+  int64_t piece_frames() const;
+  void step_in_pieces(int64_t frames);
+  void run_pieces(int64_t frames);
 
   // Converts the model for inputs of these shapes, whose sizes along time do not count.
   void convert(const std::vector<Shape>& shapes);
@@ -85,6 +103,8 @@ class CausalStream final : public StreamData {
   int64_t position_ = kNotStarted;
   int64_t first_position_ = kNotStarted;
   int64_t next_position_ = 0;
+  int64_t longest_piece_ = 0;  // in frames
+  Pieces pieces_;
   std::vector<Buffer> buffers_;
   std::vector<Interval> frames_;  // that the scheduled step makes, on each timeline
   std::vector<Shape> operands_;

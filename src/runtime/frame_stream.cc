@@ -75,10 +75,7 @@ const Port* FrameStream::size_state() {
     for (const int64_t size : arguments[i].shape) sized_for_.back().push_back({size});
   }
   has_state_sizes_ = is_planned = true;
-  // A stream whose only state is the number of its call may have been given that before its first step.
-  const uint64_t call = call_number == nullptr ? 0 : *call_number;
-  reset();
-  if (call_number != nullptr) *call_number = call;
+  reset_state();
   return nullptr;
 }
 
@@ -158,8 +155,7 @@ bool FrameStream::prepare(std::span<const TensorView> frame) {
   return plan != nullptr && !plan->ports.next;
 }
 
-void FrameStream::reset() {
-  StreamData::reset();
+void FrameStream::reset_state() {
   is_fresh_ = true;
   // Before any step or plan, the sizes can only have come from set_state, so they are forgotten too.
   if (!is_planned) has_state_sizes_ = false;

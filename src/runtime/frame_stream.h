@@ -14,7 +14,7 @@ class FrameStream final : public StreamData {
   bool prepare(std::span<const TensorView> frame) override;
   void reserve(const ByName<Shape>& largest) override;  // in reserve.cc
   std::span<const TensorView> flush() override { return {}; }
-  void reset() override;
+  void reset_state() override;
   void reset_row(int64_t row) override;
   std::span<const TensorView> state_views() override;
   void restore(std::span<const TensorView> state) override;

@@ -35,7 +35,7 @@ Model transform(const Shape& shape, const std::vector<float>& taper, bool is_inv
 }  // namespace
 
 Spectra::Spectra(const Framing& framing)
-    : bins_(framing.window / 2 + 1),
+    : bins_(bins_of(framing)),
       taper_(taper_of(framing)),
       samples_shape_{framing.window, 1},
       pairs_shape_{bins_, 2},

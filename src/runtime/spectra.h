@@ -10,6 +10,7 @@ class Spectra {
  public:
   explicit Spectra(const Framing& framing);
 
+  static int64_t bins_of(const Framing& framing) { return framing.window / 2 + 1; }
   int64_t bins() const { return bins_; }
   // The window function. It is periodic, as PyTorch's and librosa's are.
   std::span<const float> taper() const { return taper_; }

@@ -146,6 +146,7 @@ SharedPlan StreamData::prepare_for(std::span<const TensorView> views, std::vecto
 
 void StreamData::reset() {
   if (call_number != nullptr) *call_number = first_call_number_;
+  reset_state();
 }
 
 }  // namespace rondel

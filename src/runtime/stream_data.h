@@ -42,7 +42,7 @@ struct StreamData {
   // Moves the outputs in `slots` to the results and the state.
   virtual void commit();
   // Calls gather, run and commit.
-  void step(std::span<const TensorView> frame);
+  virtual void step(std::span<const TensorView> frame);
 
   // Plans for inputs of these sizes, and takes the memory that steps on them need. It runs nothing on them,
   // so they need no data. Returns whether that has given `slots` the shapes of the outputs, which it cannot
@@ -55,7 +55,7 @@ struct StreamData {
   virtual std::vector<std::optional<int64_t>> time_axes() const {
     return std::vector<std::optional<int64_t>>(outputs.size());
   }
-  virtual void reset();
+  void reset();
   virtual void reset_row(int64_t row) = 0;
 
   // A view for each of `state_ports`, or none while their sizes are not known. They last until the next call.
@@ -99,6 +99,8 @@ struct StreamData {
  protected:
   StreamData(const Model& of, Streaming how, const StreamOptions& options);
 
+  // Goes back to the first state, and leaves the number of the call as it is.
+  virtual void reset_state() = 0;
   // Checks a step's inputs, and puts them among `arguments`.
   void gather_inputs(std::span<const TensorView> frame, bool needs_data = true);
   // Plans for `views`, which stand for `arguments`, and takes the memory. Returns null if the plan cannot be

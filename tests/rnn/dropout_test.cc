@@ -47,6 +47,22 @@ TEST(Dropout, BackwardTakesItsMasksFromTheTape) {
   EXPECT_TRUE(same_bits(test.rnn.backward(moved_on, output.tape, test.upstream).x, run(test)[3]));
 }
 
+TEST(Dropout, WithoutARandomStateEachPassGetsNewMasks) {
+  const RnnConfig config{RnnMode::GRU, 3, 37, 3, true, false, 0.5};
+  const Rnn rnn(config);
+  RnnInput input{.x = dropout_case(0.5).input.x, .training = true};
+  const RnnOutput first = rnn.forward(input);
+  const RnnOutput second = rnn.forward(input);
+  EXPECT_FALSE(same_bits(first.y, second.y));
+  EXPECT_TRUE(same_bits(Rnn(config).forward(input).y, first.y));
+  EXPECT_NE(Rnn(config, 1).forward(input).tape.random, second.tape.random);
+  EXPECT_THROW(rnn.dropout_masks(input), Error);
+  input.random = second.tape.random;
+  EXPECT_TRUE(same_bits(rnn.forward(input).y, second.y));
+  input.random = {};
+  EXPECT_TRUE(same_bits(rnn.forward(input).y, first.y));
+}
+
 TEST(Dropout, ActsInTrainingOnly) {
   Case test = dropout_case(0.5);
   const Tensor without = dropout_case(0).rnn.forward(test.input).y;

@@ -44,13 +44,17 @@ class _Traits(NamedTuple):
     name: str  # without the underscore of an op that works in place
     mutates: bool
     is_random: bool
+    is_profilers: bool  # it opens or closes a range of record_function
+    takes_operands: bool  # its Python numbers may be recorded as operands
 
 
 class _TraitsByOp(dict[Any, _Traits]):
     def __missing__(self, op: Any) -> _Traits:
         # The CPU's fused attention is tagged as random, but takes no dropout.
         is_random = torch.Tag.nondeterministic_seeded in op.tags and "attention_for_cpu" not in op._opname
-        self[op] = _Traits(op._opname.removesuffix("_"), op._schema.is_mutable, is_random)
+        name = op._opname.removesuffix("_")
+        takes_operands = name in _ARITHMETIC or name in _FILLS
+        self[op] = _Traits(name, op._schema.is_mutable, is_random, op.namespace == "profiler", takes_operands)
         return self[op]
 
 
@@ -176,10 +180,10 @@ class Recording(TorchDispatchMode):
         return None
 
     def __torch_dispatch__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.namespace == "profiler":  # the ranges of record_function
+        name, mutates, is_random, is_profilers, takes_operands = traits[func]
+        if is_profilers:
             return func(*args, **(kwargs or {}))
-        name, mutates, is_random = traits[func]
-        if self._numbers_vary and (name in _ARITHMETIC or name in _FILLS):
+        if self._numbers_vary and takes_operands:
             arguments = tuple([self._operand(name, args[0], each) for each in args])
         else:
             arguments = tuple(map(self._frozen, args))

@@ -14,6 +14,7 @@ from rondel._core import Error
 from rondel.torch import _scan_export
 from rondel.torch._fused_scan import FusedScan
 from rondel.torch._recording import Recording, Slot, recording, traits, users_line
+from rondel.torch._references import References
 from rondel.torch._routing import is_captured, is_transformed, reason_to_decline
 from rondel.torch._scan_call import ScanCall, StepFunction
 from rondel.torch._step_graph import StepGraph, UnfusableError
@@ -131,6 +132,7 @@ def _run(call: ScanCall) -> Sequence[Tensor]:
         return call.loop()
     # A lone step is not repeated, so it may change Python's state, and its loop serves no longer call.
     is_lone = call.steps == 1
+    references = None if is_lone else References(call.function)
     first = _RecordedStep(call, call.state, 0, Unrecorded(None) if is_lone else None)
     done = [first.results]
     reason = _reason_against(first.captures)
@@ -145,7 +147,7 @@ def _run(call: ScanCall) -> Sequence[Tensor]:
     key = (
         _code_of(call.function),
         call.reverse,
-        is_lone,
+        references and references.changes(),
         len(call.state),
         kinds,
         tuple(wants_gradient),

@@ -13,7 +13,7 @@ import warnings
 import zlib
 from array import array
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,12 @@ from torch import Tensor, nn
 _MOST_VALUES, _MOST_DEPTH, _MOST_ITEMS, _MOST_ELEMENTS = 50_000, 40, 1000, 1 << 20
 
 _FRAMEWORKS = ("torch", "rondel", "numpy")
-_PLAIN = (numbers.Number, str, bytes, range, np.bool_)
-_CONTAINERS = (dict, list, tuple, deque, set, frozenset)
+PLAIN = (numbers.Number, str, bytes, range, np.bool_)
+CONTAINERS = (dict, list, tuple, deque, set, frozenset)
 # Types that keep their state in C, and show it to pickle.
 _PICKLED = (Iterator, bytearray, array, random.Random)
 _NUMPY_GENERATORS = (np.random.Generator, np.random.BitGenerator, np.random.RandomState)
+_GLOBAL_GENERATORS = [each.__self__ for each in (random.seed, np.random.rand)]  # type: ignore[union-attr]
 # In a path, this comes before a variable's name. A message shows only what follows the last one.
 _VARIABLE = "\n"
 _HIDDEN = "\t"  # comes before state that has no name in Python, where a message ends the path
@@ -39,20 +40,28 @@ def _package(module_name: Any) -> str:
     return str(module_name).partition(".")[0]
 
 
-def _is_library(module_name: Any) -> bool:
+def is_library(module_name: Any) -> bool:
     return _package(module_name) in _FRAMEWORKS or _package(module_name) in sys.stdlib_module_names
 
 
-def _names_in(code: types.CodeType) -> list[str]:
+@functools.lru_cache(1024)
+def names_in(code: types.CodeType) -> tuple[str, ...]:
+    """The globals and attributes that code names, with the functions inside it."""
     inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
-    return [*code.co_names, *itertools.chain.from_iterable(map(_names_in, inner))]
+    return tuple(sorted({*code.co_names, *itertools.chain.from_iterable(map(names_in, inner))}))
 
 
-def _named(space: dict[str, Any], names: list[str], prefix: str, depth: int = 3) -> _Parts:
+def random_states() -> Any:
+    """The states of Python's and NumPy's global generators."""
+    _, key, *position = np.random.get_state()
+    return random.getstate(), np.asarray(key).tobytes(), position
+
+
+def _named(space: dict[str, Any], names: Sequence[str], prefix: str, depth: int = 3) -> _Parts:
     """The entries of a namespace that have these names, and likewise those of the modules among them."""
     for name in names:
         if issubclass(type(value := space.get(name)), types.ModuleType):
-            if depth > 0 and not _is_library(_attributes(value).get("__name__")):
+            if depth > 0 and not is_library(_attributes(value).get("__name__")):
                 yield from _named(_attributes(value), names, f"{prefix}{name}.", depth - 1)
         elif name in space:
             yield prefix + name, value
@@ -62,8 +71,8 @@ def _variables(function: types.FunctionType) -> _Parts:
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with contextlib.suppress(ValueError):  # an empty cell
             yield _VARIABLE + name, cell.cell_contents
-    if not _is_library(function.__globals__.get("__name__")):
-        yield from _named(function.__globals__, sorted({*_names_in(function.__code__)}), _VARIABLE)
+    if not is_library(function.__globals__.get("__name__")):
+        yield from _named(function.__globals__, names_in(function.__code__), _VARIABLE)
         yield (
             f"{_VARIABLE}the defaults of {function.__name__}",
             (function.__defaults__, function.__kwdefaults__),
@@ -85,7 +94,7 @@ def _attributes(value: Any) -> dict[str, Any]:
 
 def _items(container: Any) -> _Parts:
     is_dict = isinstance(container, dict)
-    base: Any = next(kind for kind in _CONTAINERS if isinstance(container, kind))
+    base: Any = next(kind for kind in CONTAINERS if isinstance(container, kind))
     items = dict.items(container) if is_dict else enumerate(base.__iter__(container))
     for k, (key, item) in enumerate(list(itertools.islice(items, _MOST_ITEMS))):
         yield f"[{key if isinstance(key, str | int) else k!r}]", item
@@ -100,13 +109,29 @@ def _pickled(value: Any) -> Any:
     return repr(value)
 
 
+def is_opaque(kind: type) -> bool:
+    """Whether objects of this type keep state that is neither an attribute nor an item."""
+    return issubclass(kind, (np.ndarray, *_NUMPY_GENERATORS)) or (
+        issubclass(kind, _PICKLED) and is_library(kind.__module__)
+    )
+
+
+def is_bookkeeping(kind: type) -> bool:
+    """Whether objects of this type hold a library's own records, such as packed weights."""
+    is_in_framework = _package(kind.__module__) in _FRAMEWORKS and not issubclass(kind, nn.Module)
+    return is_in_framework or issubclass(kind, types.ModuleType | logging.Logger)
+
+
 def _parts(value: Any) -> _Parts:
     kind = type(value)  # since isinstance would run the code of a proxy
     if kind is types.FunctionType:
         yield from _variables(value)
         yield _HIDDEN, id(value.__code__)
     elif kind in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
-        yield _VARIABLE + "self", value.__self__
+        # A draw from a global generator is judged by `random_states`, however its function was imported.
+        if not any(value.__self__ is each for each in _GLOBAL_GENERATORS):
+            is_opaque_method = is_opaque(type(value.__self__))
+            yield _HIDDEN if is_opaque_method else _VARIABLE + "self", value.__self__
         yield ".__func__", getattr(value, "__func__", value.__name__)
     elif kind in (staticmethod, classmethod, property):
         yield ".__func__", value.fget if kind is property else value.__func__
@@ -114,20 +139,18 @@ def _parts(value: Any) -> _Parts:
         yield from ((".func", value.func), (".args", value.args), (".keywords", value.keywords))
     elif kind is types.GeneratorType:
         yield _HIDDEN, value.gi_frame and (value.gi_frame.f_lasti, dict(value.gi_frame.f_locals))
-    elif issubclass(kind, _CONTAINERS):
+    elif issubclass(kind, CONTAINERS):
         yield from _items(value)
     elif issubclass(kind, np.ndarray):
         yield _HIDDEN, (value.shape, zlib.crc32(np.asarray(value).flat[:_MOST_ELEMENTS].tobytes()))
-    elif issubclass(kind, _NUMPY_GENERATORS) or (issubclass(kind, _PICKLED) and _is_library(kind.__module__)):
+    elif is_opaque(kind):
         yield _HIDDEN, _pickled(value)
     elif issubclass(kind, type):
-        if not _is_library(value.__module__):
+        if not is_library(value.__module__):
             yield from ((f"{_VARIABLE}{value.__name__}.{name}", x) for name, x in [*vars(value).items()])
             yield ".__bases__", value.__bases__
         return
-    # Besides modules, the objects of a framework hold its own bookkeeping, such as packed weights.
-    is_bookkeeping = _package(kind.__module__) in _FRAMEWORKS and not issubclass(kind, nn.Module)
-    if not is_bookkeeping and not issubclass(kind, types.ModuleType | logging.Logger):
+    if not is_bookkeeping(kind):
         yield from ((f".{name}", each) for name, each in _attributes(value).items())
         yield ".__class__", kind
 
@@ -138,15 +161,15 @@ class Snapshot:
     A tensor counts by its identity, and its values are not looked at.
     """
 
-    def __init__(self, root: Any, name: str) -> None:
-        self._root, self._name = root, name
+    def __init__(self, root: Any, name: str, most_values: int = _MOST_VALUES) -> None:
+        self._root, self._name, self._most_values = root, name, most_values
         self._values: dict[str, Any] = {}  # by path: a tensor, or something to compare
         seen: dict[int, tuple[str, Any]] = {}  # with each value, so that its id is not reused
         pending = deque([(name, root, 0)])
         while pending:
             path, value, depth = pending.popleft()
             kind = type(value)
-            if value is None or issubclass(kind, _PLAIN):
+            if value is None or issubclass(kind, PLAIN):
                 self._values[path] = kind, value
             elif issubclass(kind, Tensor):
                 self._values[path] = value
@@ -155,7 +178,7 @@ class Snapshot:
             else:
                 seen[id(value)] = path, value
                 self._values[path] = kind
-                if depth < _MOST_DEPTH and len(self._values) + len(pending) < _MOST_VALUES:
+                if depth < _MOST_DEPTH and len(self._values) + len(pending) < most_values:
                     pending += ((path + step, part, depth + 1) for step, part in _parts(value))
 
     def change(self) -> str | None:
@@ -164,7 +187,7 @@ class Snapshot:
         A new tensor in place of an old one is no change, as modules often keep their last result. Callers
         learn from the ops whether it is read again.
         """
-        before, after = self._values, Snapshot(self._root, self._name)._values
+        before, after = self._values, Snapshot(self._root, self._name, self._most_values)._values
         old_tensors = {id(each) for each in before.values() if isinstance(each, Tensor)}
         for path, new in after.items():
             old = before.get(path)

@@ -137,7 +137,7 @@ class StepGraph:
         self, op: Any, args: list[Any], kwargs: dict[str, Any], examples: list[Any], depth: int
     ) -> list[Any]:
         """Adds an op, or others that do the same, and returns a node for each result."""
-        name, mutates, is_random = traits[op]
+        name, mutates, is_random, *_ = traits[op]
         if is_random:
             kind, formula = NOISE.get(op._opname, (None, None))
             if formula is None or kwargs.get("generator") is not None or examples[0].dtype != torch.float32:

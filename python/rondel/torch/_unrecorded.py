@@ -1,17 +1,15 @@
 """Finds what a step does that its ATen ops do not show, and that a fused loop would therefore leave out."""
 
-import random
 import sys
 from collections.abc import Container
 from typing import Any
 
-import numpy as np
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree
 
 from rondel.torch._recording import Recording, Slot, traits, users_line
-from rondel.torch._snapshot import Snapshot
+from rondel.torch._snapshot import Snapshot, random_states
 from rondel.torch._step_graph import UnfusableError
 
 _READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__, Tensor.__dlpack__)
@@ -19,19 +17,16 @@ _TENSOR: Any = Tensor
 _EDITS = {_TENSOR.data.__set__: "assigns to .data", Tensor.detach_: "calls detach_()"}
 
 
-def _random_states() -> Any:
-    _, key, *position = np.random.get_state()
-    return random.getstate(), np.asarray(key).tobytes(), position
-
-
 class Unrecorded(TorchFunctionMode):
-    """Watches one recorded call of a step. `check` then raises UnfusableError for anything that it found."""
+    """Watches one recorded call of a step. `check` then raises UnfusableError for anything that it found.
+
+    If `step` is None, Python's state is not watched.
+    """
 
     def __init__(self, step: Any) -> None:
         super().__init__()
         self._calls: list[tuple[Any, Tensor, str]] = []
-        self._random_states = _random_states()
-        self._python_state = Snapshot(step, "step")
+        self._python_state = None if step is None else (random_states(), Snapshot(step, "step"))
 
     def __torch_function__(self, func: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in _READERS or func in _EDITS:
@@ -45,10 +40,12 @@ class Unrecorded(TorchFunctionMode):
             if recorded.places.get(id(tensor)) in varying_places:
                 reason = f"Python reads a value that changes from step to step ({func.__name__})"
                 raise UnfusableError(reason, line)
-        if _random_states() != self._random_states:
-            raise UnfusableError("it draws from Python's or NumPy's random numbers", users_line())
-        if name := self._python_state.change():
-            raise UnfusableError(f"it keeps state outside `state`, as it changes {name}", users_line())
+        if self._python_state is not None:
+            states, snapshot = self._python_state
+            if random_states() != states:
+                raise UnfusableError("it draws from Python's or NumPy's random numbers", users_line())
+            if name := snapshot.change():
+                raise UnfusableError(f"it keeps state outside `state`, as it changes {name}", users_line())
         _check_gradients(recorded)
 
 
@@ -70,7 +67,7 @@ def _check_gradients(recorded: Recording) -> None:
     for op, line in zip(recorded.ops, recorded.lines or (), strict=True):
         given = _pytree.tree_leaves((op.arguments, op.options), lambda each: isinstance(each, Slot))
         inputs = [each.place for each in given if isinstance(each, Slot) and not each.is_number]
-        name, mutates, _ = traits[op.function]
+        name, mutates, *_ = traits[op.function]
         passes = (op.has_gradient or mutates) and name != "detach" and any(marks[k][0] for k in inputs)
         made = [recorded.tensors[k] for k in op.results if k >= 0 and marks[k][0]]
         # A tensor that is later changed in place may get its gradient from that.

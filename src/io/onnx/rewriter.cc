@@ -37,7 +37,7 @@ ValueId Rewriter::constant(const Attribute& numbers) { return constant(tensor_of
 
 const Rewrite* find_rewrite(std::string_view op) {
   for (const std::span<const Rewrite> rewrites :
-       {contrib_rewrites(), sequence_rewrites(), random_rewrites()}) {
+       {contrib_rewrites(), sequence_rewrites(), selection_rewrites(), random_rewrites()}) {
     const auto found = std::ranges::find(rewrites, op, &Rewrite::op);
     if (found != rewrites.end()) return &*found;
   }

@@ -65,8 +65,10 @@ struct Rewrite {
 
 // In contrib.cc: ops of ONNX Runtime's own, which its optimiser and its quantiser write.
 std::span<const Rewrite> contrib_rewrites();
-// In sequences.cc: the ops on sequences, and those whose result's size depends on values.
+// In sequences.cc: the ops on sequences.
 std::span<const Rewrite> sequence_rewrites();
+// In selection.cc: the ops whose result's size depends on values.
+std::span<const Rewrite> selection_rewrites();
 // In random.cc: the random ops.
 std::span<const Rewrite> random_rewrites();
 

@@ -1,5 +1,5 @@
 // Sequences, as the lists of a scripted PyTorch loop become. Each is held as one tensor, with its items along
-// a new first axis; an empty one has the shape [0]. Also NonZero and Compress, whose sizes depend on values.
+// a new first axis; an empty one has the shape [0].
 #include "io/onnx/rewriter.h"
 
 namespace rondel::onnx {
@@ -81,24 +81,8 @@ ValueIds split_to_sequence(Rewriter& make) {
   return {sequence};
 }
 
-// The count is a node of its own, so that the size of the result is bound between the two.
-ValueId true_positions(Rewriter& make, ValueId x) {
-  const ValueId mask = make.cast(x, DType::bool_);
-  return make("NonZero", {mask, make("ReduceSum", {make.cast(mask, DType::int64)}, {{"keepdims", 0}})});
-}
+constexpr Rewrite kSequences[] = {{"ConcatFromSequence", concat_from_sequence, "axis new_axis"},
 
-ValueIds non_zero(Rewriter& make) { return {true_positions(make, make.needed(0))}; }
-
-ValueIds compress(Rewriter& make) {
-  const ValueId flat = make.constant(Shape{-1});
-  const ValueId kept = make("Gather", {true_positions(make, make.needed(1)), make.constant(int64_t{0})});
-  const ValueId x = make.attributes.has("axis") ? make.needed(0) : make("Reshape", {make.needed(0), flat});
-  return {make("Gather", {x, kept}, make.node.attributes)};
-}
-
-constexpr Rewrite kSequences[] = {{"Compress", compress, "axis"},
-                                  {"ConcatFromSequence", concat_from_sequence, "axis new_axis"},
-                                  {"NonZero", non_zero},
                                   {"SequenceAt", sequence_at},
                                   {"SequenceConstruct", sequence_construct},
                                   {"SequenceEmpty", sequence_empty, "dtype"},

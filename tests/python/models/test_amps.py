@@ -47,6 +47,14 @@ def test_a_nam_file_sounds_as_in_its_own_engine(corpus, name, tmp_path):
     np.testing.assert_array_equal(rondel.load(tmp_path / "amp.rondel").audio_stream().process(x)["output"], y)
 
 
+def test_a_long_clip_in_one_step_takes_little_memory(corpus):
+    path = corpus / "models/amps/nam/wavenet_a1_standard.nam"
+    x = np.random.default_rng(0).uniform(-1, 1, 200_000).astype("f4")
+    stream = rondel.load(path, memory_limit=16 << 20).stream()
+    whole = rondel.load(path).run({"input": x})["output"]
+    np.testing.assert_array_equal(stream.step({"input": x})["output"], whole)
+
+
 @pytest.mark.parametrize("name", ["conv", "dense", "gru", "gru_1d", "lstm"])
 def test_an_rtneural_file_gives_what_its_own_tests_expect(corpus, name):
     folder = corpus / "models/amps/rtneural"

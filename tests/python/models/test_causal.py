@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from graphs import Graph, assert_agree, floats, peer
-from random_causal import RandomCausal, assert_same_bits, cut, joined, streamed
+from random_causal import LENGTH_STEP, RandomCausal, assert_same_bits, cut, joined, streamed
 
 import rondel
 
@@ -19,6 +19,19 @@ def test_a_stream_has_the_bits_of_the_whole_clip(seed):
     for _ in range(2):
         clip = drawn.clip()
         assert_same_bits(streamed(stream, clip, TIME, drawn.random), model.run(clip))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_block_that_is_run_in_pieces_has_the_bits_of_the_whole_clip(seed):
+    drawn = RandomCausal(seed)
+    model = rondel.load(drawn.onnx.SerializeToString())
+    stream, clip = model.stream(time=TIME), drawn.clip()
+    clip["x"] = floats(drawn.random, *clip["x"].shape[:2], (70_000 // LENGTH_STEP + 1) * LENGTH_STEP)
+    whole = model.run(clip)
+    for first in (0, 11):
+        pieces = [stream.step(cut(clip, TIME, slice(first)))] if first else []
+        pieces += [stream.step(cut(clip, TIME, slice(first, None))), stream.flush()]
+        assert_same_bits(joined(stream, pieces), whole)
 
 
 @pytest.mark.parametrize("seed", range(40))

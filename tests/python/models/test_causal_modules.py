@@ -8,6 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 import rondel
+import rondel.torch as rt
 
 
 class Net(nn.Module):
@@ -88,3 +89,22 @@ def test_an_exported_network_streams(name, is_open, tmp_path):
     ours = streamed(model.stream(time=time), clip, time, np.random.default_rng(0))
     assert_same_bits(ours, model.run(clip))
     np.testing.assert_allclose(ours["y"], net.double()(x.double()).detach(), atol=1e-5)
+
+
+class Sums(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table = nn.Embedding(5, 2)
+
+    def forward(self, ids):
+        return self.table(ids).cumsum(1)
+
+
+def test_an_error_late_in_a_long_block_leaves_the_state():
+    model = rt.export(Sums(), (torch.zeros(1, 9, dtype=torch.int64),))
+    stream, ids = model.stream(time={"ids": 1}), np.arange(100_000)[None] % 5
+    (first,) = stream.step({"ids": ids[:, :7]}).values()
+    with pytest.raises(rondel.Error, match="9"):
+        stream.step({"ids": np.append(ids, [[9]], 1)})
+    (rest,) = stream.step({"ids": ids[:, 7:]}).values()
+    np.testing.assert_array_equal(np.concatenate([first, rest], 1), *model.run({"ids": ids}).values())

@@ -113,9 +113,9 @@ COUNTERS = {
     "args (count)": lambda: functools.partial(next, itertools.count()),
     "args (iterator)": lambda: functools.partial(next, iter(range(99))),
     "args (generator)": lambda: functools.partial(next, (k for k in range(99))),
-    "self (Generator)": lambda: from_draws(np.random.default_rng(0).random),
-    "self (RandomState)": lambda: from_draws(np.random.RandomState(35).rand),
-    "self (Random)": lambda: from_draws(random.Random(2).random),
+    "draw (Generator)": lambda: from_draws(np.random.default_rng(0).random),
+    "draw (RandomState)": lambda: from_draws(np.random.RandomState(35).rand),
+    "draw (Random)": lambda: from_draws(random.Random(2).random),
 }
 
 
@@ -129,6 +129,35 @@ def test_state_that_acts_late_gives_the_loops_result(name):
         ours = [run(rt.scan) for _ in range(2)]
     assert len(caught) == 1
     torch.testing.assert_close(ours, [run(plain_loop)] * 2, rtol=0, atol=0)
+
+
+GLOBAL_DRAWS = {
+    "random": lambda: from_draws(random.random),
+    "numpy": lambda: from_draws(np.random.rand),
+}
+
+
+@pytest.mark.parametrize("name", COUNTERS | GLOBAL_DRAWS)
+def test_state_that_a_flag_turns_on_after_the_fused_loop_gives_the_loops_result(name):
+    def run(scan):
+        random.seed(2)
+        np.random.seed(35)
+        advance, is_on = (COUNTERS | GLOBAL_DRAWS)[name](), False
+
+        def step(h, x):
+            return h - x if is_on and advance() > 5 else h + x, h
+
+        results = [scan(step, H, XS) for _ in range(2)]
+        is_on = True
+        with pytest.warns(UserWarning, match="plain loop") if scan is rt.scan else contextlib.nullcontext():
+            results.append(scan(step, H, XS))
+        is_on = False
+        rt._scan._warned.clear()
+        return [*results, scan(step, H, XS)]
+
+    ours = run(rt.scan)
+    assert not torch.equal(ours[2][0], ours[1][0])
+    torch.testing.assert_close(ours, run(plain_loop))
 
 
 def test_a_delay_line_of_zeros_is_found():
@@ -210,15 +239,15 @@ CELLS = {
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm:FutureWarning")
 @pytest.mark.parametrize("name", CELLS)
-def test_what_is_not_state_is_fused_once(name):
+def test_what_is_not_state_is_fused_and_soon_cached(name):
     cell = CELLS[name]()
 
     def step(h, x):
         return (cell(x, h),) * 2
 
-    results = [rt.scan(step, H, XS) for _ in range(3)]
-    assert len(rt._scan._known) == 1
-    torch.testing.assert_close(results, [plain_loop(step, H, XS)] * 3)
+    results = [rt.scan(step, H, XS) for _ in range(6)]
+    assert len(rt._scan._known) <= 2  # the first call may fill a cache, which the others do not
+    torch.testing.assert_close(results, [plain_loop(step, H, XS)] * 6)
 
 
 def test_a_profiler_in_reach_is_not_state():
