@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from test_export import assert_as_module
+from test_export import Function, assert_as_module
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
@@ -69,3 +69,32 @@ def test_packed_data_may_go_through_ops_on_each_row():
 def test_other_uses_of_packed_data_are_refused(finish):
     with pytest.raises(rondel.Error, match=r"data of a PackedSequence .* pad_packed_sequence"):
         rt.export(Tagger(finish), FULL)
+
+
+def test_resets_may_be_packed():
+    def forward(x, lengths, starts, gru):
+        x, starts = (pack_padded_sequence(each, lengths) for each in (x, starts))
+        return pad_packed_sequence(gru(x, resets=starts)[0])[0]
+
+    def arguments(*lengths):
+        shape = lengths[0], len(lengths)
+        return torch.randn(*shape, 4), torch.tensor(lengths), torch.rand(shape) > 0.7
+
+    module = Function(forward, rt.GRU(4, 6))
+    assert_as_module(rt.export(module, arguments(7, 5, 2)), module, arguments(9, 4))
+
+
+def test_packed_data_may_lend_its_dtype():
+    def finish(head, y):
+        return pad_packed_sequence(y)[0] + y.data.new(16).fill_(1) + y.data.new_ones(16)
+
+    module = Tagger(finish)
+    assert_as_module(rt.export(module, FULL), module, (WORDS, torch.tensor([2, 6, 4])))
+
+
+def test_pooling_over_the_steps_prints_nothing(capfd):
+    def finish(head, y):
+        return nn.functional.adaptive_max_pool1d(pad_packed_sequence(y)[0].permute(1, 2, 0), 1)
+
+    rt.export(Tagger(finish), FULL)
+    assert capfd.readouterr().err == ""

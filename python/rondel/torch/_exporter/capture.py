@@ -5,7 +5,7 @@ import functools
 import operator
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 import sympy
@@ -80,17 +80,14 @@ def capture(
 
     The sizes of all axes but the `fixed` ones are symbolic.
     """
-    # A packed batch may have no steps at all, unless the module needs one, as it does to pool over them.
-    with contextlib.suppress(GuardOnDataDependentSymNode):
-        program, tests = _capture(module, values, fixed, may_be_empty=True)
-        results = program.graph.output_node().all_input_nodes
-        if _has_sizes_from_values(results) or not _has_sizes_from_values(program.graph.nodes):
-            return program, tests
-    return _capture(module, values, fixed, may_be_empty=False)
-
-
-def _has_sizes_from_values(nodes: Iterable[torch.fx.Node]) -> bool:
-    return any(isinstance(x := node.meta.get("val"), Tensor) and free_unbacked_symbols(x) for node in nodes)
+    program, tests = _capture(module, values, fixed, may_be_empty=False)
+    # The steps that pad_packed_sequence gives depend on the lengths' values. If such a size reaches an
+    # output, the module does not pool over the steps, so try a trace that also takes lengths that are all 0.
+    outputs = (node.meta.get("val") for node in program.graph.output_node().all_input_nodes)
+    if any(isinstance(each, Tensor) and free_unbacked_symbols(each) for each in outputs):
+        with contextlib.suppress(GuardOnDataDependentSymNode):
+            return _capture(module, values, fixed, may_be_empty=True)
+    return program, tests
 
 
 def _capture(

@@ -1,6 +1,8 @@
-"""Following the `data` of a PackedSequence through a trace, where it is the padded [steps, batch, ...].
+"""Checks on how a traced module uses the `data` of a PackedSequence.
 
-Ops on each row alone give the same for both forms. Any other use would see the padding, and is refused.
+In PyTorch `data` is [rows, ...], with a row for each real step. In a trace it is the padded
+[steps, batch, ...]. An op on each row alone gives the same for both, and its result is marked as packed data
+too. An op that changes the first two axes would mix in the padding, and is refused.
 """
 
 from typing import Any
@@ -12,7 +14,7 @@ from torch.utils import _pytree
 from rondel._core import Error
 
 _MARK = "_rondel_is_packed_data"
-# These read only a dtype or a device from packed data, unless it is what they convert.
+# These methods take only a dtype or a device from their arguments, so only `self` can pass the mark on.
 _CONVERSIONS = ("to", "type_as")
 
 
@@ -35,14 +37,14 @@ def _marked_in(tree: Any) -> list[Tensor]:
 def _refusal(use: str) -> Error:
     return Error(
         f"the data of a PackedSequence {use}, and a model has no packed rows. Call pad_packed_sequence "
-        "first, and mask by the lengths"
+        "first and mask by the lengths, or count the data's axes from the end, as in dim=-1"
     )
 
 
 def follow(name: str, args: Any, kwargs: Any, result: Any) -> None:
     """Marks the results of an op on packed data, which must keep its rows."""
     given = _marked_in(args[:1] if name in _CONVERSIONS else (args, kwargs))
-    if not given or name.startswith("new_"):
+    if not given or name.partition("_")[0] == "new":  # new, new_zeros and the like read no values
         return
     for each in _pytree.tree_leaves(result):
         if isinstance(each, Tensor):

@@ -119,13 +119,12 @@ def _layer(
 ) -> Any:
     is_packed = isinstance(input, rnn.PackedSequence)
     x, lengths = (unmarked(input.data), input.batch_sizes) if is_packed else (input, lengths)
+    resets = unmarked(resets.data) if isinstance(resets, rnn.PackedSequence) else resets
     call = _call_of(*parts, x, hx)
     call = call._replace(
         spec=call.spec._replace(return_c_sequence=return_c_sequence),
         lengths=None if lengths is None else _lengths(lengths),
-        resets=None
-        if resets is None
-        else resets_for(call.spec, resets[0] if isinstance(resets, tuple) else resets, x),
+        resets=None if resets is None else resets_for(call.spec, resets, x),
     )
     is_single, is_swapped = x.dim() == 2, batch_first and x.dim() == 3 and not is_packed
     if is_single:
