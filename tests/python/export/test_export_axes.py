@@ -44,6 +44,16 @@ def test_int_confines_a_length_and_says_so():
         model.run({"x": torch.randn(1, 1045)})
 
 
+def test_a_warning_gives_both_limits_of_a_range():
+    with pytest.warns(UserWarning, match="x to between 50 and 150 along axis 1"):
+        rt.export(Function(lambda x: x if 50 <= x.shape[1] <= 150 else -x), (torch.randn(3, 100),))
+
+
+def test_one_excluded_size_is_no_narrow_range():
+    module = Function(lambda x: x if x.shape[1] != 8 else -x)
+    assert_as_module(rt.export(module, (torch.randn(3, 4),)), module, (torch.randn(3, 20),))
+
+
 @pytest.mark.parametrize("axis", [1, 3])
 def test_the_two_parts_of_a_spectrum_are_a_fixed_axis(axis):
     def masked(x, gru):
@@ -81,6 +91,14 @@ def test_an_axis_that_is_2_by_chance_stays_open():
 )
 def test_the_batch_is_named(module, shape):
     assert rt.export(module, (torch.randn(3, 4, 5),)).inputs[0].shape == shape
+
+
+def test_frames_that_are_convolved_one_by_one_are_no_batch():
+    def every_other_frame(x, conv, gru):
+        return gru(conv(x).mean(-1)[::2, None])[0]
+
+    module = Function(every_other_frame, nn.Conv1d(2, 4, 3), nn.GRU(4, 2))
+    assert rt.export(module, (torch.randn(8, 2, 5),)).inputs[0].shape == ("x_0", 2, "x_2")
 
 
 def test_a_complex_scan_is_refused_with_advice():

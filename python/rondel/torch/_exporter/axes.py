@@ -1,4 +1,7 @@
-"""What the open axes of a trace's inputs are for, as far as its ops show. Streams rely on that."""
+"""Recognises the batch, the steps and a spectrum's two parts among the open axes of a trace's inputs.
+
+A stream needs these to work out the shape of one frame.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -33,8 +36,10 @@ def symbol_names(graph: torch.fx.Graph) -> dict[str, str]:
     firsts = [_expression(x.shape[0]) for x in inputs if isinstance(x, torch.Tensor) and x.dim() > 1]
     # A module may fold channels or bands into its batch. The batch is then the factor that leads an input.
     batches += [x for size in batches + convolved for x in sympy.Mul.make_args(size) if x in firsts]
+    # Frames that a convolution takes as its batch are no batch if the number of steps depends on them.
+    batches = [x for x in batches if not any(size.has(x) for size in steps)]
     names = {}
-    for name, sizes in ("steps", steps), ("batch", [size for size in batches if size not in steps]):
+    for name, sizes in ("steps", steps), ("batch", batches):
         if symbols := [size for size in sizes if size.is_Symbol]:
             names[str(symbols[0])] = name
     return names

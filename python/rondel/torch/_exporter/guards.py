@@ -7,6 +7,7 @@ values. Keeping those would make the model refuse a batch of one, so they are le
 
 import bisect
 import functools
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -23,6 +24,7 @@ from rondel.torch._aten.elementwise import floor_divide
 
 Place = tuple[str, int]  # an input's name, and an axis
 _LARGEST_PINNED = 4096  # past this size, trying every other would take too long
+_NO_LIMIT = sys.maxsize
 
 # The graph op for each kind of sympy expression, by class name. Some classes are PyTorch's additions.
 _OPS = {
@@ -172,8 +174,13 @@ class Guards:
         return {self.places[symbol] for symbol, size in self.example.items() if is_pinned(symbol, size)}
 
     def _span(self, condition: Any) -> range | None:
-        """The sizes that a condition on one size allows, if they are a short run around the example's."""
+        """The consecutive sizes that a condition on one size allows, or None for any other condition.
+
+        The range stops at _NO_LIMIT unless it is narrow.
+        """
         if len(condition.free_symbols) != 1 or not condition.free_symbols <= self.example.keys():
+            return None
+        if isinstance(condition, sympy.Ne) or condition.has(sympy.Mod, Mod, PythonMod):
             return None
         (symbol,) = condition.free_symbols
         size = self.example[symbol]
@@ -181,23 +188,25 @@ class Guards:
         def holds(n: int) -> bool:
             return _all_hold([condition], {symbol: n})
 
-        # A limit that the code states is narrow only near the example. An equation comes from int().
-        far = size * (1024 if isinstance(condition, sympy.Eq) else 2)
-        if holds(far) or condition.has(sympy.Mod, Mod, PythonMod):
-            return None
+        # An inequality is a limit that the code means to set, so it counts as narrow only below twice the
+        # example. An equation mostly comes from int() and is not meant, so a far wider range counts.
+        is_equation = isinstance(condition, sympy.Eq)
+        far = size * (1024 if is_equation else 2)
         first = bisect.bisect(range(size), False, lo=1, key=holds)
+        if holds(far):
+            return None if is_equation else range(first, _NO_LIMIT)
         end = bisect.bisect(range(far), False, lo=size, key=lambda n: not holds(n))
         return range(first, end) if end - first > 1 else None
 
     def confined(self) -> dict[Place, range]:
-        """The open places that take only a short run of sizes, with those sizes."""
+        """The open places that take only a narrow range of sizes, with those sizes."""
         found: dict[Place, range] = {}
         for condition in self.conditions:
             if span := self._span(condition):
                 place = self.places[next(iter(condition.free_symbols))]
                 other = found.get(place, span)
                 found[place] = range(max(span.start, other.start), min(span.stop, other.stop))
-        return found
+        return {place: span for place, span in found.items() if span.stop != _NO_LIMIT}
 
     def add_checks(self, graph: GraphBuilder, inputs: Mapping[str, Term]) -> None:
         """Adds a rondel.Check node for each condition, and for each input size that depends on others."""
