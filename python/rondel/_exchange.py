@@ -15,7 +15,8 @@ _DEFAULT_STREAM = 1  # DLPack's number for CUDA's legacy default stream
 def _anchored(array: Any) -> Any:
     """The array, or for a PyTorch tensor on the CPU, an alias whose memory PyTorch can no longer free.
 
-    PyTorch's export keeps only the tensor alive, and not the memory that it has at that time.
+    A DLPack capsule from PyTorch keeps the tensor alive but not its memory, which `resize_`, `set_` and
+    `share_memory_` replace.
     """
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(array, torch.Tensor) or not array.is_cpu or array.requires_grad:
@@ -53,7 +54,7 @@ def borrow(array: Any) -> Tensor:
         return array
     if not hasattr(array, "__dlpack__"):
         raise Error(f"from_dlpack: a {type(array).__name__} has no __dlpack__")
-    if hasattr(array, "is_neg") and array.is_neg():  # PyTorch's export would drop the sign
+    if hasattr(array, "is_neg") and array.is_neg():  # PyTorch's __dlpack__ would drop the sign
         raise Error("from_dlpack: the tensor is lazily negated; pass tensor.resolve_neg()")
     try:
         on_gpu = array.__dlpack_device__()[0] == _DLPACK_CUDA
