@@ -29,7 +29,7 @@ struct Latest {
     reading.ignores_gaps = given.ignores_gaps || reading.ignores_gaps;
     if (reading.ignores_gaps && !given.fill.empty())
       fail("--fill does not suit this model, which learnt from one row a step");
-    file = read_series(path, reading, forecaster.targets);
+    file = forecaster.read(path);
     if (!forecaster.cycles.empty() && !file.style.is_calendar)
       file.notes.emplace_back("the file has no dates, so the model goes without its calendar");
 

@@ -50,7 +50,6 @@ Tensor frames_of(const Tensor& all, int64_t first, int64_t count) {
 std::optional<Tensor> frames_along(const Port& port, int64_t axis, const Tensor& frames) {
   if (!port.shape || frames.shape().empty()) return {};
   Shape shape = shape_with(port, 1);
-  if (axis < 0) axis += std::ssize(shape);
   shape[axis] = 1;
   const Tensor frame = Tensor::empty(shape, frames.dtype());
   Shape given(frames.shape().begin() + 1, frames.shape().end());

@@ -42,6 +42,10 @@ Forecaster columns_asked_for(const Flags& flags) {
     }
     if (names == &flags.targets) forecaster.targets = forecaster.columns();
   }
+  // The reader expands a star that comes first.
+  const auto first = forecaster.reading.columns.begin();
+  std::stable_partition(first, first + forecaster.targets,
+                        [](const auto& name) { return name == kAllColumns; });
   const std::set<double> levels(flags.quantiles.begin(), flags.quantiles.end());
   if (!std::ranges::all_of(flags.quantiles, [](double level) { return level > 0 && level < 1; }))
     fail("--quantiles takes levels between 0 and 1, as in 0.1,0.9");
@@ -134,12 +138,13 @@ Recipe recipe_for(const Flags& flags) {
 // Reads the file, and records in the forecaster how later files are to be read.
 SeriesFile read_training_file(const Flags& flags, Forecaster& forecaster) {
   SeriesOptions& reading = forecaster.reading;
-  SeriesFile file = read_series(flags.data, reading, forecaster.targets);
+  SeriesFile file = forecaster.read(flags.data);
   forecaster.targets = file.targets;
   if (reading.columns[0] == kAllColumns) reading.columns = file.names;
-  // The names are stored folded, so that the model is the same however they are typed.
+  // The names are stored folded, so that the model is the same however they are typed, unless only the letter
+  // case tells two columns apart.
   for (auto* const names : {&reading.columns, &reading.ids, &reading.dates}) {
-    for (std::string& each : *names) each = name_key(each);
+    for (std::string& each : *names) each = file.shared_keys.contains(name_key(each)) ? each : name_key(each);
   }
   for (int64_t target = 0; target < file.targets; ++target) {
     if (std::ranges::none_of(file.series, [&](const Series& each) { return each.lowest[target] < 0; }))

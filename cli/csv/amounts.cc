@@ -55,17 +55,18 @@ Figure without_currency(std::string_view cell) {
 // Takes the thousands marks out of a whole number. False unless they part groups of three, or in India of
 // two.
 bool ungroup(std::string& whole) {
+  const auto is_mark = [](char letter) { return letter == '.' || letter == ',' || letter == '_'; };
   size_t digits = 0;
   bool is_last = true;
   for (size_t k = whole.size(); k-- > 0;) {
-    if (std::string_view(".,_").find(whole[k]) == std::string_view::npos) {
+    if (!is_mark(whole[k])) {
       digits += whole[k] == '-' ? 0 : 1;
       continue;
     }
     if (digits != 3 && (is_last || digits != 2)) return false;
-    whole.erase(k, 1);
     std::tie(digits, is_last) = std::pair(0, false);
   }
+  std::erase_if(whole, is_mark);
   return is_last || (digits >= 1 && digits <= 3);
 }
 
@@ -85,6 +86,12 @@ std::optional<Amount> amount_of_figure(const std::string& text) {
                        last <= first + 3 && text[first] != '0' &&
                        text.find_first_of("eE") == std::string::npos;
   return is_open ? Amount{*value, mark} : Amount{*value, 0, mark};
+}
+
+// Whether a value is written with nines alone, as 99, -999 and 9999.9 are.
+bool is_nines(double value) {
+  return std::abs(value) >= 99 &&
+         joined(std::setprecision(12), value).find_first_not_of("-.9") == std::string::npos;
 }
 
 }  // namespace
@@ -134,13 +141,25 @@ std::vector<double> AmountColumn::finish(char decimal, char separator) {
   return std::move(values_);
 }
 
-bool may_lack_zeros(std::vector<double> values) {
+bool is_mostly_positive(std::span<const double> values) {
+  const int64_t positive = std::ranges::count_if(values, [](double value) { return value > 0; });
+  const int64_t others = std::ranges::count_if(values, [](double value) { return value <= 0; });
+  return positive > 0 && 20 * others <= positive + others;
+}
+
+bool comes_near_zero(std::vector<double> values) {
   std::erase_if(values, [](double value) { return std::isnan(value); });
   if (values.empty()) return false;
+  size_t jumps = 0;  // changes of over a tenth from one row to the next
+  for (size_t k = 1; k < values.size(); ++k)
+    jumps += 10 * std::abs(values[k] - values[k - 1]) > std::abs(values[k]) ? 1 : 0;
   std::ranges::sort(values);
   const double low = values[values.size() / 20];
-  return low > 0 && low <= std::max(values.back() - low, 1.0);
+  const bool is_count = low == 1 && std::ranges::all_of(values, [](double x) { return x == std::floor(x); });
+  return is_count || (low <= values.back() - low && 20 * jumps >= values.size());
 }
+
+bool is_usual_marker(double value) { return value == 0 || value == -1 || value <= -99 || is_nines(value); }
 
 std::optional<double> likely_marker(std::vector<double> values, std::span<const double> real) {
   std::erase_if(values,
@@ -155,13 +174,11 @@ std::optional<double> likely_marker(std::vector<double> values, std::span<const 
     const int64_t count = std::ranges::count(values, value);
     const double gap = std::abs(distinct[1] - value);
     const double others = std::abs(distinct.back() - distinct[1]);
-    const bool is_nines = std::abs(value) >= 99 &&
-                          joined(std::setprecision(12), value).find_first_not_of("-.9") == std::string::npos;
     const bool is_only_negative = value < 0 && distinct[1] >= 0 && end == 0 &&
-                                  (is_nines || value == std::floor(value)) &&
+                                  (is_nines(value) || value == std::floor(value)) &&
                                   gap > 3 * (distinct[2] - distinct[1]);
     if (count >= 2 &&
-        (is_only_negative || (is_nines && gap > others / 4) || gap > (count > 2 ? 2 : 4) * others))
+        (is_only_negative || (is_nines(value) && gap > others / 4) || gap > (count > 2 ? 2 : 4) * others))
       return value;
   }
   return {};

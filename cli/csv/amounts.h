@@ -47,9 +47,16 @@ class AmountColumn {
   bool has_hundreds_ = false;  // a whole number of three digits, such as lies among thousands
 };
 
-// Whether zero is hardly ever among the values, though they reach down near it, as in a list of days with a
-// sale.
-bool may_lack_zeros(std::vector<double> values);
+// Whether 95% of the values that are not missing are above zero.
+bool is_mostly_positive(std::span<const double> values);
+
+// Whether a series, in order of time, could well be zero at some steps, as a day's sales could. It counts
+// from 1, or it jumps about and its low values are within its own range of zero. A price that drifts does
+// neither.
+bool comes_near_zero(std::vector<double> values);
+
+// Whether a value is one that files commonly use for a missing one: 0, -1, -99 or less, or all nines.
+bool is_usual_marker(double value);
 
 // A value that recurs far from all the others, as -200 or 9999.9 does where it marks a missing one. Those
 // that are `real` do not count.

@@ -51,7 +51,19 @@ std::optional<Moment> moment_of(const DateParts& parts, DateOrder order, int fir
   return Moment{day.time_since_epoch().count() * kSecondsInDay + parts.seconds.value_or(0), parts.offset};
 }
 
+// The date library reads as many digits as a width such as the 4 of %4Y allows, even if they overflow an int.
+void check_field_widths(const std::string& format) {
+  for (size_t at = format.find('%'); at < format.size(); at = format.find('%', at + 2)) {
+    const std::string width = format.substr(at + 1, format.find_first_not_of("0123456789", at + 1) - at - 1);
+    const double digits = number_in(width).value_or(0);
+    if (!width.empty() && (digits < 1 || digits > 4))
+      fail("the date format ", excerpt(format), " has a field of width ", excerpt(width),
+           ", expected 1 to 4");
+  }
+}
+
 std::optional<Moment> moment_by_format(const std::string& cell, const std::string& format) {
+  check_field_widths(format);
   date::fields<std::chrono::microseconds> fields;
   fields.has_tod = true;
   std::chrono::minutes offset = std::chrono::minutes::min();

@@ -133,19 +133,36 @@ Layout layout_by_name(std::string_view text, const std::vector<std::string>& nam
 }
 
 // The names of the columns that have no other use, and mostly hold numbers. One that the header leaves
-// without a name is taken for the numbers of the rows.
-std::vector<std::string> other_columns_of_numbers(const Layout& layout, const Rows& rows) {
+// without a name is taken for the numbers of the rows. `rows` are the first of `text`.
+std::vector<std::string> other_columns_of_numbers(const Layout& layout, const Rows& rows,
+                                                  std::string_view text) {
+  struct Tally {
+    int64_t numbers = 0;
+    int64_t texts = 0;
+  };
+  std::vector<Tally> tallies(layout.width);
+  std::vector<bool> is_counted(layout.width);
+  for (size_t k = 0; k < layout.width; ++k)
+    is_counted[k] = layout.header.line == 0 || !cell_in(layout.header, k).empty();
+  for (const auto* const columns : {&layout.values, &layout.ids, &layout.times}) {
+    for (const size_t k : *columns) is_counted[k] = false;
+  }
+  const auto count = [&](const Row& row) {
+    if (row.line <= layout.header.line) return;
+    for (size_t k = 0; k < std::min(row.cells.size(), layout.width); ++k) {
+      if (is_counted[k] && !is_missing_mark(row.cells[k]))
+        ++(amount_in(row.cells[k]) ? tallies[k].numbers : tallies[k].texts);
+    }
+  };
+  std::ranges::for_each(rows, count);
+  // A column that is empty so far may be a series that starts late, or a place for notes.
+  for (size_t k = 0; k < layout.width; ++k)
+    is_counted[k] = is_counted[k] && tallies[k].numbers + tallies[k].texts == 0;
+  if (std::ranges::count(is_counted, true) > 0) for_each_row(text, layout.separator, count);
+
   std::vector<std::string> names;
   for (size_t k = 0; k < layout.width; ++k) {
-    const auto is_in = [&](const std::vector<size_t>& columns) { return std::ranges::count(columns, k) > 0; };
-    const bool is_used = is_in(layout.values) || is_in(layout.ids) || is_in(layout.times);
-    if (is_used || (layout.header.line > 0 && cell_in(layout.header, k).empty())) continue;
-    int64_t lead = 0;  // of numbers over text
-    for (const Row& row : rows) {
-      if (row.line > layout.header.line && !is_missing_mark(cell_in(row, k)))
-        lead += amount_in(cell_in(row, k)) ? 1 : -1;
-    }
-    if (lead >= 0) names.push_back(layout.name_of(k));
+    if (tallies[k].numbers > 0 && tallies[k].numbers >= tallies[k].texts) names.push_back(layout.name_of(k));
   }
   if (names.empty()) fail("it has no column of numbers to forecast");
   return names;
@@ -198,7 +215,7 @@ Layout find_layout(std::string_view text, const SeriesOptions& options) {
   find_time_columns(layout, rows, options);
   if (layout.times.empty() && options.dates.empty()) refuse_dates_as_columns(rows);
   if (wants_all) {
-    const std::vector<size_t> rest = columns_of(other_columns_of_numbers(layout, rows));
+    const std::vector<size_t> rest = columns_of(other_columns_of_numbers(layout, rows, text));
     layout.values.insert(layout.values.begin(), rest.begin(), rest.end());
   }
   return layout;

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
+#include <unordered_map>
 
 #include "csv/amounts.h"
 #include "csv/grid.h"
 #include "csv/records.h"
-#include "support/files.h"
 #include "support/text.h"
 
 namespace rondel::cli {
@@ -39,11 +40,15 @@ class SeriesBuilder {
     // One name may stand for many targets.
     file_.targets = targets + std::ssize(layout_.values) - std::ssize(options_.columns);
     for (const size_t column : layout_.values) file_.names.push_back(layout_.name_of(column));
+    for (std::set<std::string> seen; const std::string& name : layout_.header.cells) {
+      if (!seen.insert(name_key(name)).second) file_.shared_keys.insert(name_key(name));
+    }
     file_.notes = records_.notes;
     file_.ignores_gaps = options_.ignores_gaps;
     groups_.resize(records_.ids.texts.size());
     for (size_t row = 0; row < records_.lines.size(); ++row) groups_[records_.ids.of_row[row]].push_back(row);
     std::ranges::sort(groups_, {}, [&](const Group& rows) -> const std::string& { return id_of(rows); });
+    note_alike_ids();
 
     if (!layout_.times.empty()) read_the_times();
     if (file_.has_times) sort_by_time();
@@ -67,10 +72,28 @@ class SeriesBuilder {
   std::span<const std::vector<double>> targets() const {
     return std::span(records_.columns).first(file_.targets);
   }
+  static std::vector<double> values_in(const std::vector<double>& column, const Group& rows) {
+    std::vector<double> values(rows.size());
+    std::ranges::transform(rows, values.begin(), [&](size_t row) { return column[row]; });
+    return values;
+  }
   double time_of(size_t row) const { return times_[records_.times.of_row[row]]; }
   std::string place_of(size_t row) const {
     return joined("line ", records_.lines[row], ": the time \"",
                   excerpt(records_.times.texts[records_.times.of_row[row]]), '"');
+  }
+
+  // Ids are kept as they are spelt, as "aB" and "Ab" may be two products. But one may be a slip.
+  void note_alike_ids() {
+    std::unordered_map<std::string, std::string_view> spellings;
+    for (size_t k = 0; const std::string& id : records_.ids.texts) {
+      const int64_t line = records_.ids.first_lines[k++];
+      const auto [other, is_new] = spellings.try_emplace(name_key(id), id);
+      if (is_new) continue;
+      file_.notes.push_back(joined("line ", line, ": the id \"", excerpt(id), "\" is spelt almost as \"",
+                                   excerpt(other->second), "\" is, and is taken as another series"));
+      return;
+    }
   }
 
   // Gives up a time column that repeats, as the day of the month does. It still shows which way the rows run.
@@ -84,7 +107,8 @@ class SeriesBuilder {
       }
     }
     const std::string lack = joined("column ", layout_.label_of(layout_.times[0]), " does not tell the time");
-    if (2 * falls > rises && options_.refuses_doubts)
+    // A cycle of three or more values rises about twice as often as it falls, or more.
+    if (4 * falls > 3 * rises && options_.refuses_doubts)
       fail(lack,
            ", and it falls, so the newest row may be first. Name all the columns of the time with --date, or "
            "put the oldest row first and add --date none");
@@ -211,6 +235,14 @@ class SeriesBuilder {
     file_.interval = wanted;
   }
 
+  // Whether the rows where a column is zero seem to be left out. Series of different sizes together seem to
+  // reach down to zero, so one must do so alone.
+  bool lacks_zeros(const std::vector<double>& column) const {
+    return is_mostly_positive(column) && std::ranges::any_of(groups_, [&](const Group& rows) {
+             return comes_near_zero(values_in(column, rows));
+           });
+  }
+
   // Rows that are not evenly spaced may be some of the steps of a grid, as days with a sale are, or have no
   // grid.
   void settle_sparse_rows(const std::vector<std::vector<double>>& times, const GridFit& fit) {
@@ -223,7 +255,8 @@ class SeriesBuilder {
     if (!options_.fill.empty()) {
       if (!has_grid) fail("--fill needs rows that lie on evenly spaced steps, and have at least 5% of those");
       file_.interval = grid;
-    } else if (has_grid && std::ranges::any_of(targets(), may_lack_zeros)) {
+    } else if (has_grid &&
+               std::ranges::any_of(targets(), [&](const auto& column) { return lacks_zeros(column); })) {
       fail("its steps are ", grid.text(),
            ", and many have no row. If those are zero, as sales may be, add --fill 0; if they are unknown, "
            "add --fill missing; or take each row as a step with --ignore-gaps");
@@ -235,8 +268,6 @@ class SeriesBuilder {
 
   void check_grid(const std::vector<std::vector<double>>& times) const {
     GridFit fit(times, file_.interval);
-    for (const std::vector<double>& series : times)
-      fit.steps += static_cast<double>(steps_to_fill(series.back()));
     const auto place = [&](const RowPlace& row) { return place_of(groups_[row.series][row.index]); };
     constexpr const char* advice = "; correct it, or take each row as a step with --ignore-gaps";
     if (fit.first_off)
@@ -245,6 +276,12 @@ class SeriesBuilder {
       fail(place(fit.after_longest_gap), " comes ", std::round(fit.longest_gap),
            " steps after the one before, and ",
            fit.has_stray_end ? "no row is near it" : "gaps are over the limit of 95% of all steps", advice);
+    for (const std::vector<double>& series : times)
+      fit.steps += static_cast<double>(steps_to_fill(series.back()));
+    if (fit.is_mostly_gaps())
+      fail("--fill ", options_.fill, " carries each series on to ", file_.style.text(end_),
+           ", and gaps are then over the limit of 95% of all steps; leave out the series that have ended, or "
+           "use --fill missing");
   }
 
   // If absent rows have a value, a series whose last row is at this time goes on to the end of the file.
@@ -256,22 +293,30 @@ class SeriesBuilder {
 
   void refuse_markers() const {
     const std::vector<double> real = numbers_among(options_.real);
+    Group all(records_.lines.size());
+    std::iota(all.begin(), all.end(), 0);
     for (size_t k = 0; k < records_.columns.size(); ++k) {
-      const std::vector<double>& column = records_.columns[k];
-      std::optional<double> marker = likely_marker(column, real);
+      if (const std::optional<double> marker = likely_marker(records_.columns[k], real))
+        refuse_marker(*marker, k, all, "");
+      if (groups_.size() == 1) continue;
       // One series' missing-value marker may be an ordinary value of a larger series, so check each alone.
-      for (size_t g = 0; g < groups_.size() && groups_.size() > 1 && !marker; ++g) {
-        std::vector<double> values(groups_[g].size());
-        std::ranges::transform(groups_[g], values.begin(), [&](size_t row) { return column[row]; });
-        marker = likely_marker(std::move(values), real);
+      // Among many series some have a rare peak twice, so here only the usual markers count.
+      for (const Group& rows : groups_) {
+        const std::optional<double> marker = likely_marker(values_in(records_.columns[k], rows), real);
+        if (marker && is_usual_marker(*marker))
+          refuse_marker(*marker, k, rows, joined(" of \"", excerpt(id_of(rows)), '"'));
       }
-      if (!marker) continue;
-      const std::string value = joined(std::setprecision(15), *marker);
-      fail("line ", records_.lines[std::ranges::find(column, *marker) - column.begin()], ", column ",
-           layout_.label_of(layout_.values[k]), ": ", value, " comes ", std::ranges::count(column, *marker),
-           " times, far from all other values. If it marks a missing value, add --missing ", value,
-           "; if it is real, add --real ", value);
     }
+  }
+
+  // `whose` names the series of the rows, if they are of one among several.
+  [[noreturn]] void refuse_marker(double marker, size_t column, Group rows, const std::string& whose) const {
+    std::erase_if(rows, [&](size_t row) { return records_.columns[column][row] != marker; });
+    const std::string value = joined(std::setprecision(15), marker);
+    fail("line ", records_.lines[std::ranges::min(rows)], ", column ",
+         layout_.label_of(layout_.values[column]), ": ", value, " comes ", rows.size(),
+         " times, far from all other values", whose, ". If it marks a missing value, add --missing ", value,
+         "; if it is real, add --real ", value);
   }
 
   void add_absent_steps(Series& series, int64_t count) {
@@ -345,12 +390,8 @@ std::string SeriesFile::time_ahead(const Series& of, int64_t origin, int64_t ahe
   return has_grid ? style.text(interval.after(of.times[origin - 1], ahead)) : std::to_string(origin + ahead);
 }
 
-SeriesFile read_series(const std::string& path, const SeriesOptions& options, int64_t targets) {
-  try {
-    return SeriesBuilder(plain_text(read_all(path, "the data"), "CSV"), options).build(targets);
-  } catch (const Error& error) {
-    fail(path, ": ", error.what());
-  }
+SeriesFile parse_series(std::string_view bytes, const SeriesOptions& options, int64_t targets) {
+  return SeriesBuilder(plain_text(bytes, "CSV"), options).build(targets);
 }
 
 }  // namespace rondel::cli

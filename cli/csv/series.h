@@ -2,6 +2,8 @@
 // value is missing.
 #pragma once
 
+#include <set>
+
 #include "csv/dates.h"
 #include "csv/interval.h"
 
@@ -54,10 +56,12 @@ struct SeriesFile {
   bool ignores_gaps = false;            // as asked, or because the times are irregular
   bool has_grid = false;                // whether the steps have times that are an interval apart
   std::vector<std::string> notes = {};  // on whatever was skipped, missing or changed
+  // The folded names that several columns of the header have, as "t" and "T" do.
+  std::set<std::string> shared_keys = {};
 };
 
-// The first `targets` of the options' columns are those to forecast. Errors give the path, the line and the
-// column.
-SeriesFile read_series(const std::string& path, const SeriesOptions& options, int64_t targets);
+// Reads the bytes of a file. The first `targets` of the options' columns are those to forecast. Errors give
+// the line and the column.
+SeriesFile parse_series(std::string_view bytes, const SeriesOptions& options, int64_t targets);
 
 }  // namespace rondel::cli

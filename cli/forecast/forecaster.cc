@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "commands/commands.h"
+#include "support/files.h"
 #include "support/json.h"
 #include "support/text.h"
 
@@ -65,6 +66,14 @@ bool Forecaster::stops_at_zero(const Series& series, int64_t target) const {
   // values there may be another series', this one must show its floor by reaching it.
   const double lowest = series.lowest[target];
   return never_negative.contains(target) ? lowest >= 0 : lowest == 0 && !reading.ids.empty();
+}
+
+SeriesFile Forecaster::read(const std::string& path) const {
+  try {
+    return parse_series(read_all(path, "the data"), reading, targets);
+  } catch (const Error& error) {
+    fail(path, ": ", error.what());
+  }
 }
 
 Metadata metadata_of(const Forecaster& forecaster) {

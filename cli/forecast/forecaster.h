@@ -19,6 +19,8 @@ struct Forecaster {
   int64_t calendar_size() const;
   // Whether the forecasts of a series' target stop at zero.
   bool stops_at_zero(const Series& series, int64_t target) const;
+  // Reads a CSV file with this forecaster's options. Errors start with the path.
+  SeriesFile read(const std::string& path) const;
 
   SeriesOptions reading = {};  // its columns start with the targets
   int64_t targets = 1;

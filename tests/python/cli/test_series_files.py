@@ -135,6 +135,66 @@ def test_rows_only_for_steps_with_a_sale(share, days, tmp_path):
     assert forecast(tmp_path, sparse, "--id=shop", "--fill=missing") == forecast(tmp_path, blank, "--id=shop")
 
 
+def notes_on(folder, text, *flags):
+    return trained(folder, text, "--epochs=1", *flags)[1]
+
+
+SOME_DAYS = [day for k, day in enumerate(DAYS) if k % 5]
+FAR_FROM_ZERO = {
+    "a price that triples": table("a,{0},{1:.2f}", "", SOME_DAYS, np.linspace(50, 150, 240)),
+    "an exchange rate": table("a,{0},{1:.4f}", "", SOME_DAYS, VALUES / 1100),
+    "series of two sizes": table("a,{0},{1}", "", SOME_DAYS) + table("b,{0},{1}", "", SOME_DAYS, 9 * VALUES),
+}
+
+
+@pytest.mark.parametrize("name", FAR_FROM_ZERO)
+def test_absent_rows_are_missing_where_they_could_not_be_zero(name, tmp_path):
+    assert "steps missing" in notes_on(tmp_path, "id,date,load" + FAR_FROM_ZERO[name], "--id=id")
+
+
+def test_too_much_to_fill_after_series_that_have_ended(tmp_path):
+    text = table("a,{0},{1}", "id,date,load") + "".join(f"{k},{DAYS[0]},1000\n" for k in range(50))
+    words = ["train", "forecast", "-", "--target=load", "--id=id", "--fill=0", "--out", tmp_path / "m.rondel"]
+    assert "--fill 0 carries each series on to 2024-10-26" in command_error(*words, input=text.encode())
+
+
+def test_a_far_out_value_in_one_of_several_series(tmp_path):
+    def shops(peak):
+        small = [peak if k in (40, 90) else k % 9 for k in range(300)]
+        return table("big,{0},{1}", "id,date,load", values=range(800, 1100)) + table(
+            "small,{0},{1}", "", values=small
+        )
+
+    assert "read 2 series" in notes_on(tmp_path, shops(850), "--id=id")
+    words = ["train", "forecast", "-", "--target=load", "--id=id", "--out", tmp_path / "m.rondel"]
+    message = command_error(*words, input=shops(999).encode())
+    assert 'line 343, column 3 (load): 999 comes 2 times, far from all other values of "small"' in message
+
+
+@pytest.mark.parametrize("start", range(3))
+def test_a_short_cycle_that_rises_keeps_the_order_of_the_rows(start, tmp_path):
+    text = table("{0},{1}", "period,load", [(start + k) % 3 for k in range(299)])
+    assert "the first row is taken as the oldest" in notes_on(tmp_path, text)
+
+
+@pytest.mark.parametrize("other", ["ZÜRICH", "Zu\u0308rich"])
+def test_ids_that_are_spelt_almost_alike_get_a_note(other, tmp_path):
+    text = table("{0},{1},Zürich") + f"{DAYS[0]},1000,{other}"
+    assert f'line 302: the id "{other}" is spelt almost as "Zürich"' in notes_on(tmp_path, text, "--id=note")
+
+
+def test_columns_that_differ_only_in_case(tmp_path):
+    expected = forecast(tmp_path, table("{0},{1}", "t,load", range(300)))
+    assert forecast(tmp_path, table("{0},{1}", "t,T", range(300)), target="T") == expected
+
+
+def test_a_star_takes_a_series_that_starts_late_and_no_column_of_notes(tmp_path):
+    rows = [f"{k % 7},,{k % 5},checked" if k > 2100 else f"{k % 7},,," for k in range(4000)]
+    text = "\n".join(["load,empty,late,note", *rows])
+    assert forecast(tmp_path, text, target="*") == forecast(tmp_path, text, "--target=late")
+    assert forecast(tmp_path, text, "--target=*", target="late") == forecast(tmp_path, text, "--target=late")
+
+
 BUSINESS_DAYS = np.busday_offset("2023-01-02", range(-1, 299), "forward", holidays=["2023-04-07"])
 
 
