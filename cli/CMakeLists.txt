@@ -1,21 +1,7 @@
 rondel_header_library(cli11 PACKAGE CLI11 TARGET CLI11::CLI11
   APT libcli11-dev GIT https://github.com/CLIUtils/CLI11.git TAG v2.1.2 FOLDER include)
-rondel_header_library(date HEADER date/date.h
-  APT libhowardhinnant-date-dev GIT https://github.com/HowardHinnant/date.git TAG v3.0.1 FOLDER include)
-
-set(libraries "")
+include(libraries.cmake)
 set(RONDEL_COMMAND_LIBRARIES "" CACHE STRING "More libraries for the command, such as those that a static libsndfile needs")
-foreach(name sndfile mpg123 ogg soxr csv utf8proc)
-  find_library(RONDEL_LIBRARY_${name} ${name})
-  list(APPEND libraries ${RONDEL_LIBRARY_${name}})
-endforeach()
-if(libraries MATCHES NOTFOUND)
-  message(FATAL_ERROR "The rondel command needs libsndfile, mpg123, libogg, libsoxr, libcsv and utf8proc. Run\n"
-    "  sudo apt install libsndfile1-dev libmpg123-dev libogg-dev libcsv-dev libutf8proc-dev libsoxr-dev\n"
-    "or leave the command out with -DRONDEL_BUILD_COMMAND=OFF (for pip, -Ccmake.define.RONDEL_BUILD_COMMAND=OFF).")
-endif()
-
-find_path(RONDEL_SNDFILE_INCLUDE_DIR sndfile.h REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 list(FILTER sources EXCLUDE REGEX "/cli/system/")

@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 
 build = Path(sys.argv[1])
-# These are not Rondel's, are not for clang, or repeat the portable kernels with another width.
-LEFT_OUT = ("/nanobind/src/", ".cu ", "RONDEL_ISA=portable16")
+# These are not Rondel's, are not for clang, or repeat the portable kernels or the command's sources.
+LEFT_OUT = ("/nanobind/src/", ".cu ", "RONDEL_ISA=portable16", "fuzz_table.dir/Unity", "fuzz_audio.dir/Unity")
 # clang does not have these options of g++.
 GNU_ONLY = ("-fsched-pressure", "-Wno-subobject-linkage")
 

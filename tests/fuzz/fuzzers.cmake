@@ -1,6 +1,21 @@
-foreach(format npy safetensors onnx model amp)
+foreach(format npy safetensors onnx model amp table audio)
   add_executable(fuzz_${format} tests/fuzz/${format}.cc)
   rondel_set_options(fuzz_${format})
   target_include_directories(fuzz_${format} PRIVATE src)
   target_link_libraries(fuzz_${format} PRIVATE rondel -fsanitize=fuzzer)
+endforeach()
+
+# The command's own readers. Each fuzzer has just the sources of the command that it needs.
+include(cli/libraries.cmake)
+file(GLOB table_sources CONFIGURE_DEPENDS cli/csv/*.cc)
+target_sources(fuzz_table PRIVATE ${table_sources} cli/support/text.cc)
+target_link_libraries(fuzz_table PRIVATE rondel_date ${RONDEL_LIBRARY_csv} ${RONDEL_LIBRARY_utf8proc})
+target_sources(fuzz_audio PRIVATE cli/audio/reader.cc cli/support/spool.cc cli/system/posix.cc)
+target_include_directories(fuzz_audio SYSTEM PRIVATE ${RONDEL_SNDFILE_INCLUDE_DIR})
+target_link_libraries(fuzz_audio PRIVATE ${RONDEL_LIBRARY_sndfile} ${RONDEL_LIBRARY_mpg123} ${RONDEL_LIBRARY_ogg})
+foreach(format table audio)
+  target_include_directories(fuzz_${format} BEFORE PRIVATE cli)
+  rondel_compile_quickly(fuzz_${format} -O1)
+  # Apart from the unit, so that clang-tidy can check the harness without the command's sources.
+  rondel_compile_apart(tests/fuzz/${format}.cc "")
 endforeach()

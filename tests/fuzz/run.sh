@@ -1,11 +1,14 @@
 #!/usr/bin/env bash
 # Usage: run.sh BUILD [SECONDS]. With no time, each fuzzer makes a fixed, seeded number of runs.
+# One fuzzer runs on each core. All run even if one fails, and their output follows at the end.
 set -euo pipefail
 build=$1
 limit=(-seed=1 -runs=30000)
 (($# < 2)) || limit=("-max_total_time=$2")
+export LSAN_OPTIONS=print_suppressions=0${LSAN_OPTIONS:+:$LSAN_OPTIONS}
+formats=(npy safetensors onnx model amp table audio)
 rm -rf "$build/corpus"
-mkdir -p "$build"/corpus/{npy,safetensors,onnx,model,amp}
+mkdir -p "${formats[@]/#/$build/corpus/}"
 
 printf '%s' "!{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3L), }|0123456789ab" >"$build/corpus/npy/framed"
 printf '\x93NUMPY\2\0\x32\0\0\0%s' '{"descr":"<c8","fortran_order":False,"shape":(1,)}01234567' >"$build/corpus/npy/whole"
@@ -15,8 +18,25 @@ printf '\x35\0\0\0\0\0\0\0%s' '{"a":{"dtype":"U8","shape":[1],"data_offsets":[0,
 
 "${PYTHON:-python3}" "$(dirname "$0")/seeds.py" "$build/corpus"
 
-for format in npy safetensors onnx model amp; do
-  echo "$format:"
+# Each is waited for by its process id below, which gives its status even after `wait -n` has seen it end.
+pids=()
+for format in "${formats[@]}"; do
+  while (($(jobs -pr | wc -l) >= $(nproc))); do wait -n || true; done
+  # The MP3 decoder warns on the standard error at each damaged frame. The sanitizers' reports still get through.
+  muted=0
+  [[ $format != audio ]] || muted=2
   "$build/fuzz_$format" "${limit[@]}" -timeout=5 -malloc_limit_mb=64 -verbosity=0 -print_funcs=0 -print_final_stats=1 \
-    "-artifact_prefix=$build/" "$build/corpus/$format" 2>&1 | grep -v '# Uses: \|^####'
+    "-close_fd_mask=$muted" "-artifact_prefix=$build/$format-" "$build/corpus/$format" >"$build/$format.log" 2>&1 &
+  pids+=($!)
 done
+
+failed=()
+for k in "${!formats[@]}"; do
+  wait "${pids[k]}" || failed+=("${formats[k]}")
+  echo "${formats[k]}:"
+  sed '/# Uses: /d; /^####/d' "$build/${formats[k]}.log"
+done
+if ((${#failed[@]})); then
+  echo "Failed: ${failed[*]}" >&2
+  exit 1
+fi
