@@ -139,6 +139,13 @@ Recipe recipe_for(const Flags& flags) {
 SeriesFile read_training_file(const Flags& flags, Forecaster& forecaster) {
   SeriesOptions& reading = forecaster.reading;
   SeriesFile file = forecaster.read(flags.data);
+  for (const auto* const names : {&flags.targets, &flags.columns}) {
+    for (const std::string& name : *names) {
+      if (file.shared_keys.contains(name_key(name)) && std::ranges::count(reading.columns, name) == 0)
+        fail("the column \"", name,
+             "\" and another that is used differ only in letter case; give one by its number");
+    }
+  }
   forecaster.targets = file.targets;
   if (reading.columns[0] == kAllColumns) reading.columns = file.names;
   // The names are stored folded, so that the model is the same however they are typed, unless only the letter

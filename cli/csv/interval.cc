@@ -80,13 +80,48 @@ std::vector<int64_t> open_steps(const std::vector<std::vector<double>>& series, 
   return {open.begin(), open.end()};
 }
 
+// The day of the month, where all from the 28th on count as the 28th, since a month may end on any of them.
+int64_t place_in_month(double time) { return std::min(unsigned{day_of(time).day()}, 28U); }
+
+// The days of the month that the series have, if steps of about `size` keep to a few, as the 1st and the
+// 15th.
+std::vector<int64_t> open_days(const std::vector<std::vector<double>>& series, double size) {
+  const double per_month = std::round(kSecondsInMonth / size);
+  if (per_month < 2 || per_month > 6) return {};
+  std::set<int64_t> open;
+  double longest = 0;
+  for (const std::vector<double>& times : series) {
+    for (const double time : times) open.insert(place_in_month(time));
+    longest = std::max(longest, times.back() - times.front());
+  }
+  if (static_cast<double>(open.size()) != per_month || longest < 2.5 * kSecondsInMonth) return {};
+  return {open.begin(), open.end()};
+}
+
+int latest_day_of_month(const std::vector<std::vector<double>>& series) {
+  unsigned latest = 1;
+  for (const std::vector<double>& times : series) {
+    for (const double time : times) latest = std::max(latest, unsigned{day_of(time).day()});
+  }
+  return static_cast<int>(latest);
+}
+
+// The time on that day of a later month, or on its last day if it is shorter.
+double months_later(double time, int64_t months, int64_t day) {
+  const date::year_month month = day_of(time).year() / day_of(time).month() + date::months(months);
+  const date::sys_days later = month / std::min(date::day(day), (month / date::last).day());
+  return later.time_since_epoch().count() * kSecondsInDay + time_of_day(time);
+}
+
 }  // namespace
 
 double Interval::steps_between(double earlier, double later) const {
-  if (unit == Unit::months) return months_between(earlier, later) / size;
+  if (unit == Unit::months && open.empty()) return months_between(earlier, later) / size;
   if (open.empty()) return (later - earlier) / size;
   const auto number_of = [&](double time) {
-    const std::pair<double, int64_t> place = place_in_week(time, size);
+    const std::pair<double, int64_t> place = unit == Unit::months
+                                                 ? std::pair(months_between(0, time), place_in_month(time))
+                                                 : place_in_week(time, size);
     const auto found = std::ranges::lower_bound(open, place.second);
     if (found == open.end() || *found != place.second) return double{NAN};
     return place.first * static_cast<double>(open.size()) + static_cast<double>(found - open.begin());
@@ -95,27 +130,26 @@ double Interval::steps_between(double earlier, double later) const {
 }
 
 double Interval::after(double time, int64_t steps) const {
-  if (unit == Unit::months) {
-    const date::year_month month =
-        day_of(time).year() / day_of(time).month() + date::months(static_cast<int64_t>(size) * steps);
-    const date::sys_days later = month / std::min(date::day(day), (month / date::last).day());
-    return later.time_since_epoch().count() * kSecondsInDay + time_of_day(time);
+  if (open.empty()) {
+    return unit == Unit::months ? months_later(time, static_cast<int64_t>(size) * steps, day)
+                                : time + size * static_cast<double>(steps);
   }
-  if (open.empty()) return time + size * static_cast<double>(steps);
-  const int64_t step = place_in_week(time, size).second;
-  const auto [weeks, rest] =
+  const int64_t step = unit == Unit::months ? place_in_month(time) : place_in_week(time, size).second;
+  const auto [cycles, rest] =
       std::div(std::ranges::upper_bound(open, step) - open.begin() - 1 + steps, std::ssize(open));
-  return time + static_cast<double>(weeks) * kSecondsInWeek + static_cast<double>(open[rest] - step) * size;
+  if (unit == Unit::months) return months_later(time, cycles, open[rest] == 28 ? day : open[rest]);
+  return time + static_cast<double>(cycles) * kSecondsInWeek + static_cast<double>(open[rest] - step) * size;
 }
 
 double Interval::seconds() const {
   if (unit == Unit::number) return 0;
-  return unit == Unit::months ? size * kSecondsInMonth : size;
+  return unit == Unit::months ? size * kSecondsInMonth / static_cast<double>(std::max<size_t>(open.size(), 1))
+                              : size;
 }
 
 int64_t Interval::season() const {
   if (unit == Unit::number) return 0;
-  if (!open.empty()) {
+  if (unit == Unit::seconds && !open.empty()) {
     std::set<int64_t> days;
     for (const int64_t step : open)
       days.insert(static_cast<int64_t>(static_cast<double>(step) * size / kSecondsInDay));
@@ -129,6 +163,7 @@ int64_t Interval::season() const {
 
 std::string Interval::text() const {
   if (unit == Unit::number) return joined("at steps of ", size);
+  if (unit == Unit::months && !open.empty()) return joined(open.size(), " times a month");
   if (size == kSecondsInDay && open == std::vector<int64_t>{0, 1, 2, 3, 4}) return "every business day";
   const std::pair<double, const char*> names[] = {{12 * kSecondsInMonth, "year"},
                                                   {kSecondsInMonth, "month"},
@@ -158,6 +193,8 @@ Interval find_interval(const std::vector<std::vector<double>>& series, bool is_c
   if (months >= 1 && std::abs(size - months * kSecondsInMonth) < 3.5 * kSecondsInDay &&
       !(is_weekly && std::ranges::count(differences, size) > std::ssize(differences) * 3 / 4))
     return {Interval::Unit::months, months, {}, usual_day_of_month(series)};
+  if (std::vector<int64_t> days = open_days(series, size); !days.empty())
+    return {Interval::Unit::months, 1, std::move(days), latest_day_of_month(series)};
   return {Interval::Unit::seconds, size, open_steps(series, size)};
 }
 

@@ -24,7 +24,7 @@ struct Interval {
   Unit unit = Unit::number;
   double size = 1;
   // If the series pauses each week, as one of business days does, the steps of the week that it has. They
-  // count from Monday.
+  // count from Monday. With months, the days of the month if it has several, where 28 stands for `day`.
   std::vector<int64_t> open = {};
   int day = 1;  // with months, the day of the month; 31 stands for the last
 };

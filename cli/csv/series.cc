@@ -226,8 +226,11 @@ class SeriesBuilder {
   void keep_models_interval(const GridFit& fit) {
     const Interval& wanted = *options_.interval;
     if ((wanted.unit == Interval::Unit::number) == file_.style.is_calendar) return;
-    const bool is_same =
-        wanted.unit == file_.interval.unit && std::abs(file_.interval.size / wanted.size - 1) < 0.1;
+    // A file of a few weeks does not show whether its steps are twice a month or every two weeks.
+    const bool keeps_to_days = wanted.unit == Interval::Unit::months && !wanted.open.empty();
+    const bool is_same = keeps_to_days ? std::abs(file_.interval.seconds() / wanted.seconds() - 1) < 0.2
+                                       : wanted.unit == file_.interval.unit &&
+                                             std::abs(file_.interval.size / wanted.size - 1) < 0.1;
     const bool shows_interval = fit.rows > std::ssize(groups_) && (options_.fill.empty() || fit.is_even());
     if (!is_same && shows_interval)
       fail("its rows are ", file_.interval.text(), ", and those that the model learnt from were ",

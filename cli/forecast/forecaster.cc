@@ -35,10 +35,14 @@ void for_each_setting(Self& forecaster, const Visitor& visit) {
 Interval interval_from(const Json& json) {
   Interval interval{static_cast<Interval::Unit>(json.at("unit").get<uint8_t>()), json.at("size"),
                     json.at("open").get<std::vector<int64_t>>(), json.at("day")};
-  const bool has_weeks = interval.unit == Interval::Unit::seconds && interval.size >= 1;
+  const bool is_calendar = interval.unit != Interval::Unit::number && interval.size >= 1;
+  const Interval::Unit unit = interval.unit;
+  const auto is_outside = [unit](int64_t step) {
+    return unit == Interval::Unit::months ? step < 1 || step > 28 : step < 0 || step > int64_t{7} * 86400;
+  };
   if (interval.unit > Interval::Unit::months || !(interval.size > 0 && interval.seconds() < 1e11) ||
-      interval.day < 1 || interval.day > 31 || (!interval.open.empty() && !has_weeks) ||
-      std::ranges::any_of(interval.open, [](int64_t step) { return step < 0 || step > int64_t{7} * 86400; }))
+      interval.day < 1 || interval.day > 31 || (!interval.open.empty() && !is_calendar) ||
+      std::ranges::any_of(interval.open, is_outside))
     fail("the forecaster's interval is damaged");
   return interval;
 }

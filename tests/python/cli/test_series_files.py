@@ -186,6 +186,8 @@ def test_ids_that_are_spelt_almost_alike_get_a_note(other, tmp_path):
 def test_columns_that_differ_only_in_case(tmp_path):
     expected = forecast(tmp_path, table("{0},{1}", "t,load", range(300)))
     assert forecast(tmp_path, table("{0},{1}", "t,T", range(300)), target="T") == expected
+    words = ["train", "forecast", "-", "--target=p", "--target=P", "--out", tmp_path / "m.rondel", *SMALL]
+    assert "differ only in letter case" in command_error(*words, input=table("{1},{1}", "p,P").encode())
 
 
 def test_a_star_takes_a_series_that_starts_late_and_no_column_of_notes(tmp_path):
@@ -230,8 +232,28 @@ BUSINESS_DAYS = np.busday_offset("2023-01-02", range(-1, 299), "forward", holida
         (table(days=DAYS[:150] * 2), ["--date=none"], ["301", "302", "303"]),
         (table(), ["--ignore-gaps"], ["2024-10-27", "2024-10-28", "2024-10-29"]),
         (table(days=[day for k, day in enumerate(DAYS) if k % 3]), ["--ignore-gaps"], ["201", "202", "203"]),
+        (
+            table(days=[each.replace(day=day) for each in MONTHS[:150] for day in (1, 15)]),
+            [],
+            ["2007-07-01", "2007-07-15", "2007-08-01"],
+        ),
+        (
+            table(days=[each + dt.timedelta(days) for each in MONTHS[1:151] for days in (-1, 14)]),
+            [],
+            ["2007-07-31", "2007-08-15", "2007-08-31"],
+        ),
+        (
+            table(days=[each.replace(day=day) for each in MONTHS[:100] for day in (1, 11, 21)]),
+            [],
+            ["2003-05-01", "2003-05-11", "2003-05-21"],
+        ),
+        (
+            table(days=[DAYS[0] + dt.timedelta(14 * k) for k in range(300)]),
+            [],
+            ["2035-07-02", "2035-07-16", "2035-07-30"],
+        ),
     ],
-    ids=range(13),
+    ids=range(17),
 )
 def test_the_interval_carries_on(text, flags, dates, tmp_path):
     assert dates_after(tmp_path, text, *flags) == dates
