@@ -132,6 +132,17 @@ TEST(ReservedStream, AllocatesNothingAtAnySizeUpToItsMaximum) {
   }
 }
 
+TEST(LongBlock, AllocatesNothingOnceItsResultsHaveTheirFullSize) {
+  const Tensor x = Generator(1).draw(Normal{}, {1, 150'000, 4});
+  const auto net = layers::chain({layers::conv1d(8, 5), layers::linear(2)});
+  Stream stream(net.initialize(Tensor::zeros({1, 9, 4})).to_model(), {.streaming = {.time = {{"x", 1}}}});
+  const TensorView block = view_of(x);
+  for (int round = 0; round < 2; ++round) stream.step({&block, 1});  // the delay shortens the first result
+  allocations = 0;
+  for (int round = 0; round < 3; ++round) stream.step({&block, 1});
+  EXPECT_EQ(allocations, 0);
+}
+
 TEST(WarmTraining, AllocatesNothingAtANewLength) {
   train::Trainer trainer = testing::small_trainer(1, 48);
   for (int round = 0; round < 2; ++round) trainer.step(testing::small_batch(16, 24));

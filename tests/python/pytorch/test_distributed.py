@@ -1,3 +1,4 @@
+import gc
 import os
 
 import torch
@@ -38,6 +39,10 @@ def train_half(rank, folder):
         wrapped.zero_grad()
         found = gradients(wrapped, x.chunk(2, 1)[rank], lengths.chunk(2)[rank])
     torch.save(found, folder / f"{rank}.pt")
+    # If the wrapper outlives the group, it joins gloo's threads while it holds the GIL, which they
+    # may be waiting for.
+    del wrapped
+    gc.collect()
     distributed.destroy_process_group()
 
 

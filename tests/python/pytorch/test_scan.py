@@ -1,6 +1,7 @@
 """rt.scan against the plain loop in float64, and what it does with steps that it cannot fuse."""
 
 import copy
+import gc
 import os
 import random
 import warnings
@@ -420,6 +421,8 @@ def test_distributed_data_parallel_sees_every_gradient(tmp_path):
         for model in net, net, plain, plain:
             model(x, torch.zeros(4, 8))[0].sum().backward()
         assert_near(*([each.grad for each in model.parameters()] for model in (net, plain)))
+        del net  # before the group, as test_distributed.py explains
+        gc.collect()
     finally:
         torch.distributed.destroy_process_group()
 
