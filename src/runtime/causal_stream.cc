@@ -191,7 +191,10 @@ void CausalStream::start() {
       std::ranges::any_of(plan.rings, [](const causal::Ring& ring) { return !ring.wanted; });
   if (!has_front) position_ = 0;
   try {
-    if (has_front && plan.can_start_early) step_without_frames(false);
+    if (has_front && plan.can_start_early) {
+      step_without_frames(false);
+      if (call_number != nullptr) --*call_number;  // random ops count only the caller's steps
+    }
   } catch (const Cancelled&) {
     throw;
   } catch (const Error&) {

@@ -106,6 +106,23 @@ def denoiser(pads=(2, 0), shape=("batch", 3, "time"), dtype="f4"):
     return g.load("y", "h")
 
 
+def test_a_random_model_with_padding_draws_the_same_after_a_reset():
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    noisy (float[1, 1, time] x) => (float[1, 1, time] y) <float[1, 1, 3] w = {1, 2, 3}> {
+      pads = Constant<value_ints = [0, 0, 2, 0, 0, 0]>()
+      padded = Pad(x, pads)
+      filtered = Conv(padded, w)
+      noise = RandomNormal<shape = [1, 1, 1]>()
+      y = Add(filtered, noise)
+    }"""
+    stream = rondel.load(onnx.parser.parse_model(text).SerializeToString()).stream(time=TIME)
+    block = {"x": np.ones((1, 1, 4), "f4")}
+    first = stream.step(block)
+    assert stream.get_state()["rondel.call"] == 1
+    stream.reset()
+    assert_same_bits(stream.step(block), first)
+
+
 def test_frames_come_as_soon_as_they_can():
     x = floats(np.random.default_rng(0), 1, 3, 5)
     for pads, delay, counts in ((2, 0), 0, [1, 1, 1, 1, 1, 0]), ((0, 2), 2, [0, 0, 1, 1, 1, 2]):
