@@ -17,7 +17,7 @@ rondel_compile_quickly(rondel_command -O2)
 # Parsing the flags takes no time to run, and long to optimise.
 rondel_compile_apart(main.cc $<$<CONFIG:Release>:-O1>)
 # g++ 12 warns about the date library's parser, though it is a system header.
-rondel_compile_apart(csv/dates.cc $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+rondel_compile_apart(csv/date_format.cc $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 rondel_compile_apart(forecast/baselines.cc $<$<CONFIG:Release>:-O3>)
 target_include_directories(rondel_command PRIVATE .)
 target_link_libraries(rondel_command PRIVATE rondel::rondel rondel_cli11 rondel_date rondel_json rondel_xxhash ${libraries}

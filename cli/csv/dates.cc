@@ -7,6 +7,7 @@
 #include <cmath>
 #include <set>
 
+#include "csv/date_format.h"
 #include "csv/date_parts.h"
 #include "support/text.h"
 
@@ -14,11 +15,6 @@ namespace rondel::cli {
 namespace {
 
 enum class DateOrder : uint8_t { day_first, month_first, year_first };
-
-struct Moment {
-  double time;  // on the clock as it is written
-  std::optional<int> offset;
-};
 
 // The time in the cell, if it is a real one in this order. Years of two digits run from `first_year`.
 std::optional<Moment> moment_of(const DateParts& parts, DateOrder order, int first_year = 1969) {
@@ -49,35 +45,6 @@ std::optional<Moment> moment_of(const DateParts& parts, DateOrder order, int fir
     day = calendar;
   }
   return Moment{day.time_since_epoch().count() * kSecondsInDay + parts.seconds.value_or(0), parts.offset};
-}
-
-// The date library reads as many digits as a width such as the 4 of %4Y allows, even if they overflow an int.
-void check_field_widths(const std::string& format) {
-  for (size_t at = format.find('%'); at < format.size(); at = format.find('%', at + 2)) {
-    const std::string width = format.substr(at + 1, format.find_first_not_of("0123456789", at + 1) - at - 1);
-    const double digits = number_in(width).value_or(0);
-    if (!width.empty() && (digits < 1 || digits > 4))
-      fail("the date format ", excerpt(format), " has a field of width ", excerpt(width),
-           ", expected 1 to 4");
-  }
-}
-
-std::optional<Moment> moment_by_format(const std::string& cell, const std::string& format) {
-  check_field_widths(format);
-  date::fields<std::chrono::microseconds> fields;
-  fields.has_tod = true;
-  std::chrono::minutes offset = std::chrono::minutes::min();
-  std::string zone;
-  // The library wants a day, which a format for months lacks.
-  for (const auto& [text, pattern] : {std::pair(cell, format), {cell + " 1", format + " %d"}}) {
-    std::istringstream stream(text);
-    date::from_stream(stream, pattern.c_str(), fields, &zone, &offset);
-    if (stream.fail() || stream.peek() != EOF || !fields.ymd.ok()) continue;
-    const auto time = date::sys_days(fields.ymd).time_since_epoch() + fields.tod.to_duration();
-    return Moment{std::chrono::duration<double>(time).count(),
-                  offset == std::chrono::minutes::min() ? std::nullopt : std::optional<int>(offset.count())};
-  }
-  return {};
 }
 
 // Where a century of two-digit years starts: after the longest run of years that the cells lack.

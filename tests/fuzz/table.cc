@@ -16,7 +16,8 @@ Interval interval_numbered(unsigned char number) {
   const Interval intervals[] = {{Interval::Unit::number, 0.5},
                                 {Interval::Unit::seconds, kSecondsInDay, {0, 1, 2, 3, 4}},
                                 {Interval::Unit::seconds, 3600},
-                                {Interval::Unit::months, 1, {}, 31}};
+                                {Interval::Unit::months, 1, {}, 31},
+                                {Interval::Unit::months, 1, {15, 28}, 31}};
   return intervals[number % std::size(intervals)];
 }
 

@@ -200,6 +200,8 @@ def test_the_most_layers(tmp_path):
     [
         ("--quantiles=10,90", "between 0 and 1"),
         ("--fill=none", "expected a number or missing"),
+        ("--date-format=%Y-%m%T", "2024-01-01"),
+        ("--date-format=%Y%z-%d%z", "2024-01-01"),
         ("--date-format=%99999999999Y-%m-%d", "expected 1 to 4"),
         ("--split=0.8,0.2", "three parts"),
         ("--split=200,2,98", "validate"),
