@@ -1,6 +1,7 @@
 """A snapshot of the Python state that a callable can reach, to tell whether a call changes any of it."""
 
 import contextlib
+import dis
 import functools
 import itertools
 import logging
@@ -65,6 +66,23 @@ def _named(space: dict[str, Any], names: Sequence[str], prefix: str, depth: int 
                 yield from _named(_attributes(value), names, f"{prefix}{name}.", depth - 1)
         elif name in space:
             yield prefix + name, value
+
+
+def _only_appends(code: types.CodeType, name: str) -> bool:
+    """Whether the code, with the functions inside it, uses this variable only as `name.append`."""
+    steps = (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
+    for step, following in itertools.pairwise(steps):
+        is_use = step.argval == name and step.opname.endswith(("_DEREF", "_GLOBAL"))
+        if is_use and (following.opname not in ("LOAD_ATTR", "LOAD_METHOD") or following.argval != "append"):
+            return False
+    return all(_only_appends(each, name) for each in code.co_consts if isinstance(each, types.CodeType))
+
+
+def _is_log(holder: Any, step: str, value: Any) -> bool:
+    """Whether a part of `holder` is a list that this function adds to, and cannot read."""
+    name = step.removeprefix(_VARIABLE)
+    is_variable = type(holder) is types.FunctionType and name.isidentifier()
+    return is_variable and type(value) is list and _only_appends(holder.__code__, name)
 
 
 def _variables(function: types.FunctionType) -> _Parts:
@@ -158,11 +176,14 @@ def _parts(value: Any) -> _Parts:
 class Snapshot:
     """The state that `root` reaches through closures, the globals that code names, attributes and containers.
 
-    A tensor counts by its identity, and its values are not looked at.
+    A tensor counts by its identity, and its values are not looked at. `skips_logs` leaves out the lists that
+    are only appended to, as by a hook that collects, since those cannot change a result.
     """
 
-    def __init__(self, root: Any, name: str, most_values: int = _MOST_VALUES) -> None:
-        self._root, self._name, self._most_values = root, name, most_values
+    def __init__(
+        self, root: Any, name: str, most_values: int = _MOST_VALUES, skips_logs: bool = False
+    ) -> None:
+        self._take_again = functools.partial(Snapshot, root, name, most_values, skips_logs)
         self._values: dict[str, Any] = {}  # by path: a tensor, or something to compare
         seen: dict[int, tuple[str, Any]] = {}  # with each value, so that its id is not reused
         pending = deque([(name, root, 0)])
@@ -179,7 +200,11 @@ class Snapshot:
                 seen[id(value)] = path, value
                 self._values[path] = kind
                 if depth < _MOST_DEPTH and len(self._values) + len(pending) < most_values:
-                    pending += ((path + step, part, depth + 1) for step, part in _parts(value))
+                    pending += (
+                        (path + step, part, depth + 1)
+                        for step, part in _parts(value)
+                        if not (skips_logs and _is_log(value, step, part))
+                    )
 
     def change(self) -> str | None:
         """The name of something that has changed since the snapshot, if anything has.
@@ -187,7 +212,7 @@ class Snapshot:
         A new tensor in place of an old one is no change, as modules often keep their last result. Callers
         learn from the ops whether it is read again.
         """
-        before, after = self._values, Snapshot(self._root, self._name, self._most_values)._values
+        before, after = self._values, self._take_again()._values
         old_tensors = {id(each) for each in before.values() if isinstance(each, Tensor)}
         for path, new in after.items():
             old = before.get(path)

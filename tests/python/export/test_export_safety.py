@@ -175,6 +175,23 @@ def counting_in_a_global(x):
     return x * (1 if calls < 1000 else 2)
 
 
+def test_a_list_that_is_only_appended_to_is_no_state():
+    log = []
+
+    def logging(x):
+        log.append("called")
+        return x * 2
+
+    def reading(x):
+        return logging(x) * (1 if len(log) < 1000 else 2)
+
+    model = rt.export(Function(logging), (torch.ones(5, 2),))
+    (y,) = model.run({model.inputs[0].name: np.ones((1, 2), "f4")}).values()
+    assert y.tolist() == [[2, 2]]
+    with pytest.raises(rondel.Error, match=r"^log.* changes from call to call"):
+        rt.export(Function(reading), (torch.ones(5, 2),))
+
+
 def test_python_state_that_acts_only_after_many_calls_is_refused():
     count, generator = [0], np.random.default_rng(0)
 

@@ -120,7 +120,7 @@ class Forward(nn.Module):
 
     def _refuse_other_changes(self) -> None:
         """Refuses random results, and Python state that is not the module's own, which may act much later."""
-        state, python_state = self._held(self.settled), Snapshot(self.settled.module, "self")
+        state, python_state = self._held(self.settled), Snapshot(self.settled.module, "self", skips_logs=True)
         first, second = (self._later_step(self.example, state) for _ in range(2))
         for name in first:
             if not _are_close({name: first[name]}, {name: second[name]}):
