@@ -32,11 +32,6 @@ void copy_frames(const TensorView& from, Interval frames, const Slot& to, int64_
   }
 }
 
-void copy_whole(const TensorView& from, Slot& to) {
-  to.fit(from.dtype, from.shape);
-  std::copy_n(static_cast<const std::byte*>(from.data), from.nbytes(), to.data);
-}
-
 }  // namespace
 
 int64_t CausalStream::piece_frames() const {
@@ -67,7 +62,7 @@ void CausalStream::step_in_pieces(int64_t frames) {
   pieces_.state.resize(state.size());
   pieces_.state_views.resize(state.size());
   for (size_t k = 0; k < state.size(); ++k) {
-    copy_whole(state[k], pieces_.state[k]);
+    pieces_.state[k].assign(state[k]);
     pieces_.state_views[k] = pieces_.state[k].view();
   }
   const int64_t position = position_;
@@ -119,7 +114,7 @@ void CausalStream::run_pieces(int64_t frames) {
       const auto& place = plan.outputs[k];
       Slot& joined = pieces_.joined[k];
       if (!place) {
-        copy_whole(results[k], joined);
+        joined.assign(results[k]);
         continue;
       }
       const causal::Counts& ready = plan.timelines[place->timeline].ready;

@@ -112,8 +112,7 @@ void Runner::run_loop(StageState& state, const graph::Node& node, const graph::C
   // Copied and not swapped, so that each slot keeps one role, and a stream's next step allocates nothing.
   for (size_t k = 0; k < flow.carried; ++k) {
     Slot& last = state.arguments[1 + k];
-    state.returned[k].fit(last.dtype, last.shape);
-    std::copy_n(last.data, last.view().nbytes(), state.returned[k].data);
+    state.returned[k].assign(last.view());
     if (state.trip % 2 == 1) std::swap(last, state.spares[k]);
   }
 }

@@ -206,10 +206,7 @@ void FrameStream::restore(std::span<const TensorView> state) {
     is_resized_ = is_resized_ || !has_state_sizes_;
     states_[k].value.reserve(state[k].nbytes());
   }
-  for (size_t k = 0; k < states_.size(); ++k) {
-    states_[k].value.fit(state[k].dtype, state[k].shape);
-    std::copy_n(static_cast<const std::byte*>(state[k].data), state[k].nbytes(), states_[k].value.data);
-  }
+  for (size_t k = 0; k < states_.size(); ++k) states_[k].value.assign(state[k]);
   has_state_sizes_ = true;
   is_fresh_ = false;
 }

@@ -23,4 +23,9 @@ void Slot::fit(DType new_dtype, std::span<const int64_t> new_shape) {
   dtype = new_dtype;
 }
 
+void Slot::assign(const TensorView& value) {
+  fit(value.dtype, value.shape);
+  std::copy_n(static_cast<const std::byte*>(value.data), value.nbytes(), data);
+}
+
 }  // namespace rondel

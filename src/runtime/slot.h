@@ -19,6 +19,8 @@ struct Slot {
 
   // Sets the dtype and shape, and reallocates if the memory is too small.
   void fit(DType new_dtype, std::span<const int64_t> new_shape);
+  // Becomes a copy of `value`, which must lie elsewhere.
+  void assign(const TensorView& value);
   // Makes the memory hold at least `nbytes`, and keeps its contents.
   void reserve(int64_t nbytes);
   bool holds(const TensorView& like) const { return data != nullptr && has_spec(like, dtype, shape); }
